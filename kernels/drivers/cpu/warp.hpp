@@ -1,0 +1,109 @@
+// What a GPU warp does across its lanes (votes, shuffles, shared memory, atomics), on the CPU.
+#pragma once
+
+namespace re {
+
+INLINE Lanes<i32> lane_index() {
+    return per_lane([](int lane) LAMBDA { return lane; });
+}
+
+INLINE bool any(const Mask& mask) {
+    auto merged = mask.bits.part[0];
+    UNROLL for (int p = 1; p < Lanes<i32>::PARTS; ++p) merged |= mask.bits.part[p];
+#if VECTOR_BYTES == 64
+    return _mm512_test_epi32_mask((__m512i)merged, (__m512i)merged) != 0;
+#elif VECTOR_BYTES == 32
+    return !_mm256_testz_si256((__m256i)merged, (__m256i)merged);
+#else
+    return (merged[0] | merged[1] | merged[2] | merged[3]) != 0;
+#endif
+}
+
+INLINE Lanes<u32> reverse_bits(Lanes<u32> bits) {
+    bits = ((bits >> 1) & 0x55555555u) | ((bits & 0x55555555u) << 1);
+    bits = ((bits >> 2) & 0x33333333u) | ((bits & 0x33333333u) << 2);
+    bits = ((bits >> 4) & 0x0f0f0f0fu) | ((bits & 0x0f0f0f0fu) << 4);
+    bits = ((bits >> 8) & 0x00ff00ffu) | ((bits & 0x00ff00ffu) << 8);
+    return (bits >> 16) | (bits << 16);
+}
+
+template <class T> INLINE T broadcast(const Lanes<T>& values, int lane) {
+    return lane_value(values, lane);
+}
+
+// Lane i takes lane i + offset, or keeps its own value where there is none.
+template <class T> INLINE Lanes<T> shifted(const Lanes<T>& values, int offset) {
+    using Result = Lanes<T>;
+    constexpr int WIDTH = Result::WIDTH, PARTS = Result::PARTS;
+    const auto shifted_part = [&](int p) LAMBDA {
+        typename Result::Part part = values.part[p];
+        const int first = p * WIDTH + offset, lower = (first + LANES) / WIDTH - PARTS;
+#ifdef __clang__
+        UNROLL for (int i = 0; i < WIDTH; ++i)
+            if (first + i >= 0 && first + i < LANES) part[i] = lane_value(values, first + i);
+#else
+        // A register draws on two neighbouring ones, or on one and itself at either end.
+        const bool has_lower = lower >= 0 && lower < PARTS;
+        const bool has_upper = lower + 1 >= 0 && lower + 1 < PARTS;
+        typename Lanes<SameSizeInteger<T>>::Part order;
+        UNROLL for (int i = 0; i < WIDTH; ++i) {
+            const int source = first + i - lower * WIDTH;
+            order[i] = source < WIDTH ? (has_lower ? source : i) : (has_upper ? source : WIDTH + i);
+        }
+        part = __builtin_shuffle(values.part[has_lower ? lower : p],
+                                 values.part[has_upper ? lower + 1 : p], order);
+#endif
+        return part;
+    };
+    EACH_PART(Result, shifted_part(p));
+}
+template <class T> INLINE Lanes<T> from_lower_lane(const Lanes<T>& values, int distance) {
+    return shifted(values, -distance);
+}
+template <class T> INLINE Lanes<T> from_higher_lane(const Lanes<T>& values, int distance) {
+    return shifted(values, distance);
+}
+
+// Adds in the order of the GPU's butterfly.
+template <class T> INLINE T sum_lanes(const Lanes<T>& values) {
+    T sums[LANES];
+    __builtin_memcpy(sums, &values, sizeof sums);
+    UNROLL for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
+    return sums[0];
+}
+
+template <class T> INLINE Lanes<T> gather(const T* table, const Lanes<i32>& index) {
+    return per_lane([&](int lane) LAMBDA { return table[lane_value(index, lane)]; });
+}
+template <class T> INLINE void scatter(T* table, const Lanes<i32>& index, const Lanes<T>& values) {
+    each_lane([&](int lane) LAMBDA { table[lane_value(index, lane)] = lane_value(values, lane); });
+}
+template <class T> INLINE Lanes<T> load_lanes(const T* first) {
+    Lanes<T> values;
+    UNROLL for (int p = 0; p < values.PARTS; ++p)
+        __builtin_memcpy(&values.part[p], first + p * values.WIDTH, VECTOR_BYTES);
+    return values;
+}
+template <class T> INLINE void store_lanes(T* first, const Lanes<T>& values) {
+    UNROLL for (int p = 0; p < values.PARTS; ++p)
+        __builtin_memcpy(first + p * values.WIDTH, &values.part[p], VECTOR_BYTES);
+}
+
+template <class Owner, class T, int SIZE> INLINE T* warp_memory() {
+    alignas(VECTOR_BYTES) static thread_local T memory[SIZE];
+    return memory;
+}
+INLINE void sync_lanes() {}
+
+template <class Body> INLINE void once_per_warp(Body body) { body(); }
+INLINE void atomic_add(i64* total, i64 amount) {
+    __atomic_fetch_add(total, amount, __ATOMIC_RELAXED);
+}
+INLINE void atomic_max(i32* highest, i32 value) {
+    i32 seen = __atomic_load_n(highest, __ATOMIC_RELAXED);
+    while (seen < value && !__atomic_compare_exchange_n(highest, &seen, value, true,
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+}
+
+}  // namespace re

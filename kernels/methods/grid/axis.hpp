@@ -1,0 +1,157 @@
+// The spot axis of a finite-difference grid: 32 * M nodes, M consecutive ones in each lane.
+//
+// Unless a barrier pins the axis, its coordinate y follows the forward: S = growth (y - paid), where
+// `paid` holds the cash dividends so far. Then y is a martingale, so the equation has no drift term,
+// and a dividend moves the labels instead of the values. Nodes cluster around a focus, in log y.
+#pragma once
+#include "core/market.hpp"
+
+namespace re {
+
+using Wide = Lanes<double>;
+
+// What a product asks of the axis.
+struct AxisShape {
+    double barrier = 0;      // if not zero, the axis stands still and clusters there
+    int wall = 0;            // -1 or +1: the axis ends on the barrier, below or above
+    double tightness = 0.7;  // the width of the cluster, in standard deviations
+};
+
+struct Interpolated { Wide value, slope, curvature; };
+
+template <int M> struct Axis {
+    static constexpr int SIZE = LANES * M;
+    using Row = Wide[M];
+
+    Row node, below, above;  // y, and the weights of its neighbours in a second derivative
+    bool follows_forward;
+    int wall;
+    double growth = 1, paid = 0;
+
+    INLINE Axis(const Market& market, double deviation, const AxisShape& shape)
+        : follows_forward(shape.barrier == 0), wall(shape.wall) {
+        deviation = max(deviation, 1e-6);
+        const double reach = deviation * (4.75 + 0.5 * deviation);
+        double low = -reach, high = reach;
+        origin = market.spot;
+        double half_step = 0;
+        if (!follows_forward) {
+            const double drift = market.log_growth(market.years);
+            double dividends = 0;
+            for (int i = 0; i < market.dividends().count; ++i) dividends += market.dividends()[i].value;
+            low += min(drift, 0.0) + log(max(0.02, 1 - dividends / (market.spot * exp(-0.5 * reach))));
+            high += max(drift, 0.0);
+            const double barrier = log(shape.barrier / market.spot);
+            if (barrier > low && barrier < high) {
+                origin = shape.barrier;
+                low = wall < 0 ? 0 : min(low - barrier, -0.5 * reach);
+                high = wall > 0 ? 0 : max(high - barrier, 0.5 * reach);
+                half_step = wall ? 0 : 0.5;  // a discrete barrier falls between two nodes
+            } else {
+                wall = 0;  // out of reach
+            }
+        }
+        width = deviation * (origin == market.spot && !wall && !half_step ? 0.7 : shape.tightness);
+        const double first = asinh(low / width);
+        spacing = (asinh(high / width) - first) / (SIZE - 1);
+        focus = int(0.5 - first / spacing) + half_step;
+
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            node[i] = exp(sinh((convert<double>(index(i)) - focus) * spacing) * width) * origin;
+        with_neighbours(node, [&](int i, const Wide& lower, const Wide& upper) LAMBDA {
+            // End nodes get no weights: far out, the value is linear in y.
+            const Mask inside = (index(i) > 0) & (index(i) < SIZE - 1);
+            const Wide span = upper - lower;
+            below[i] = select(inside, 2 * reciprocal((node[i] - lower) * span), Wide(0));
+            above[i] = select(inside, 2 * reciprocal((upper - node[i]) * span), Wide(0));
+        });
+    }
+
+    static INLINE Lanes<i32> index(int i) { return lane_index() * M + i; }
+    INLINE Wide unpaid(int i) const { return positive_part(node[i] - paid); }
+    INLINE Wide stock(int i) const { return unpaid(i) * growth; }
+    INLINE void set_wall(Row& row, double value) const {
+        if (wall < 0) row[0] = select(lane_index() == 0, Wide(value), row[0]);
+        if (wall > 0) row[M - 1] = select(lane_index() == LANES - 1, Wide(value), row[M - 1]);
+    }
+
+    // Calls body(i, value below, value above). The two end nodes get a stand-in.
+    template <class Body> static INLINE void with_neighbours(const Row& row, Body body) {
+        const Wide first = from_lower_lane(row[M - 1], 1), last = from_higher_lane(row[0], 1);
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            body(i, i > 0 ? row[(i + M - 1) % M] : first, i + 1 < M ? row[(i + 1) % M] : last);
+    }
+
+    // Calls body(i, share, mean): the share of node i's cell where f > 0, and the cell's mean of
+    // max(f, 0). Averaging keeps a jump or a kink second-order wherever it falls between nodes.
+    template <class Body> static INLINE void where_positive(const Row& f, Body body) {
+        with_neighbours(f, [&](int i, const Wide& lower, const Wide& upper) LAMBDA {
+            const Mask inside = (index(i) > 0) & (index(i) < SIZE - 1);
+            const Wide change = select(inside, abs(upper - lower) * 0.5, Wide(0)) + 1e-200;
+            const Wide share = clamp(fma(f[i], reciprocal(change), Wide(0.5)), Wide(0), Wide(1));
+            body(i, share, select(share < 1.0, 0.5 * share * share * change, f[i]));
+        });
+    }
+
+    // Cubic interpolation of a row, which is linear below the lowest node.
+    struct Interpolator {
+        const Axis& axis;
+        double *nodes, *values;
+
+        INLINE Interpolator(const Axis& axis, const Row& row)
+            : axis(axis), nodes(warp_memory<Axis, double, 2 * SIZE>()), values(nodes + SIZE) {
+            sync_lanes();
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
+                scatter(nodes, index(i), axis.node[i]);
+                scatter(values, index(i), row[i]);
+            }
+            sync_lanes();
+        }
+
+        INLINE Interpolated at(const Wide& point) const {
+            const Wide y = max(Wide(nodes[0]), point);
+            const Wide place = asinh(log(y / axis.origin) / axis.width) / axis.spacing + axis.focus;
+            const Lanes<i32> first = convert<i32>(min(Wide(SIZE - 4), positive_part(place - 1)));
+            Wide x[4], f[4];
+            UNROLL for (int k = 0; k < 4; ++k) {
+                x[k] = gather(nodes + k, first);
+                f[k] = gather(values + k, first);
+            }
+            UNROLL for (int order = 1; order < 4; ++order)  // Newton's divided differences
+                UNROLL for (int k = 3; k >= order; --k)
+                    f[k] = (f[k] - f[k - 1]) * reciprocal(x[k] - x[k - order]);
+            Interpolated result = {f[3], 0, 0};
+            UNROLL for (int k = 2; k >= 0; --k) {
+                result.curvature = fma(result.curvature, y - x[k], 2 * result.slope);
+                result.slope = fma(result.slope, y - x[k], result.value);
+                result.value = fma(result.value, y - x[k], f[k]);
+            }
+            result.value = fma(result.slope, point - y, result.value);
+            return result;
+        }
+    };
+
+private:
+    double origin, width, spacing, focus;  // y = origin exp(width sinh((index - focus) spacing))
+};
+
+// Pays shares * S + cash.
+struct Linear { double shares, cash; };
+
+// What a product tells the grid. Values are kept in today's money, one row for each field.
+// Besides these defaults it provides at_expiry(axis, fields).
+struct GridRules {
+    static constexpr int FIELDS = 1;
+    static constexpr bool EXERCISES = false;  // has exercise(time), paid into the first field
+
+    INLINE AxisShape shape() const { return {}; }
+    INLINE double date_before(double) const { return 0; }
+    INLINE double wall_value(double) const { return 0; }
+    template <class Axis, class Fields> INLINE void at_date(double, const Axis&, Fields&) const {}
+    template <class Fields> INLINE void decay(double, double, Fields&) const {}  // over each step
+    // The parts of the value that exercise is compared with, and that make the price.
+    template <class Fields> static INLINE Wide worth(const Fields& fields, int i) { return fields[0][i]; }
+    template <class Fields> INLINE Wide answer(const Fields& fields, int i) const { return fields[0][i]; }
+};
+
+}  // namespace re

@@ -1,0 +1,160 @@
+// Marches a product's value back from expiry, a warp for each cell, stopping at every dividend and
+// contract date. A scheme supplies the step; a product's rules supply everything else.
+#pragma once
+#include "core/cells.hpp"
+#include "methods/grid/tridiagonal.hpp"
+#include "records/GridLaunch"
+
+namespace re {
+
+// One step, from `later` back to `earlier`.
+struct TimeStep {
+    double earlier, later;
+    double wall_value;  // at `earlier`
+    bool damped;        // fully implicit, to smooth what a date has left
+};
+
+// The weights of node i's neighbours, for a variance of log S and a drift over one step.
+template <int M>
+INLINE void neighbour_weights(const Axis<M>& axis, int i, const Wide& node_below, const Wide& node_above,
+                              const Wide& half_variance, double drift, Wide& lower, Wide& upper) {
+    const Wide level = axis.unpaid(i), diffusion = level * level * half_variance;
+    lower = upper = diffusion;
+    if (!axis.follows_forward) {
+        const Wide flow = level * (0.5 * drift);
+        lower = fma(flow, level - node_above, diffusion);
+        upper = fma(flow, level - node_below, diffusion);
+    }
+    lower *= axis.below[i];
+    upper *= axis.above[i];
+}
+
+template <class Scheme, class Rules> class March {
+    static constexpr int M = Scheme::PER_LANE, ROWS = Scheme::ROWS, FIELDS = Rules::FIELDS;
+    using Fields = Wide[FIELDS][M];
+
+public:
+    // The grid is laid out for `layout`, which is the base market when bumping for Greeks.
+    static INLINE Value run(const Market& market, const Market& layout, const GridPlan& plan,
+                            const Rules& rules) {
+        Scheme scheme(market, layout, plan);
+        if (scheme.status) return scheme.status;
+        Axis<M> axis(layout, scheme.deviation, rules.shape());
+        const Schedule dividends = market.dividends();
+        const auto move_axis = [&](double time) LAMBDA {
+            if (axis.follows_forward) axis.growth = market.growth(time);
+        };
+        if (axis.follows_forward)
+            for (int i = 0; i < dividends.count; ++i)
+                axis.paid += market.dividend_scale() * dividends[i].value / market.growth(dividends[i].time);
+
+        // `pressure` is the rate at which exercise holds the value up (Ikonen and Toivanen, 2004).
+        Fields values[ROWS], pressure[ROWS];
+        double time = market.years;
+        move_axis(time);
+        ROLLED for (int row = 0; row < ROWS; ++row) rules.at_expiry(axis, values[row]);
+
+        while (time > 0) {
+            ROLLED for (int row = 0; row < ROWS; ++row) rules.at_date(time, axis, values[row]);
+            if (const double cash = market.dividend_scale() * dividends.amount_on(time); cash > 0)
+                undo_dividend(axis, cash, time, rules, values);
+
+            const double stop = max(max(rules.date_before(time), dividends.date_before(time)),
+                                    scheme.date_before(time));
+            const double length = market.remaining(time) - market.remaining(stop), start = time;
+            const int steps = length > 0 ? scheme.steps_for((time - stop) / market.years) : 0;
+            ROLLED for (int row = 0; row < ROWS; ++row) {
+                axis.set_wall(values[row][0], rules.wall_value(time));
+                each_value([&](int f, int i) LAMBDA { pressure[row][f][i] = 0; });
+            }
+            const double per_step = 1.0 / steps;
+            ROLLED for (int step = 1; step <= steps; ++step) {
+                const double earlier = start - length * Scheme::progress(step * per_step);
+                const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0,
+                                           step <= Scheme::DAMPED_STEPS};
+                rules.decay(earlier, time, values[0]);
+                scheme.template step_back<Rules::EXERCISES>(axis, interval, values, pressure);
+                if (scheme.status) return scheme.status;
+                if constexpr (Rules::EXERCISES) {
+                    move_axis(earlier);
+                    const Linear exercise = rules.exercise(earlier);
+                    ROLLED for (int row = 0; row < ROWS; ++row)
+                        hold_above(axis, exercise, time - earlier, values[row], pressure[row]);
+                }
+                time = earlier;
+            }
+            time = stop;
+            move_axis(time);
+        }
+
+        Wide answer[M];
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            answer[i] = scheme.today([&](int row) LAMBDA { return rules.answer(values[row], i); });
+        const Interpolated at_spot = typename Axis<M>::Interpolator(axis, answer).at(market.spot);
+        return {broadcast(at_spot.value, 0), broadcast(at_spot.slope, 0), broadcast(at_spot.curvature, 0)};
+    }
+
+private:
+    template <class Body> static INLINE void each_value(Body body) {
+        UNROLL for (int f = 0; f < FIELDS; ++f)
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i) body(f, i);
+    }
+
+    static INLINE void hold_above(const Axis<M>& axis, const Linear& exercise, double length,
+                                  Fields& values, Fields& pressure) {
+        const double per_length = reciprocal(length), shares = exercise.shares * axis.growth;
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
+            UNROLL for (int f = 0; f < FIELDS; ++f)
+                values[f][i] = fma(pressure[f][i], Wide(-length), values[f][i]);
+            const Wide proceeds = fma(axis.unpaid(i), Wide(shares), Wide(exercise.cash));
+            const Mask exercised = proceeds > Rules::worth(values, i);
+            UNROLL for (int f = 0; f < FIELDS; ++f) {
+                const Wide held = values[f][i];
+                values[f][i] = FIELDS == 1 ? max(proceeds, held) : select(exercised, f ? Wide(0) : proceeds, held);
+                pressure[f][i] = (values[f][i] - held) * per_length;
+            }
+        }
+    }
+
+    static INLINE void undo_dividend(Axis<M>& axis, double cash, double time, const Rules& rules,
+                                     Fields (&values)[ROWS]) {
+        if (axis.follows_forward) axis.paid -= cash / axis.growth;
+        ROLLED for (int row = 0; row < ROWS; ++row) {
+            Fields& fields = values[row];
+            if constexpr (Rules::EXERCISES) {  // the last moment with the dividend
+                const Linear exercise = rules.exercise(time);
+                Wide gain[M];
+                UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+                    gain[i] = axis.stock(i) * exercise.shares + exercise.cash - Rules::worth(fields, i);
+                axis.where_positive(gain, [&](int i, const Wide& share, const Wide& mean) LAMBDA {
+                    const Wide total = Rules::worth(fields, i) + mean;
+                    UNROLL for (int f = 1; f < FIELDS; ++f) fields[f][i] *= 1 - share;
+                    fields[0][i] += total - Rules::worth(fields, i);
+                });
+            } else if (!axis.follows_forward) {
+                const typename Axis<M>::Interpolator after(axis, fields[0]);
+                UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
+                    const Wide dropped = positive_part(axis.node[i] - cash);
+                    // A drop through a lower wall ends on it.
+                    fields[0][i] = after.at(axis.wall < 0 ? max(dropped, Wide(after.nodes[0])) : dropped).value;
+                }
+            }
+        }
+    }
+};
+
+template <class Product, class Scheme> INLINE void by_grid(const GridLaunch& launch, i64 cell) {
+    if (launch.only_handed_over && launch.results.status[cell] != HAND_OVER) return;
+    const i64 trade = cell / launch.cells.scenarios;
+    const Market market = market_of(launch.cells, cell);
+    const Market layout = market_of(launch.cells, launch.frozen_grid ? trade * launch.cells.scenarios : cell);
+    const Value value = Product::by_grid(
+        terms_of<Product>(launch.cells, trade), market, [&](const auto& rules) LAMBDA {
+            using Rules = typename Product::Rules;
+            return March<Scheme, Rules>::run(market, layout, launch.plans[trade], rules);
+        });
+    sync_lanes();
+    once_per_warp([&]() LAMBDA { report(launch.results, cell, value); });
+}
+
+}  // namespace re

@@ -1,0 +1,148 @@
+// Steps for one-factor equations: Crank-Nicolson, and the explicit stencil.
+#pragma once
+#include "methods/grid/march.hpp"
+#include "models/local_vol.hpp"
+
+namespace re {
+
+// Steps crowd towards each date, where the value is roughest.
+struct GradedSteps {
+    static constexpr int DAMPED_STEPS = 2;
+    const GridPlan& plan;
+
+    static INLINE double progress(double share) { return share * share * (1.5 - 0.5 * share); }
+    INLINE int steps_for(double share) const {
+        return max(plan.least_steps, ceiling(plan.steps * sqrt(share) - 1e-9));
+    }
+};
+
+template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
+    static constexpr int PER_LANE = M, ROWS = 1;
+    const Market& market;
+    Status status;
+    double deviation;
+
+    INLINE OneFactor(const Market& market, const Market& layout, const GridPlan& plan)
+        : GradedSteps{plan}, market(market), status(market.check_term_structure()),
+          // A skew fattens one tail beyond what the volatility at the strike suggests.
+          deviation(sqrt(layout.variance(layout.years)) * (LOCAL_VOL ? 1.5 : 1)) {}
+
+    // Local volatility jumps at each smile's expiry.
+    INLINE double date_before(double time) const {
+        const int earlier = LOCAL_VOL ? market.smiles_before(time - SAME_DATE) : 0;
+        return earlier ? market.smile(earlier - 1).time : 0;
+    }
+    template <class Read> INLINE Wide today(Read read) const { return read(0); }
+
+    // The weights for `share` of the step.
+    INLINE void weights(const Axis<M>& axis, const TimeStep& step, double share, Wide (&lower)[M],
+                        Wide (&upper)[M]) const {
+        const auto fill = [&](auto half_variance) LAMBDA {
+            if (axis.follows_forward) {  // kept apart so that it needs no neighbours
+                UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+                    neighbour_weights(axis, i, 0, 0, half_variance(i), 0, lower[i], upper[i]);
+                return;
+            }
+            const double drift = share * (market.log_growth(step.later) - market.log_growth(step.earlier));
+            axis.with_neighbours(axis.node, [&](int i, const Wide& below, const Wide& above) LAMBDA {
+                neighbour_weights(axis, i, below, above, half_variance(i), drift, lower[i], upper[i]);
+            });
+        };
+        if constexpr (LOCAL_VOL) {
+            const double middle = 0.5 * (step.earlier + step.later), length = step.later - step.earlier;
+            const LocalVariance local(market, middle);
+            const double forward = axis.follows_forward ? market.spot : market.forward(middle);
+            fill([&](int i) LAMBDA {
+                const Wide moneyness = log(axis.node[i] / forward);
+                return per_lane([&](int lane) { return local.at(lane_value(moneyness, lane)); }) *
+                       (0.5 * share * length);
+            });
+        } else {
+            const double variance = market.variance(step.later) - market.variance(step.earlier);
+            fill([&](int) LAMBDA { return Wide(0.5 * share * positive_part(variance)); });
+        }
+    }
+};
+
+// A Crank-Nicolson step is an implicit half step, extrapolated. A damped step takes two implicit
+// half steps instead (Rannacher, 1984).
+template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> {
+    using OneFactor<M, LOCAL_VOL>::OneFactor;
+
+    template <bool EXERCISES, int FIELDS>
+    INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&rows)[1][FIELDS][M],
+                          const Wide (&pressure)[1][FIELDS][M]) const {
+        auto& values = rows[0];
+        const Wide half_length = 0.5 * (step.later - step.earlier);
+        const double reflection = step.damped ? 0 : 1;
+        ROLLED for (int half = 0; half <= step.damped; ++half) {
+            Wide lower[M], upper[M], middle[FIELDS][M];
+            this->weights(axis, step, 0.5, lower, upper);
+            UNROLL for (int f = 0; f < FIELDS; ++f)
+                UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+                    middle[f][i] = EXERCISES ? fma(pressure[0][f][i], half_length, values[f][i]) : values[f][i];
+            if (axis.wall) {
+                const double before = axis.wall < 0 ? broadcast(values[0][0], 0)
+                                                    : broadcast(values[0][M - 1], LANES - 1);
+                axis.set_wall(middle[0], half ? step.wall_value : 0.5 * (before + step.wall_value));
+            }
+            solve_tridiagonal(lower, upper, middle);
+            UNROLL for (int f = 0; f < FIELDS; ++f)
+                UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+                    values[f][i] = fma(middle[f][i] - values[f][i], Wide(reflection), middle[f][i]);
+        }
+    }
+};
+
+// The three-point explicit stencil. Each lane's nodes are a tile whose two halo values pass through
+// shared memory. A step is stable only while every node keeps a positive weight on itself: the
+// scheme takes as many as that needs, or refuses a number that the user has fixed.
+template <int M, bool LOCAL_VOL> struct ExplicitStencil : OneFactor<M, LOCAL_VOL> {
+    using OneFactor<M, LOCAL_VOL>::OneFactor;
+
+    static INLINE double progress(double share) { return share; }
+    INLINE int steps_for(double share) const {
+        return max(1, ceiling(this->plan.steps * (this->plan.steps_fixed ? 1 : 8) * share - 1e-9));
+    }
+
+    template <bool EXERCISES, int FIELDS>
+    INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&rows)[1][FIELDS][M],
+                          const Wide (&pressure)[1][FIELDS][M]) {
+        Wide lower[M], upper[M], outflow = 0;
+        this->weights(axis, step, 1, lower, upper);
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i) outflow = max(outflow, lower[i] + upper[i]);
+        int parts = 1;
+        if (!this->plan.steps_fixed)
+            while (parts < 1 << 20 && any(outflow > 0.67 * parts)) parts *= 2;
+        if (any(outflow > 1.0 * parts)) {
+            this->status = UNSTABLE;
+            return;
+        }
+
+        double* lasts = warp_memory<ExplicitStencil, double, 2 * (LANES + 1)>();
+        double* firsts = lasts + LANES + 1;
+        const Wide share = 1.0 / parts, length = step.later - step.earlier;
+        UNROLL for (int f = 0; f < FIELDS; ++f) {
+            auto& values = rows[0][f];
+            if (f == 0) axis.set_wall(values, step.wall_value);
+            ROLLED for (int part = 0; part < parts; ++part) {
+                sync_lanes();
+                store_lanes(lasts + 1, values[M - 1]);
+                store_lanes(firsts, values[0]);
+                once_per_warp([&]() LAMBDA { lasts[0] = firsts[LANES] = 0; });
+                sync_lanes();
+                Wide below = load_lanes(lasts);
+                const Wide halo_above = load_lanes(firsts + 1);
+                UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
+                    const Wide own = values[i], above = i + 1 < M ? values[(i + 1) % M] : halo_above;
+                    Wide change = fma(lower[i], below - own, upper[i] * (above - own));
+                    if (EXERCISES) change = fma(pressure[0][f][i], length, change);
+                    values[i] = fma(change, share, own);
+                    below = own;
+                }
+            }
+        }
+    }
+};
+
+}  // namespace re

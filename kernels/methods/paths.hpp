@@ -1,0 +1,280 @@
+// Monte Carlo: one set of draws drives a tile of scenarios of one trade.
+//
+// prepare_cells and prepare_steps turn the market into tables, in double precision. simulate then
+// runs paths over the tables. Each path's result is rounded to fixed point, and only integers are
+// added, so the sums do not depend on how paths are spread over warps, launches or workers.
+#pragma once
+#include "methods/payoff.hpp"
+#include "records/PathLaunch"
+#include "rng/box_muller.hpp"
+
+namespace re {
+
+constexpr int BATCHES = 32;
+constexpr double FIXED_POINT = 0x1p32;  // units in a Scaling's size
+
+// IRREGULAR timelines have dividends or steps that are not observed. With THREAD_PER_ESTIMATE each
+// lane runs one batch from end to end; otherwise a warp runs neighbouring paths of one batch.
+template <class Real, class Product, class Payoff, class Model, class Normals, int TILE,
+          bool IRREGULAR, bool THREAD_PER_ESTIMATE>
+struct Paths {
+    using V = Lanes<Real>;
+    using Step = typename Model::Step;
+    using Date = typename Payoff::Date;
+    struct Constants {
+        typename Model::Constants model;
+        typename Payoff::Constants payoff;
+        Real dividend_scale;
+        double to_fixed_point;
+    };
+
+    static INLINE void table_sizes(const PathLaunch& launch, i64) {
+        once_per_warp([&] {
+            launch.sums[0] = sizeof(Constants);
+            launch.sums[1] = sizeof(Step);
+            launch.sums[2] = sizeof(Date);
+        });
+    }
+
+    // An item for each scenario of each trade, padded to whole tiles with the last scenario.
+    static INLINE void prepare_cells(const PathLaunch& launch, i64 warp) {
+        const Cells& cells = launch.cells;
+        const int slots = tiles(launch) * tile_size(launch);
+        each_item(warp, i64(cells.trades) * slots, [&](i64 item) {
+            const i64 trade = item / slots;
+            const int slot = int(item % slots);
+            const Market market = market_of(cells, trade, min(slot, cells.scenarios - 1));
+            const Timeline timeline = timeline_of(launch, trade);
+            const bool no_dividends = market.dividends().count == 0;
+            const Law law = {Model::LOGNORMAL && no_dividends, no_dividends, Model::FACTORS > 1};
+
+            Constants& constants = static_cast<Constants*>(launch.constants)[item];
+            const Status status = Model::prepare(market, timeline.time(1), constants.model);
+            const Scaling scaling = Payoff::prepare(terms_of<Product>(cells, trade), market,
+                                                    timeline, law, constants.payoff);
+            constants.dividend_scale = Real(market.dividend_scale() / market.spot);
+            constants.to_fixed_point = FIXED_POINT / scaling.size;
+            if (slot < cells.scenarios) {
+                launch.scalings[trade * cells.scenarios + slot] = scaling;
+                launch.status[trade * cells.scenarios + slot] = status;
+            }
+        });
+    }
+
+    // `chunks` warps for each tile of each trade, striding over its dates and scenarios.
+    static INLINE void prepare_steps(const PathLaunch& launch, i64 warp) {
+        const int size = tile_size(launch), tile = int(warp / launch.chunks % tiles(launch));
+        const i64 trade = warp / launch.chunks / tiles(launch), first = first_entry(launch, trade, tile);
+        const Timeline timeline = timeline_of(launch, trade);
+        each_lane([&](int lane) {
+            for (int entry = int(warp % launch.chunks) * LANES + lane;
+                 entry < (timeline.steps + 1) * size; entry += launch.chunks * LANES) {
+                const int date = entry / size, scenario = tile * size + entry % size;
+                const Market market =
+                    market_of(launch.cells, trade, min(scenario, launch.cells.scenarios - 1));
+                Payoff::prepare_date(terms_of<Product>(launch.cells, trade), market, timeline, date,
+                                     static_cast<Date*>(launch.dates)[first + entry]);
+                if (date < timeline.steps)
+                    Model::prepare_step(market, timeline.time(date), timeline.time(date + 1),
+                                        static_cast<Step*>(launch.steps)[first + entry]);
+            }
+        });
+    }
+
+    // Runs paths [first_path, end_path) of every batch, cut into `chunks`.
+    static INLINE void simulate(const PathLaunch& launch, i64 warp) {
+        constexpr int BATCHES_APART = THREAD_PER_ESTIMATE ? 1 : BATCHES;
+        constexpr int PATHS_AT_ONCE = THREAD_PER_ESTIMATE ? 1 : LANES;
+        const int batch = int(warp % BATCHES_APART), chunk = int(warp / BATCHES_APART % launch.chunks);
+        const i64 trade_tile = warp / BATCHES_APART / launch.chunks, trade = trade_tile / tiles(launch);
+        const int size = tile_size(launch), tile = int(trade_tile % tiles(launch));
+        const int scenarios = min(size, launch.cells.scenarios - tile * size);
+        const PathPlan plan = launch.plans[trade];
+        const i64 first = first_entry(launch, trade, tile);
+        const Tables tables = {static_cast<const Constants*>(launch.constants) + trade_tile * size,
+                               static_cast<const Step*>(launch.steps) + first,
+                               static_cast<const Date*>(launch.dates) + first,
+                               launch.events + plan.first_event, size, ON_GPU ? TILE : scenarios};
+        const PathShape shape = {plan.steps, Model::FACTORS, launch.end_path, launch.sobol_directions};
+        const Words lane = reinterpret<u32>(lane_index());
+
+        Sums sums[TILE];
+        for (u32 path = launch.first_path + chunk * PATHS_AT_ONCE; path < launch.end_path;
+             path += launch.chunks * PATHS_AT_ONCE) {
+            const Stream stream = {plan.key, THREAD_PER_ESTIMATE ? Words(path) : lane + path,
+                                   THREAD_PER_ESTIMATE ? lane : Words(batch), launch.pilot != 0};
+            run_paths(tables, stream, shape, sums);
+        }
+
+        const i64 first_cell = trade * launch.cells.scenarios + tile * size;
+        UNROLL_ON_GPU for (int s = 0; s < TILE; ++s)
+            if (s < scenarios) publish(sums[s], launch, first_cell + s, batch);
+    }
+
+private:
+    struct Tables {
+        const Constants* constants;
+        const Step* steps;
+        const Date* dates;
+        const Event* events;
+        int stride, scenarios;
+    };
+
+    struct Sums {
+        Lanes<i64> amount = 0, control = 0;
+        Mask in_range = true;
+
+        // Adding 1.5 * 2^52 leaves the nearest integer in the mantissa.
+        INLINE Lanes<i64> fixed(const V& value, double to_fixed_point) {
+            using Wide = Lanes<double>;
+            const Wide rounded = fma(convert<double>(value), Wide(to_fixed_point), Wide(0x1.8p52));
+            const Lanes<i64> bits = reinterpret<i64>(rounded);
+            in_range = in_range & ((bits >> 52) == i64(1023 + 52));
+            return bits - reinterpret<i64>(0x1.8p52);
+        }
+        INLINE void add(const Settlement<Real>& settlement, double to_fixed_point) {
+            amount += fixed(settlement.amount, to_fixed_point);
+            control += fixed(settlement.control, to_fixed_point);
+        }
+    };
+
+    static INLINE int tile_size(const PathLaunch& launch) { return ON_GPU ? TILE : launch.tile; }
+    static INLINE int tiles(const PathLaunch& launch) {
+        return ceiling_divide(launch.cells.scenarios, tile_size(launch));
+    }
+    // Tables are laid out by trade, tile, date and scenario.
+    static INLINE i64 first_entry(const PathLaunch& launch, i64 trade, int tile) {
+        const PathPlan& plan = launch.plans[trade];
+        return (plan.first_date * tiles(launch) + i64(tile) * plan.dates) * tile_size(launch);
+    }
+    static INLINE Timeline timeline_of(const PathLaunch& launch, i64 trade) {
+        const PathPlan& plan = launch.plans[trade];
+        return {IRREGULAR ? launch.events + plan.first_event : nullptr, plan.steps,
+                launch.cells.underliers[trade].years};
+    }
+
+    static INLINE void publish(const Sums& sums, const PathLaunch& launch, i64 cell, int batch) {
+        i64* totals = launch.sums + cell * BATCHES * 2;
+        if constexpr (THREAD_PER_ESTIMATE) {
+            each_lane([&](int lane) LAMBDA {
+                atomic_add(totals + 2 * lane, lane_value(sums.amount, lane));
+                atomic_add(totals + 2 * lane + 1, lane_value(sums.control, lane));
+            });
+        } else {
+            const i64 amount = sum_lanes(sums.amount), control = sum_lanes(sums.control);
+            once_per_warp([&]() LAMBDA {
+                atomic_add(totals + 2 * batch, amount);
+                atomic_add(totals + 2 * batch + 1, control);
+            });
+        }
+        if (any(!sums.in_range))
+            once_per_warp([&]() LAMBDA { atomic_max(launch.status + cell, NOT_FINITE); });
+    }
+
+    // Takes every scenario along one path in each lane, calling `before` ahead of each move and
+    // `after` on arrival, until the end or until `done` says so.
+    template <class Before, class After, class Done>
+    static INLINE void walk(const Tables& tables, const Stream& stream, const PathShape& shape,
+                            V (&levels)[TILE], Before before, After after, Done done) {
+        constexpr int FACTORS = Model::FACTORS;
+        typename Normals::Storage storage[FACTORS];
+        Normals normals[FACTORS];
+        Model models[TILE];
+        UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].start(stream, f, shape, storage[f]);
+        UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
+            models[s].start(tables.constants[s].model);
+            levels[s] = 0;
+        }
+
+        V draws[FACTORS][4];
+        const Step* steps = tables.steps;
+        const auto move = [&](int first, int offset) LAMBDA {
+            const int date = first + offset + 1;
+            Event event = {0, 0, true};
+            if constexpr (IRREGULAR) event = tables.events[date - 1];
+            UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
+                const Step& step = aligned(steps)[offset * tables.stride + s];
+                V z[FACTORS];
+                UNROLL for (int f = 0; f < FACTORS; ++f) z[f] = draws[f][offset];
+                if (event.observed) before(s, date, models[s], step, z[0]);
+                const V variance = models[s].advance(tables.constants[s].model, step, z);
+                V level = models[s].noise + step.drift;
+                if (event.dividend > 0) {
+                    const Real drop = Real(event.dividend) * tables.constants[s].dividend_scale;
+                    level = log2(max(V(Real(1e-30)), exp2(level) - drop));
+                    models[s].noise = level - step.drift;
+                }
+                if (event.observed) after(s, date, level, levels[s], variance);
+                levels[s] = level;
+            }
+        };
+
+        int first = 0;
+        for (; first + 4 <= shape.steps; first += 4, steps += 4 * tables.stride) {
+            if (done()) return;
+            UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].next(draws[f], storage[f]);
+            UNROLL_ON_GPU for (int offset = 0; offset < 4; ++offset) move(first, offset);
+        }
+        if (first == shape.steps) return;
+        UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].next(draws[f], storage[f]);
+        ROLLED for (; first < shape.steps; ++first, steps += tables.stride) {
+            move(first, 0);
+            UNROLL for (int f = 0; f < FACTORS; ++f)
+                UNROLL for (int i = 0; i < 3; ++i) draws[f][i] = draws[f][i + 1];
+        }
+    }
+
+    // Knowing that a date starts on a 16-byte boundary, the GPU loads it in fewer reads.
+    static INLINE const Step* aligned(const Step* steps) {
+        constexpr bool WHOLE = ON_GPU && TILE * sizeof(Step) % 16 == 0;
+        return WHOLE ? static_cast<const Step*>(__builtin_assume_aligned(steps, 16)) : steps;
+    }
+
+    static INLINE void run_paths(const Tables& tables, const Stream& stream, const PathShape& shape,
+                                 Sums (&sums)[TILE]) {
+        V levels[TILE], memory[TILE][Payoff::MEMORY + 1];
+        Payoff payoffs[TILE];
+        const auto terms = [&](int s) LAMBDA -> const auto& { return tables.constants[s].payoff; };
+        const auto on = [&](int s, int date) LAMBDA -> const Date& {
+            return tables.dates[date * tables.stride + s];
+        };
+        const auto arrival = [&](int s, int date, const V& level, const V& previous,
+                                 const V& variance) LAMBDA {
+            return Arrival<Real>{level, previous, variance, date, date == shape.steps, stream, memory[s]};
+        };
+
+        if constexpr (Payoff::REPLAYS) {
+            const auto nothing = [](const auto&...) LAMBDA { return false; };
+            walk(tables, stream, shape, levels, nothing, nothing, nothing);
+            UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) payoffs[s].foresee(levels[s]);
+        }
+        UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
+            payoffs[s].start(terms(s), on(s, 0), arrival(s, 0, V(0), V(0), V(0)));
+
+        walk(
+            tables, stream, shape, levels,
+            [&](int s, int date, const Model& model, const Step& step, V& z) LAMBDA {
+                if constexpr (Payoff::CONDITIONS)
+                    z = payoffs[s].condition(terms(s), on(s, date), z, model.noise + step.drift,
+                                             step.deviation);
+            },
+            [&](int s, int date, const V& level, const V& previous, const V& variance) LAMBDA {
+                payoffs[s].observe(terms(s), on(s, date), arrival(s, date, level, previous, variance));
+            },
+            [&]() LAMBDA {
+                if constexpr (Payoff::STOPS_EARLY) {
+                    Mask running = false;
+                    UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
+                        running = running | payoffs[s].running();
+                    return !any(running);
+                }
+                return false;
+            });
+
+        UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
+            sums[s].add(payoffs[s].settle(terms(s), on(s, shape.steps), levels[s]),
+                        tables.constants[s].to_fixed_point);
+    }
+};
+
+}  // namespace re

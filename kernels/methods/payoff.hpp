@@ -1,0 +1,67 @@
+// What Monte Carlo asks of a payoff. Payoffs stream: start, observe each date, settle.
+// Levels are relative to the cell's spot.
+#pragma once
+#include "core/cells.hpp"
+#include "core/normal.hpp"
+#include "records/PathPlan"
+#include "records/Event"
+#include "records/Scaling"
+#include "rng/philox.hpp"
+
+namespace re {
+
+// The dates a path steps through. Date 0 is today. Regular ones are evenly spaced, all observed,
+// and have no dividends.
+struct Timeline {
+    const Event* events;
+    int steps;
+    double years;
+
+    INLINE double time(int date) const {
+        return date == 0 ? 0 : events ? events[date - 1].time : years * date / steps;
+    }
+    INLINE bool observed(int date) const { return date > 0 && (!events || events[date - 1].observed); }
+};
+
+// A path arriving at a date.
+template <class Real> struct Arrival {
+    Lanes<Real> log2_level, previous_log2_level, variance;  // the variance of the move between them
+    int date;
+    bool last;
+    const Stream& stream;
+    Lanes<Real>* memory;  // the payoff's MEMORY values
+};
+
+// The control is a second payoff, of known mean, that the estimator may use to cancel noise.
+template <class Real> struct Settlement { Lanes<Real> amount, control; };
+
+struct PathPayoff {
+    static constexpr int MEMORY = 0;           // values that need a run-time index
+    static constexpr bool STOPS_EARLY = false;  // has running()
+    static constexpr bool REPLAYS = false;      // has foresee(), which takes the path's last level
+    static constexpr bool CONDITIONS = false;   // has condition(), which changes the draws
+    struct Date {};
+
+    template <class Terms>
+    static INLINE void prepare_date(const Terms&, const Market&, const Timeline&, int, Date&) {}
+};
+
+// What the simulation's law lets a payoff assume.
+struct Law {
+    bool lognormal;    // Black-Scholes without cash dividends: formulas hold
+    bool known_mean;   // no cash dividends: the stock's mean is its forward
+    bool heavy_tailed;  // a call's variance may be infinite, so it should go through parity
+};
+
+// price = offset + unit * mean(amount). `size` bounds the mean of |amount| and of |control|
+// roughly, and so places the fixed point of the sums.
+INLINE Scaling scaling(double unit, double size, double offset = 0) {
+    return {unit, size, offset, 0, false};
+}
+INLINE Scaling with_control(Scaling scaling, double mean) {
+    scaling.control_mean = mean;
+    scaling.has_control = true;
+    return scaling;
+}
+
+}  // namespace re

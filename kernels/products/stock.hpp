@@ -1,0 +1,13 @@
+// A share.
+#pragma once
+#include "core/cells.hpp"
+#include "records/StockTerms"
+
+namespace re {
+
+struct Stock {
+    using Terms = StockTerms;
+    static INLINE double intrinsic(const Terms&, const Market& market) { return market.spot; }
+};
+
+}  // namespace re

@@ -1,0 +1,55 @@
+"""The two devices that kernels run on, and compilation for them."""
+
+import functools
+import logging
+import shutil
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from riskengine.backends.base import Backend
+from riskengine.backends.cpu import CpuBackend, available_cores, chosen_level, compile_for_cpu
+from riskengine.backends.cuda import CudaBackend, visible_gpus
+from riskengine.backends.nvrtc import compile_for_gpu
+from riskengine.backends.source import Kernel
+from riskengine.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+
+def resolve_device(requested: str) -> str:
+    """ "cpu" or "gpu". Asking for a GPU that is not usable is an error."""
+    if requested == "cpu":
+        return "cpu"
+    try:
+        visible_gpus()
+    except SetupError as error:
+        if requested == "gpu":
+            raise
+        if shutil.which("nvidia-smi"):
+            log.warning("Using the CPU although this machine has an NVIDIA driver. %s", error)
+        return "cpu"
+    return "gpu"
+
+
+def describe_device(device: str) -> str:
+    """Without starting a CUDA context, which belongs to the workers."""
+    if device == "gpu":
+        return ", ".join(sorted({gpu.name for gpu in visible_gpus()}))
+    return open_backend("cpu").description
+
+
+@functools.cache
+def open_backend(device: str, threads: int | None = None) -> Backend:
+    return CudaBackend() if device == "gpu" else CpuBackend(threads)
+
+
+def compile_all(kernels: Iterable[Kernel], device: str) -> None:
+    """Fills the cache in parallel, so that workers do not each compile the same kernels."""
+    if device == "gpu":
+        build, targets = compile_for_gpu, {gpu.architecture for gpu in visible_gpus()}
+    else:
+        build, targets = compile_for_cpu, {chosen_level()}  # type: ignore[assignment]
+    with ThreadPoolExecutor(available_cores()) as pool:
+        jobs = [pool.submit(build, kernel, target) for kernel in set(kernels) for target in targets]
+        for job in jobs:
+            job.result()

@@ -1,0 +1,144 @@
+"""Compiles kernels with the system's C++ compiler, and runs their warps on every core."""
+
+import ctypes
+import functools
+import os
+import platform
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from riskengine.backends.base import Backend
+from riskengine.backends.cache import build_once, cache_path
+from riskengine.backends.source import Kernel, flatten
+from riskengine.columns import Array
+from riskengine.errors import EngineError, SetupError
+
+# Named levels rather than -march=native, so that one cache serves a cluster of mixed nodes.
+LEVELS = {
+    "avx512": ("-march=x86-64-v4", "-mprefer-vector-width=512"),
+    "avx2": ("-march=x86-64-v3",),
+    "portable": (),
+}
+_FEATURES = {
+    "avx512": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
+    "avx2": {"avx2", "fma", "bmi1", "bmi2", "f16c", "movbe"},
+    "portable": set(),
+}
+_FLAGS = (
+    *("-std=c++17", "-O2", "-shared", "-fPIC", "-fno-exceptions", "-fno-math-errno"),
+    *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-Wno-psabi"),
+)
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _cpu_info() -> dict[str, str]:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().split("\n\n")[0].splitlines() if info.exists() else []
+    return {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
+
+
+def supported_levels() -> list[str]:
+    """This processor's instruction sets, best first."""
+    flags = set(_cpu_info().get("flags", "").split())
+    return [level for level in LEVELS if _FEATURES[level] <= flags]
+
+
+def chosen_level() -> str:
+    supported = supported_levels()
+    level = os.environ.get("RISKENGINE_CPU_LEVEL", supported[0])
+    if level not in supported:
+        raise SetupError(f"RISKENGINE_CPU_LEVEL is '{level}', but this CPU runs only {supported}.")
+    return level
+
+
+def find_compiler() -> str:
+    names = [os.environ["CXX"]] if os.environ.get("CXX") else ["g++", "clang++", "c++"]
+    for name in names:
+        if found := shutil.which(name):
+            return found
+    raise SetupError(
+        f"CPU kernels need a C++ compiler, and {' or '.join(names)} was not found. Install GCC 11 "
+        "or later (apt install g++, dnf install gcc-c++), or point CXX at one."
+    )
+
+
+def compile_for_cpu(kernel: Kernel, level: str) -> Path:
+    """The compiler is left out of the digest: every one gives the same bits, and a compute node
+    that has none must still find what the login node built."""
+    source, flags = flatten(kernel, "cpu"), [*_FLAGS, *LEVELS[level]]
+
+    def build(source_file: Path, output: Path) -> None:
+        command = [find_compiler(), *flags, str(source_file), "-o", str(output)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise EngineError(
+                f"{command[0]} could not compile {source_file}. It must be GCC 11, Clang 14 or "
+                f"later; CXX chooses another.\n{done.stderr[:4000]}"
+            )
+
+    identity = (source, *flags, platform.machine(), platform.system())
+    return build_once(cache_path(kernel.label, ".so", *identity), source, build)
+
+
+class CpuBackend(Backend):
+    name, xp = "cpu", np
+    scratch_bytes = 1 << 27
+
+    def __init__(self, threads: int | None = None, level: str | None = None) -> None:
+        self.threads, self.level = threads or available_cores(), level or chosen_level()
+        self.description = f"{_cpu_info().get('model name', platform.machine())} ({self.level})"
+        self.resident_warps = 8 * self.threads
+        self._pool = ThreadPoolExecutor(self.threads, "kernel")
+        self._libraries: dict[Kernel, ctypes.CDLL] = {}
+
+    def upload(self, array: Array) -> Array:
+        return np.ascontiguousarray(array)
+
+    def download(self, array: Array) -> Array:
+        return array
+
+    def seconds_for(self, work: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    def _address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def _run(self, kernel: Kernel, entry: str, warps: int, arguments: Array) -> None:
+        if kernel not in self._libraries:
+            self._libraries[kernel] = ctypes.CDLL(str(compile_for_cpu(kernel, self.level)))
+        function = self._libraries[kernel][entry]
+        function.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+        function.restype = None
+        if self.threads == 1 or warps == 1:
+            function(arguments.ctypes.data, 0, warps)
+            return
+        # ctypes releases the interpreter's lock. Threads claim small ranges to even out their work.
+        stride = -(-warps // (32 * self.threads))
+        firsts = iter(range(0, warps, stride))
+
+        def work() -> None:
+            for first in firsts:
+                function(arguments.ctypes.data, first, min(first + stride, warps))
+
+        helpers = [self._pool.submit(work) for _ in range(min(self.threads, warps) - 1)]
+        try:
+            work()
+        finally:  # even when interrupted, no thread may outlive the arrays that it writes to
+            for _ in firsts:
+                pass
+            for helper in helpers:
+                helper.result()

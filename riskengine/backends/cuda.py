@@ -1,0 +1,109 @@
+"""Runs kernels on an NVIDIA GPU through CuPy. Importing this touches neither CuPy nor CUDA."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from riskengine.backends.base import Backend, DeviceArray
+from riskengine.backends.nvrtc import INSTALL_HINT, compile_for_gpu
+from riskengine.backends.source import LANES, Kernel
+from riskengine.columns import Array
+from riskengine.errors import EngineError, SetupError
+
+WARPS_PER_BLOCK = 4  # as in kernels/drivers/cuda/lanes.hpp
+OLDEST_ARCHITECTURE = 70
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    architecture: str
+    multiprocessors: int
+    memory_bytes: int
+
+
+def _cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise SetupError(f"The GPU needs CuPy; {INSTALL_HINT}.") from error
+    return cupy
+
+
+def visible_gpus() -> list[Gpu]:
+    """Lists the GPUs without starting a context on any, or says why there are none."""
+    runtime = _cupy().cuda.runtime
+    try:
+        found = [runtime.getDeviceProperties(i) for i in range(runtime.getDeviceCount())]
+    except (runtime.CUDARuntimeError, RuntimeError) as error:
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+        raise SetupError(
+            f"No usable GPU ({error}). Check that nvidia-smi lists one, that the NVIDIA driver is "
+            f"new enough for your CuPy, and that CUDA_VISIBLE_DEVICES ({hidden!r}) does not hide "
+            "it; or use --device cpu."
+        ) from error
+    gpus = [
+        Gpu(
+            p["name"].decode(),
+            f"{p['major']}{p['minor']}",
+            p["multiProcessorCount"],
+            p["totalGlobalMem"],
+        )
+        for p in found
+    ]
+    if not gpus or min(int(gpu.architecture) for gpu in gpus) < OLDEST_ARCHITECTURE:
+        raise SetupError("No GPU of compute capability 7.0 or later was found; use --device cpu.")
+    return gpus
+
+
+class CudaBackend(Backend):
+    """Uses the process's current device; executors give each process its own."""
+
+    name = "gpu"
+
+    def __init__(self) -> None:
+        gpus = visible_gpus()
+        self.xp = self._cupy = _cupy()
+        self.gpu = gpus[self._cupy.cuda.runtime.getDevice()]
+        self.description = self.gpu.name
+        self.resident_warps = 64 * self.gpu.multiprocessors
+        self.scratch_bytes = min(1 << 31, self.gpu.memory_bytes // 8)
+        self._modules: dict[Kernel, Any] = {}
+
+    def upload(self, array: Array) -> DeviceArray:
+        array = np.ascontiguousarray(array)
+        return self._cupy.asarray(array.view(np.uint8) if array.dtype.names else array)
+
+    def download(self, array: DeviceArray) -> Array:
+        try:
+            return np.asarray(array.get())
+        except self._cupy.cuda.runtime.CUDARuntimeError as error:
+            raise EngineError(f"The GPU reported a fault in an earlier launch: {error}") from error
+
+    def seconds_for(self, work: Callable[[], object]) -> float:
+        start, end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return float(self._cupy.cuda.get_elapsed_time(start, end)) / 1000
+
+    def function(self, kernel: Kernel, entry: str) -> Any:
+        if kernel not in self._modules:
+            binary = compile_for_gpu(kernel, self.gpu.architecture)
+            self._modules[kernel] = self._cupy.RawModule(path=str(binary))
+        return self._modules[kernel].get_function(entry)
+
+    def _address(self, array: DeviceArray) -> int:
+        return int(array.data.ptr)
+
+    def _run(self, kernel: Kernel, entry: str, warps: int, arguments: Array) -> None:
+        """CuPy checks the launch itself; a fault while it runs surfaces at the next download."""
+        grid, block = (-(-warps // WARPS_PER_BLOCK),), (WARPS_PER_BLOCK * LANES,)
+        try:
+            self.function(kernel, entry)(grid, block, (arguments, np.int64(warps)))
+        except self._cupy.cuda.driver.CUDADriverError as error:
+            raise EngineError(f"The GPU could not run {kernel.label}.{entry}: {error}") from error

@@ -1,0 +1,53 @@
+"""Describes a kernel, and flattens its headers into the one source that a compiler sees."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+from riskengine.backends.records import HEADERS, Record
+from riskengine.files import data_folder
+
+_INCLUDE = re.compile(r'^#include "([^"]+)"\n', re.MULTILINE)
+LANES = 32
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Warp programs that are compiled together and take the same record of arguments."""
+
+    label: str
+    headers: tuple[str, ...]
+    arguments: Record
+    entries: tuple[tuple[str, str], ...]  # an entry's name, and its C++ function
+    resident_blocks: int = 1  # blocks that must fit on a multiprocessor, which caps registers
+
+
+def warps_for(items: int) -> int:
+    return -(-items // LANES)
+
+
+@functools.cache
+def _header(name: str) -> str:
+    return HEADERS.get(name) or (data_folder("kernels") / name).read_text(encoding="utf-8")
+
+
+def flatten(kernel: Kernel, target: str) -> str:
+    """The whole source for "cpu" or "cuda", so that its digest covers every header."""
+    seen: set[str] = set()
+
+    def expand(name: str) -> str:
+        foreign = name.startswith("drivers/") and not name.startswith(f"drivers/{target}/")
+        if foreign or name in seen:
+            return ""
+        seen.add(name)
+        text = _header(name).replace("#pragma once\n", "")
+        return _INCLUDE.sub(lambda match: expand(match[1]), text)
+
+    arguments = kernel.arguments.name
+    names = ["core/platform.hpp", f"records/{arguments}", *kernel.headers]
+    entries = [f"ENTRY({name}, {arguments}, {program})\n" for name, program in kernel.entries]
+    return (
+        f"#define RESIDENT_BLOCKS {kernel.resident_blocks}\n"
+        + "".join(map(expand, names))
+        + "".join(["namespace re {\n", *entries, "}\n"])
+    )

@@ -1,0 +1,1 @@
+"""Speed measurements, and the baselines they are compared with."""

@@ -1,0 +1,98 @@
+"""What a run shows in the terminal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow.parquet as pq
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from riskengine.executors.base import Executor
+from riskengine.executors.coordinator import Observer
+from riskengine.run.folder import RunFolder
+
+# Users' text is never markup.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_MOST_BOOKS, MOST_FAULTS = 40, 20
+KIND_NAMES = {"historical": "Historical", "monte_carlo": "Monte Carlo"}
+MEASURE_NAMES = {"var": "VaR", "es": "ES"}
+
+
+class ProgressBar(Observer):
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._task = progress, progress.add_task("", total=None)
+
+    def stage(self, name: str, total: float | None = None) -> None:
+        self._progress.remove_task(self._task)
+        self._task = self._progress.add_task(name, total=total or None)
+
+    def advance(self, amount: float) -> None:
+        self._progress.advance(self._task, amount)
+
+    def executor_started(self, executor: Executor) -> None:
+        if executor.dashboard:
+            self._progress.console.print(f"Dashboard: {executor.dashboard}")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Observer]:
+    columns = TextColumn("{task.description:<9}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as progress:
+        yield ProgressBar(progress)
+
+
+def _cell(value: Any) -> Text:
+    if isinstance(value, float):
+        return Text(f"{value:,.2f}")
+    return Text(f"{value:,}" if isinstance(value, int) else "" if value is None else str(value))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], labels: int = 1) -> None:
+    """The first `labels` columns are text, and the rest are figures."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for place, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="left" if place < labels else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    # A log file has no width to fit, and figures must never be cut.
+    console = out if out.is_terminal else Console(width=240, markup=False, highlight=False)
+    console.print(table, soft_wrap=False)
+
+
+def show_faults(faults: Sequence[tuple[str | None, str]], count: int) -> None:
+    for trade_id, message in faults[:MOST_FAULTS]:
+        err.print(f"  {trade_id or '(no id)'}: {message}")
+    if count > MOST_FAULTS:
+        err.print(f"  and {count - MOST_FAULTS:,} more")
+
+
+def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
+    totals = pq.read_table(folder / "totals.parquet", filters=[("level", "in", ["book", "total"])])
+    total, *books = totals.to_pylist()
+    columns = [c for c in ("trades", "failed", "value", "std_error", "cash_delta", "vega_1pt") if c in total]
+    shown = sorted(books, key=lambda book: -abs(book["value"]))[:_MOST_BOOKS]
+    rows = [[book["name"], *(book[c] for c in columns)] for book in books if book in shown]
+    if len(books) > len(shown):
+        rows.append([f"{len(books) - len(shown):,} smaller books"])
+    show_table(["book", *columns], [*rows, ["total", *(total[c] for c in columns)]])
+    for risk in summary.get("risk", []):
+        name = f"{KIND_NAMES[risk['kind']]} {MEASURE_NAMES[risk['measure']]}"
+        out.print(f"{name} at {100 * risk['confidence']:g}%: {risk['value']:,.2f}")
+    out.print(
+        f"{summary['priced']:,} priced, {summary['expired']:,} expired, {summary['failed']:,} failed, in "
+        f"{summary['seconds']:.1f} s on the {summary['device'].upper()} ({summary['executor']}). "
+        f"Results are in {folder.path}"
+    )
+    if summary["capped"]:
+        err.print(f"{summary['capped']:,} trades reached the cap on paths before the target error.")
+    if summary["failed"]:
+        err.print("Totals are incomplete. These trades failed:")
+        failed = pq.read_table(
+            folder / "trades.parquet", columns=["trade_id", "message"], filters=[("status", "=", "failed")]
+        )
+        show_faults([tuple(row.values()) for row in failed.slice(0, MOST_FAULTS).to_pylist()], len(failed))

@@ -1,0 +1,80 @@
+"""The `riskengine` program."""
+
+import errno
+import functools
+import logging
+import signal
+from collections.abc import Callable
+from types import FrameType
+from typing import Annotated, Any
+
+import typer
+
+from riskengine import __version__
+from riskengine.cli import runs
+from riskengine.cli.display import err, out
+from riskengine.errors import ExitCode, RiskEngineError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    help="Batch risk for equity options and convertible bonds, on GPUs or CPUs.",
+)
+
+
+class _ToConsole(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(f"{record.levelname.lower()}: {record.getMessage()}")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        out.print(f"riskengine {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log each step.")] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    log = logging.getLogger("riskengine")
+    log.setLevel(logging.INFO if verbose else logging.WARNING)
+    log.handlers, log.propagate = [_ToConsole()], False
+
+
+def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
+    """Anything not caught here is a bug, and keeps its traceback."""
+
+    @functools.wraps(command)
+    def guarded(*arguments: Any, **options: Any) -> None:
+        try:
+            command(*arguments, **options)
+        except RiskEngineError as error:
+            err.print(f"error: {error}")
+            raise typer.Exit(error.exit_code) from None
+        except KeyboardInterrupt:
+            err.print("Interrupted. `riskengine resume` finishes a run that had started pricing.")
+            raise typer.Exit(ExitCode.INTERRUPTED) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            err.print("error: The disk is full. Free some space, then use `riskengine resume`.")
+            raise typer.Exit(ExitCode.INTERRUPTED) from None
+
+    return guarded
+
+
+for _command in (runs.run, runs.resume, runs.validate):
+    app.command(_command.__name__.rstrip("_"))(_with_exit_codes(_command))
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, _interrupt)
+    app(prog_name="riskengine")

@@ -1,0 +1,62 @@
+"""Commands that start, continue and check runs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from riskengine.cli.display import MOST_FAULTS, err, out, progress_bar, show_faults, show_results, show_table
+from riskengine.cli.options import with_options
+from riskengine.errors import ExitCode
+from riskengine.executors import coordinator
+from riskengine.inputs.job import make_job
+from riskengine.pricers import public_name
+from riskengine.run.folder import RunFolder
+from riskengine.run.preparation import prepare
+from riskengine.settings import Execution, Job
+
+PortfolioArgument = Annotated[Path | None, typer.Argument(help="Portfolio: CSV, Parquet or xlsx.")]
+JobOption = Annotated[Path | None, typer.Option("--job", help="TOML file that may hold any option.")]
+FolderArgument = Annotated[Path, typer.Argument(help="A run folder.")]
+
+
+def conclude(folder: RunFolder, summary: dict[str, Any]) -> None:
+    show_results(folder, summary)
+    raise typer.Exit(ExitCode.SOME_FAILED if summary["failed"] else ExitCode.COMPLETE)
+
+
+def run_and_show(job: Job) -> None:
+    with progress_bar() as observer:
+        summary = coordinator.run(job, observer)
+    assert job.out is not None
+    conclude(RunFolder(job.out), summary)
+
+
+@with_options(Job)
+def run(portfolio: PortfolioArgument = None, job: JobOption = None, **options: Any) -> None:
+    """Price a portfolio, and write the results to --out."""
+    run_and_show(make_job(job, portfolio=portfolio, **options))
+
+
+@with_options(Execution, without=("shards",))
+def resume(folder: FolderArgument, **options: Any) -> None:
+    """Finish an interrupted run, pricing only what is missing or corrupt."""
+    run_folder = RunFolder(folder.resolve())
+    with progress_bar() as observer:
+        summary = coordinator.resume(run_folder, make_job(**options), observer)
+    conclude(run_folder, summary)
+
+
+@with_options(Job, without=(*Execution.model_fields, "out", "overwrite"))
+def validate(portfolio: PortfolioArgument = None, job: JobOption = None, **options: Any) -> None:
+    """Check a portfolio and its market without pricing anything."""
+    prepared = prepare(make_job(job, portfolio=portfolio, **options))
+    book, faults = prepared.portfolio, prepared.portfolio.rows.faults
+    rows = [[g.product.name, g.model, public_name(g.method), len(g)] for g in book.groups]
+    show_table(["product", "model", "method", "trades"], rows, labels=3)
+    out.print(f"{len(book.rows):,} rows: {int(book.expired.sum()):,} expired, {len(faults):,} bad.")
+    if faults:
+        err.print("These rows are bad:")
+        ids = book.labels["trade_id"]
+        show_faults([(ids[row].as_py(), faults[row]) for row in sorted(faults)[:MOST_FAULTS]], len(faults))
+        raise typer.Exit(ExitCode.REFUSED if prepared.job.strict else ExitCode.SOME_FAILED)

@@ -1,0 +1,121 @@
+"""Columns of trades: NumPy arrays, and ragged lists of dated amounts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# Each value is an Array or a Ragged, with one entry a trade.
+Columns: TypeAlias = dict[str, Any]
+
+DAYS_PER_YEAR = 365
+SAME_DATE = 1e-9
+
+
+def starts_of(counts: Array) -> Array:
+    return np.cumsum(counts, dtype=np.int64) - counts
+
+
+def positions_within(counts: Array) -> Array:
+    """0, 1, ... count - 1 for each count in turn."""
+    positions: Array = np.arange(int(counts.sum())) - np.repeat(starts_of(counts), counts)
+    return positions
+
+
+def groups_of(keys: Array) -> Iterator[tuple[Any, Array]]:
+    """Each distinct key, with the positions that hold it."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    for positions in np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1):
+        if len(positions):
+            yield keys[positions[0]].item(), positions
+
+
+def chunks_of(sizes: Array, limit: float) -> Iterator[slice]:
+    """Consecutive runs whose sizes add up to `limit` at most, or that hold one item."""
+    ends, start = np.cumsum(sizes, dtype=np.float64), 0
+    while start < len(sizes):
+        used = ends[start - 1] if start else 0
+        stop = max(start + 1, int(np.searchsorted(ends, used + limit, side="right")))
+        yield slice(start, stop)
+        start = stop
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """A list of (time, value) pairs for each trade, stored end to end."""
+
+    counts: Array
+    times: Array
+    values: Array
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls(np.zeros(size, np.int32), np.empty(0), np.empty(0))
+
+    @classmethod
+    def from_entries(cls, size: int, owners: Array, times: Array, values: Array) -> Self:
+        order = np.lexsort((times, owners))
+        counts = np.bincount(owners, minlength=size).astype(np.int32)
+        return cls(counts, times[order].astype(float), values[order].astype(float))
+
+    @classmethod
+    def from_arrow(cls, lists: pa.Array) -> Self:
+        entries = lists.flatten()
+        times, values = (entries.field(name).to_numpy() for name in ("time", "value"))
+        return cls(lists.value_lengths().to_numpy(), times, values)
+
+    def to_arrow(self) -> pa.Array:
+        offsets = np.append(0, np.cumsum(self.counts)).astype(np.int32)
+        entries = pa.StructArray.from_arrays([self.times, self.values], ["time", "value"])
+        return pa.ListArray.from_arrays(offsets, entries)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, rows: Array | slice) -> "Ragged":
+        counts = self.counts[rows]
+        if not len(self.times):
+            return Ragged(counts, self.times, self.values)
+        entries = np.repeat(starts_of(self.counts)[rows], counts) + positions_within(counts)
+        return Ragged(counts, self.times[entries], self.values[entries])
+
+    @property
+    def owners(self) -> Array:
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    def each(self, per_trade: Array) -> Array:
+        """A value of each trade, repeated for each of its entries."""
+        return np.repeat(per_trade, self.counts)
+
+    def total(self, per_entry: Array) -> Array:
+        return np.bincount(self.owners, per_entry, len(self))
+
+    def any(self, per_entry: Array) -> Array:
+        return np.bincount(self.owners[per_entry], minlength=len(self)) > 0
+
+    def repeats(self) -> Array:
+        """The entries that share their time with the one before."""
+        same_time = np.diff(self.times, prepend=np.nan) < SAME_DATE
+        return same_time & (np.diff(self.owners, prepend=-1) == 0)
+
+    def keep(self, per_entry: Array) -> "Ragged":
+        counts = np.bincount(self.owners[per_entry], minlength=len(self)).astype(np.int32)
+        return Ragged(counts, self.times[per_entry], self.values[per_entry])
+
+    def replaced(self, rows: Array, other: "Ragged") -> "Ragged":
+        """These lists, but `other`'s in the rows where the mask is set."""
+        return joined([self.keep(self.each(~rows)), other.keep(other.each(rows))])
+
+
+def joined(lists: Sequence[Ragged]) -> Ragged:
+    """Each trade's entries from all the lists, in time order."""
+    owners, times, values = (
+        np.concatenate([getattr(part, name) for part in lists])
+        for name in ("owners", "times", "values")
+    )
+    return Ragged.from_entries(len(lists[0]), owners, times, values)

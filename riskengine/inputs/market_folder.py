@@ -1,0 +1,193 @@
+"""Reads a market folder. Any table may be absent, but a bad row in one refuses the run."""
+
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from riskengine.columns import Array, groups_of
+from riskengine.errors import InputError, suggestion
+from riskengine.inputs.cells import distinct
+from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, RATE, SPREAD, VOLATILITY, Range, Rows
+from riskengine.inputs.tables import SUFFIXES, Headings, read_table
+from riskengine.market.curves import Curve
+from riskengine.market.data import MarketData, Underlying
+from riskengine.market.fixings import Fixings
+from riskengine.market.surfaces import Smile, Surface
+from riskengine.settings import Reading
+
+log = logging.getLogger(__name__)
+
+_TENOR = Range(0, 200, "it must be from 0 to 200 years")
+_SYNONYMS = {
+    "underlying": ("ticker", "symbol", "name"),
+    "currency": ("ccy",),
+    "vol": ("volatility", "implied_vol", "iv"),
+    "spot": ("price", "spot_price"),
+    "close": ("price", "fixing"),
+    "expiry": ("maturity", "expiration"),
+    "years": ("tenor",),
+    "rate": ("zero_rate", "fx_rate"),
+    "spread": ("credit_spread",),
+    "amount": ("dividend",),
+    "ex_date": ("date", "ex_dividend_date"),
+    "dividend_yield": ("div_yield", "yield"),
+}
+
+
+def _times(rows: Rows, date_column: str) -> Array:
+    dated = rows.given(date_column)
+    years = rows.number("years", _TENOR, needed=~dated)
+    return np.where(dated, rows.years_until(date_column, needed=False), years)
+
+
+def _by_label(rows: Rows, label: str, keys: list[Array], values: Array) -> Iterator[tuple[str, Array]]:
+    """Each label's rows, sorted by the keys. Rows may repeat a key only if they agree."""
+    names, codes = rows.labels(label)
+    if label == "currency":
+        names, merged = (a.tolist() for a in np.unique([n.upper() for n in names], return_inverse=True))
+        codes = np.append(merged, -1).astype(int)[codes]
+    order = np.lexsort([*reversed(keys), codes])
+    repeats = np.logical_and.reduce([np.diff(key[order]) == 0 for key in (codes, *keys)])
+    ordered = values[order].reshape(len(order), -1)
+    same = (ordered[1:] == ordered[:-1]) | (np.isnan(ordered[1:]) & np.isnan(ordered[:-1]))
+    conflicts = np.zeros(len(rows), bool)
+    conflicts[order[1:][repeats & ~same.all(axis=1)]] = True
+    rows.reject(conflicts, label, "an earlier row gives the same point another value; keep one")
+    rows.refuse_faults()
+    order = order[np.append(True, ~repeats)]
+    for code, places in groups_of(codes[order]):
+        yield names[code], order[places]
+
+
+def _knots(rows: Rows, label: str, times: Array, values: Array) -> Iterator[tuple[str, Array, Array]]:
+    for name, places in _by_label(rows, label, [times], values):
+        live = places[times[places] > 0]
+        if len(live):
+            yield name, times[live], values[live]
+        elif len(places) == 1 and times[places[0]] == 0:  # one knot means flat, wherever it is
+            yield name, np.array([1.0]), values[places]
+
+
+def _underlying(market: MarketData, name: str) -> Underlying:
+    return market.underlyings.setdefault(name, Underlying())
+
+
+def _read_spots(rows: Rows, market: MarketData) -> None:
+    numbers = np.column_stack(
+        [
+            rows.number("spot", POSITIVE, np.nan),
+            rows.number("dividend_yield", RATE, 0),
+            rows.number("borrow", RATE, 0),
+        ]
+    )
+    currencies, codes = distinct(rows.column("currency"))
+    for name, (row,) in _by_label(rows, "underlying", [], np.column_stack([numbers, codes])):
+        entry = _underlying(market, name)
+        entry.spot, entry.dividend_yield, entry.borrow = numbers[row]
+        entry.currency = currencies[codes[row]].upper() if codes[row] >= 0 else None
+
+
+def _read_forwards(rows: Rows, market: MarketData) -> None:
+    times, forwards = _times(rows, "expiry"), rows.number("forward", POSITIVE)
+    for name, places in _by_label(rows, "underlying", [times], forwards):
+        if len(live := places[times[places] > 0]):
+            _underlying(market, name).forwards = times[live], forwards[live]
+
+
+def _read_curves(rows: Rows, market: MarketData) -> None:
+    for name, times, rates in _knots(rows, "currency", _times(rows, "date"), rows.number("rate", RATE)):
+        market.curves[name] = Curve(times, rates)
+
+
+def _read_credit(rows: Rows, market: MarketData) -> None:
+    spreads = rows.number("spread", SPREAD)
+    for name, times, rates in _knots(rows, "underlying", _times(rows, "date"), spreads):
+        _underlying(market, name).credit = Curve(times, rates)
+
+
+def _read_vols(rows: Rows, market: MarketData) -> None:
+    times, vols = _times(rows, "expiry"), rows.number("vol", VOLATILITY)
+    strikes = rows.number("strike", POSITIVE, np.nan)
+    for name, places in _by_label(rows, "underlying", [times, np.nan_to_num(strikes)], vols):
+        smiles = []
+        for time, within in groups_of(times[places]):
+            quoted = places[within]
+            if len(quoted) > 1 and np.isnan(strikes[quoted]).any():
+                raise InputError(f"{rows.table.name}: a smile of {name} has a quote with no strike.")
+            if time > 0:
+                smiles.append(Smile(time, np.nan_to_num(strikes[quoted], nan=1), vols[quoted]))
+        if smiles:
+            _underlying(market, name).surface = Surface(tuple(smiles))
+
+
+def _read_dividends(rows: Rows, market: MarketData) -> None:
+    times, amounts = rows.time("ex_date"), rows.number("amount", NOT_NEGATIVE)
+    # A regular and a special dividend may share a date, so only exact repeats are merged.
+    for name, places in _by_label(rows, "underlying", [times, amounts], amounts):
+        coming = places[times[places] > 0]
+        _underlying(market, name).dividends = times[coming], amounts[coming]
+
+
+def _read_fx(rows: Rows, market: MarketData) -> None:
+    rates = rows.number("rate", POSITIVE)
+    market.fx = {name: rates[row] for name, (row,) in _by_label(rows, "currency", [], rates)}
+
+
+def _read_fixings(rows: Rows, market: MarketData) -> None:
+    days, closes = rows.day("date"), rows.number("close", POSITIVE, np.nan)
+    rows.reader.today("date")
+    by_name = dict(_by_label(rows, "underlying", [days], closes))
+    for name in by_name:
+        _underlying(market, name)
+    owners = np.full(len(rows), -1)
+    for number, name in enumerate(market.underlyings):
+        owners[by_name.get(name, [])] = number
+    kept = (owners >= 0) & ~np.isnan(closes)
+    market.fixings = Fixings.from_rows(owners[kept], days[kept], closes[kept])
+
+
+_TABLES: dict[str, tuple[tuple[str, ...], Callable[[Rows, MarketData], None]]] = {
+    "spots": (("underlying", "spot", "currency", "dividend_yield", "borrow"), _read_spots),
+    "forwards": (("underlying", "forward", "years", "expiry"), _read_forwards),
+    "curves": (("currency", "rate", "years", "date"), _read_curves),
+    "vols": (("underlying", "vol", "years", "expiry", "strike"), _read_vols),
+    "dividends": (("underlying", "amount", "ex_date"), _read_dividends),
+    "credit": (("underlying", "spread", "years", "date"), _read_credit),
+    "fx": (("currency", "rate"), _read_fx),
+    "fixings": (("underlying", "close", "date"), _read_fixings),
+}
+
+
+def files_by_table(folder: Path) -> dict[str, Path]:
+    if not folder.is_dir():
+        raise InputError(f"--market {folder} is not a folder.")
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        stem, dot, suffix = path.name.lower().partition(".")
+        if dot + suffix not in SUFFIXES:
+            continue
+        if stem in found:
+            raise InputError(f"{folder} has both {found[stem].name} and {path.name}; keep one.")
+        if stem in _TABLES:
+            found[stem] = path
+        elif hint := suggestion(stem, _TABLES, 0.8):
+            log.warning("%s is not a market table, and is ignored%s.", path, hint)
+    if not found:
+        raise InputError(f"{folder} holds none of the market tables: {', '.join(_TABLES)}.")
+    return found
+
+
+def read_market(folder: Path | None, reading: Reading) -> MarketData:
+    market = MarketData()
+    files = files_by_table(folder) if folder else {}
+    for table_name, (columns, read) in _TABLES.items():
+        if table_name in files:
+            synonyms = {word: name for name in columns for word in _SYNONYMS.get(name, ())}
+            rows = Rows(read_table(files[table_name], Headings(columns, synonyms), reading), reading)
+            rows.require_columns(*columns[:2])
+            rows.warn_of_misspellings(columns)
+            if len(rows):
+                read(rows, market)
+    return market

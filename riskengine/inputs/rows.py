@@ -1,0 +1,211 @@
+"""Checked, typed access to some rows of a table. A bad cell marks its row and nothing else."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskengine.columns import DAYS_PER_YEAR, Array, Ragged
+from riskengine.errors import InputError, suggestion
+from riskengine.inputs.cells import CellReader, Parsed, as_text, distinct
+from riskengine.inputs.spelling import simplified
+from riskengine.inputs.tables import Table
+from riskengine.settings import Reading
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    remedy: str
+    open_below: bool = False
+
+    def excludes(self, values: Array) -> Array:
+        below = values <= self.low if self.open_below else values < self.low
+        return below | (values > self.high)
+
+
+def _decimal(low: float, high: float, example: str) -> Range:
+    return Range(
+        low,
+        high,
+        f"it must be a decimal from {low:g} to {high:g}: write {example}, or name the column in "
+        "--percent",
+    )
+
+
+AMOUNT = Range(-1e15, 1e15, "its size must be at most 1e15")
+POSITIVE = Range(1e-12, 1e15, "it must be above 0 (from 1e-12 to 1e15)")
+NOT_NEGATIVE = Range(0, 1e15, "it must be from 0 to 1e15")
+PROBABILITY = _decimal(0, 1, "60% as 0.6")
+VOLATILITY = _decimal(0, 5, "20% as 0.2")
+RATE = _decimal(-1, 1, "5% as 0.05")
+SPREAD = _decimal(-0.5, 1, "2% as 0.02")
+
+
+class Rows:
+    """`faults` holds the first fault found in each row, and is shared by all subsets."""
+
+    def __init__(self, table: Table, reading: Reading) -> None:
+        self.table, self.reader = table, CellReader(table, reading)
+        self.positions: Array = np.arange(len(table))
+        self.faults: dict[int, str] = {}
+        self._bad = np.zeros(len(table), bool)
+        for number, fault in table.malformed.items():
+            self.fail(table.row_numbers == number, fault)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def subset(self, chosen: Array) -> "Rows":
+        subset = object.__new__(Rows)
+        subset.__dict__.update(self.__dict__, positions=self.positions[chosen])
+        return subset
+
+    @property
+    def good(self) -> Array:
+        return ~self._bad[self.positions]
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        column = self.table.columns.get(name)
+        if column is None:
+            return pa.chunked_array([pa.nulls(len(self), pa.string())])
+        return column if len(self) == len(self.table) else column.take(self.positions)
+
+    def given(self, name: str) -> Array:
+        if name not in self.table.columns:
+            return np.zeros(len(self), bool)
+        filled: Array = self.table.columns[name].is_valid().to_numpy()[self.positions]
+        return filled
+
+    def says_one_of(self, name: str, words: set[str]) -> Array:
+        """Whether each cell is one of these lower-case words, or a stored NaN."""
+        column = self.column(name)
+        if pa.types.is_floating(column.type):
+            return np.asarray(np.isnan(column.to_numpy()))
+        said = pc.is_in(pc.utf8_lower(as_text(column)), pa.array(sorted(words)))
+        return np.asarray(said.to_numpy())
+
+    def fail(self, where: Array, message: str | Sequence[str]) -> None:
+        """`message` is one for all, or one for each row where the mask is set."""
+        positions = self.positions[where].tolist()
+        messages = [message] * len(positions) if isinstance(message, str) else message
+        for position, text in zip(positions, messages, strict=True):
+            self.faults.setdefault(position, f"row {self.table.row_numbers[position]}: {text}")
+        self._bad[positions] = True
+
+    def reject(self, where: Array, name: str, remedy: str) -> None:
+        """Marks rows as bad, naming the field and its value."""
+        where = where & self.good
+        if where.any():
+            cells = as_text(self.subset(where).column(name)).to_pylist()
+            shown = ("blank" if c is None else repr(c if len(c) < 60 else c[:57] + "...") for c in cells)
+            self.fail(where, [f"{name} is {cell}: {remedy}" for cell in shown])
+
+    def refuse_faults(self) -> None:
+        """For files that are of no use unless every row is good."""
+        if self.faults:
+            first = [fault for _, fault in sorted(self.faults.items())[:10]]
+            more = [f"and {len(self.faults) - 10} more"] if len(self.faults) > 10 else []
+            raise InputError("\n  ".join([f"{self.table.name} has bad rows:", *first, *more]))
+
+    def require_columns(self, *names: str) -> None:
+        for name in names:
+            if name not in self.table.columns:
+                raise InputError(
+                    f"{self.table.name} has no '{name}' column. Its columns are: "
+                    f"{', '.join(list(self.table.columns)[:40])}."
+                )
+
+    def warn_of_misspellings(self, known: Sequence[str]) -> None:
+        absent = [name for name in known if name not in self.table.columns]
+        for name in self.table.columns:
+            if name not in known and (hint := suggestion(simplified(name), absent, 0.75)):
+                log.warning("%s: '%s' is not a known column%s.", self.table.name, name, hint)
+
+    def _accept(self, name: str, parsed: Parsed) -> Any:
+        for remedy, where in parsed.faults.items():
+            self.reject(where, name, remedy)
+        return parsed.values
+
+    def _complete(self, name: str, values: Array, default: Any, needed: Array | bool) -> Array:
+        blank = np.isnan(values)
+        if default is None:
+            self.reject(blank & needed, name, "this row needs one")
+            return values
+        return np.where(blank, default, values)
+
+    def number(
+        self, name: str, allowed: Range = AMOUNT, default: Any = None, needed: Array | bool = True
+    ) -> Array:
+        """NaN where bad, or blank with no default. A blank is bad where `needed`."""
+        values = np.full(len(self), np.nan)
+        if name in self.table.columns:
+            values = self._accept(name, self.reader.numbers(name, self.column(name)))
+            outside = allowed.excludes(values)
+            self.reject(outside, name, allowed.remedy)
+            values[outside] = np.nan
+        return self._complete(name, values, default, needed)
+
+    def whole_number(self, name: str, low: int, high: int, default: int) -> Array:
+        remedy = f"it must be a whole number from {low} to {high:,}"
+        values = self.number(name, Range(low, high, remedy), default)
+        self.reject(values != np.round(values), name, remedy)
+        return values.astype(np.int32)
+
+    def day(self, name: str, needed: Array | bool = True) -> Array:
+        """Days since 1970."""
+        days = self._accept(name, self.reader.days(self.column(name)))
+        return self._complete(name, days, None, needed)
+
+    def years_until(self, name: str, needed: Array | bool = True) -> Array:
+        """From the valuation date to a column of dates."""
+        days = self.day(name, needed)
+        return days if np.isnan(days).all() else (days - self.reader.today(name)) / DAYS_PER_YEAR
+
+    def time(self, name: str, default: Any = None) -> Array:
+        """Years from the valuation date, given as such or as a date."""
+        times = self._accept(name, self.reader.times(name, self.column(name)))
+        return self._complete(name, times, default, True)
+
+    def schedule(self, name: str, with_amounts: bool = True) -> Ragged:
+        if name not in self.table.columns:
+            return Ragged.empty(len(self))
+        parsed = self.reader.schedules(name, self.column(name), with_amounts)
+        schedule: Ragged = self._accept(name, parsed)
+        outside = schedule.any(NOT_NEGATIVE.excludes(schedule.values))
+        self.reject(outside, name, "its amounts must be from 0 to 1e15")
+        return schedule
+
+    def choice(
+        self,
+        name: str,
+        options: Sequence[str],
+        default: str | None = None,
+        synonyms: Mapping[str, str] | None = None,
+    ) -> Array:
+        """Each row's place in `options`, or -1 if it is bad."""
+        texts, codes = distinct(self.column(name))
+        spellings = {word.replace("_", ""): word for word in options} | {
+            word.replace("_", ""): meaning for word, meaning in (synonyms or {}).items()
+        }
+        words = [spellings.get(simplified(text).replace("_", "")) for text in texts] + [default]
+        chosen: Array = np.array([options.index(w) if w in options else -1 for w in words])[codes]
+        remedy = f"it must be one of {', '.join(options)}"
+        for code in np.unique(codes[chosen < 0])[:100]:
+            hint = suggestion(simplified(texts[code]), options) if code >= 0 else ""
+            self.reject(codes == code, name, remedy + hint)
+        self.reject(chosen < 0, name, remedy)
+        return chosen
+
+    def labels(self, name: str) -> tuple[list[str], Array]:
+        """A text column that every row needs: its distinct values, and each row's place in them."""
+        texts, codes = distinct(self.column(name))
+        self.reject(codes < 0, name, "this row needs one")
+        return texts, codes

@@ -1,0 +1,1 @@
+"""Curves, surfaces, dividends, fixings and shocks."""

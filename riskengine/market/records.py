@@ -1,0 +1,76 @@
+"""The market as kernels read it; see kernels/core/market.hpp."""
+
+import numpy as np
+
+from riskengine.backends.records import F64, I32, Record
+from riskengine.columns import Array, Ragged, starts_of
+
+SLICE = Record("Slice", start=I32, count=I32)
+POINT = Record("Point", time=F64, value=F64)
+# Zero rates at knots; with no knots, `flat`.
+CURVE = Record("Curve", flat=F64, knots=SLICE)
+# `curvature` is the second derivative of a spline of vol in log strike, for local volatility.
+QUOTE = Record("Quote", strike=F64, log_strike=F64, vol=F64, curvature=F64)
+SMILE = Record("Smile", time=F64, quotes=SLICE)
+
+# A scenario. Zero changes nothing. `spot`, `vol_ratio` and `dividends` are relative. The three
+# `_bump` fields pick a move from the trade's own Bumps.
+SHOCK = Record(
+    "Shock",
+    spot=F64,
+    vol_ratio=F64,
+    vol=F64,
+    rate=F64,
+    spread=F64,
+    carry=F64,
+    dividends=F64,
+    elapsed=F64,
+    spot_bump=I32,
+    vol_bump=I32,
+    time_bump=I32,
+    keeps_variance=I32,
+    smile_follows_spot=I32,
+)
+BUMPS = Record("Bumps", spot_1=F64, spot_2=F64, vol_1=F64, vol_2=F64, time=F64)
+HESTON = Record("HestonParameters", v0=F64, kappa=F64, theta=F64, xi=F64, rho=F64)
+GARCH = Record("GarchParameters", omega=F64, alpha=F64, beta=F64)
+
+# One trade's view of the market. `carry` is yield plus borrow; `vol` counts if there are no smiles;
+# a `smile_strike` of zero means the forward.
+UNDERLIER = Record(
+    "Underlier",
+    spot=F64,
+    years=F64,
+    vol=F64,
+    smile_strike=F64,
+    smiles=SLICE,
+    rate=CURVE,
+    carry=CURVE,
+    spread=CURVE,
+    dividends=SLICE,
+    heston=HESTON,
+    garch=GARCH,
+    bumps=BUMPS,
+    shock_row=I32,
+)
+
+
+def points(times: Array, values: Array) -> Array:
+    array = np.empty(len(times), POINT.dtype)
+    array["time"], array["value"] = times, values
+    return array
+
+
+class PointPool:
+    """Gathers trades' schedules into the one array that their slices index."""
+
+    def __init__(self) -> None:
+        self._parts, self._size = [np.zeros(1, POINT.dtype)], 1
+
+    def add(self, schedules: Ragged, slices: Array) -> None:
+        slices["start"], slices["count"] = self._size + starts_of(schedules.counts), schedules.counts
+        self._parts.append(points(schedules.times, schedules.values))
+        self._size += len(schedules.times)
+
+    def array(self) -> Array:
+        return np.concatenate(self._parts)

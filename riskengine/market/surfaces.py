@@ -1,0 +1,92 @@
+"""Volatility surfaces: variance is linear in strike and total variance in time, and volatility is
+flat beyond the quotes."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from riskengine.columns import Array
+from riskengine.market.records import QUOTE
+
+# Quotes are rounded, so a violation must be larger than rounding could make it.
+_PRICE_TOLERANCE = 1e-6
+_VARIANCE_TOLERANCE = 1e-7
+
+
+@dataclass(frozen=True)
+class Smile:
+    time: float
+    strikes: Array
+    vols: Array
+
+    def variance(self, strikes: Array) -> Array:
+        return np.asarray(np.interp(strikes, self.strikes, self.vols**2) * self.time)
+
+    def quotes(self) -> Array:
+        quotes = np.zeros(len(self.strikes), QUOTE.dtype)
+        quotes["strike"], quotes["vol"] = self.strikes, self.vols
+        quotes["log_strike"] = logs = np.log(self.strikes)
+        if len(quotes) > 2:
+            from scipy.interpolate import CubicSpline
+
+            quotes["curvature"] = CubicSpline(logs, self.vols, bc_type="natural")(logs, 2)
+        return quotes
+
+    def butterflies(self, forward: float) -> Array:
+        """The strikes at which call prices rise, fall too fast, or are concave."""
+        from scipy.special import ndtr
+
+        deviation = np.maximum(1e-12, self.vols * np.sqrt(self.time))
+        strikes = self.strikes / forward
+        upper = -np.log(strikes) / deviation + deviation / 2
+        calls = np.append(1, ndtr(upper) - strikes * ndtr(upper - deviation))
+        gaps = np.diff(strikes, prepend=0)
+        slopes = np.append(np.diff(calls) / gaps, 0)
+        slack = _PRICE_TOLERANCE / np.minimum(gaps, np.append(gaps[1:], np.inf))
+        return self.strikes[np.diff(slopes) < -slack]
+
+
+@dataclass(frozen=True)
+class Surface:
+    smiles: tuple[Smile, ...]
+
+    @property
+    def constant(self) -> float | None:
+        """The one volatility of a surface that has only one."""
+        vols = np.concatenate([smile.vols for smile in self.smiles])
+        return float(vols[0]) if (vols == vols[0]).all() else None
+
+    def read(self, strikes: Array, years: Array) -> tuple[Array, Array]:
+        """The volatility at each strike and expiry, and whether it is the same at all earlier ones."""
+        times = np.array([smile.time for smile in self.smiles])
+        variances = np.array([smile.variance(strikes) for smile in self.smiles])
+        inside, trades = np.clip(years, times[0], times[-1]), np.arange(len(years))
+        right = np.searchsorted(times, inside)
+        left = np.maximum(right - 1, 0)
+        weight = (times[right] - inside) / np.where(right > 0, times[right] - times[left], 1)
+        total = weight * variances[left, trades] + (1 - weight) * variances[right, trades]
+        first = self.smiles[0]
+        same = [
+            np.array_equal(smile.strikes, first.strikes) and np.array_equal(smile.vols, first.vols)
+            for smile in self.smiles
+        ]
+        return np.sqrt(total / inside), np.logical_and.accumulate(same)[right]
+
+    def arbitrage(self, forwards: Array) -> list[tuple[float, str]]:
+        """Each violation among the quotes: the time from which it matters, and a description."""
+        found, start = [], 0.0
+        for smile, forward in zip(self.smiles, forwards, strict=True):
+            if len(strikes := smile.butterflies(forward)):
+                where = f"{smile.time:.4g} years, strike {strikes[0]:g}"
+                found.append((start, f"butterfly arbitrage at {where}"))
+            start = smile.time
+        pairs = zip(pairwise(self.smiles), forwards[:-1] / forwards[1:], strict=True)
+        for (early, late), shrink in pairs:
+            matching = late.strikes * shrink
+            quoted = (matching >= early.strikes[0]) & (matching <= early.strikes[-1])
+            falls = late.variance(late.strikes) < early.variance(matching) - _VARIANCE_TOLERANCE
+            if len(strikes := late.strikes[falls & (quoted | (len(early.strikes) == 1) | ~quoted.any())]):
+                where = f"{early.time:.4g} and {late.time:.4g} years, strike {strikes[0]:g}"
+                found.append((early.time, f"calendar arbitrage between {where}"))
+        return found

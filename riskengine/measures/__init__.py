@@ -1,0 +1,1 @@
+"""Prices, Greeks, scenario P&L and risk figures."""

@@ -1,0 +1,33 @@
+"""Sums that do not depend on their order: three integer limbs, as in kernels/core/totals.hpp."""
+
+import numpy as np
+
+from riskengine.columns import Array
+
+LIMB_VALUES = (2.0**24, 2.0**-8, 2.0**-40)
+LARGEST_AMOUNT = 2.0**55
+
+
+def limb_totals(amounts: Array, groups: Array, count: int) -> Array:
+    """Each group's sum of the rows of `amounts`, with the limbs on a new last axis."""
+    totals = np.zeros((3, count, *amounts.shape[1:]), np.int64)
+    rest = amounts / LIMB_VALUES[0]
+    for limb in totals:
+        whole = np.rint(rest)
+        np.add.at(limb, groups, whole.astype(np.int64))
+        rest = (rest - whole) * 2.0**32
+    return np.moveaxis(totals, 0, -1)
+
+
+def from_limbs(limbs: Array) -> Array:
+    high, middle, low = (limbs[..., i].copy() for i in range(3))
+    # Carrying first means that limbs which cancel do so exactly.
+    for upper, lower in ((middle, low), (high, middle)):
+        carry = (lower + (1 << 31)) >> 32
+        upper += carry
+        lower -= carry << 32
+    return np.asarray(high * LIMB_VALUES[0] + (middle * LIMB_VALUES[1] + low * LIMB_VALUES[2]))
+
+
+def exact_totals(amounts: Array, groups: Array, count: int) -> Array:
+    return from_limbs(limb_totals(amounts, groups, count))

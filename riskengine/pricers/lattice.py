@@ -1,0 +1,134 @@
+"""Cox-Ross-Rubinstein trees, and the five ways of walking them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from riskengine.backends import open_backend
+from riskengine.backends.base import DeviceArray
+from riskengine.backends.records import F64, I32, I64, Pointer, Record
+from riskengine.backends.source import LANES, Kernel
+from riskengine.columns import Array, chunks_of
+from riskengine.pricers.base import BumpSizes, Pricer, flat_lognormal_only
+from riskengine.pricers.engine import CELLS, RESULTS, Engine, Valuation
+from riskengine.products.base import Obstacles, Trades
+from riskengine.settings import Numerics
+
+LATTICE_LAUNCH = Record(
+    "LatticeLaunch",
+    cells=CELLS,
+    results=RESULTS,
+    source=Pointer(F64),
+    target=Pointer(F64, writable=True),
+    stride=I64,
+    steps=I32,
+    smoothed=I32,
+    level=I32,
+    target_level=I32,
+    pieces=I32,
+)
+DEFAULT_STEPS = 2048
+TOP_LEVEL = 1023  # the widest level that one warp holds
+TILE_LEVELS = 128  # a tile's height, and the nodes that it finishes
+
+
+def lattice_kernel(trades: Trades) -> Kernel:
+    product = trades.product
+    names = ("leaves", "wavefront", "tile", "top", "serial")
+    entries = tuple((name, f"Lattice<{product.kernel}>::{name}") for name in names)
+    headers = ("methods/lattice.hpp", product.header)
+    return Kernel(f"{product.key}-lattice", headers, LATTICE_LAUNCH, entries, 3)
+
+
+class _Trees:
+    """A block of trees of one depth, at the level that they have been rolled back to."""
+
+    def __init__(self, engine: Engine, trades: Trades, shocks: Array, steps: int, smoothed: bool):
+        self.engine, self.trades, self.shocks = engine, trades, shocks
+        self.count, self.level = len(trades) * shocks.shape[1], steps - smoothed
+        self.nodes: DeviceArray | None = None
+        self._fixed = {"cells": engine.cells(trades, shocks), "steps": steps, "smoothed": smoothed}
+
+    def _launch(self, entry: str, pieces: int, **arguments: Any) -> None:
+        stride = 0 if self.nodes is None else self.nodes.shape[1]
+        arguments |= self._fixed | {"level": self.level, "pieces": pieces, "stride": stride}
+        self.engine.backend.launch(lattice_kernel(self.trades), entry, self.count * pieces, arguments)
+
+    def lay_leaves(self) -> None:
+        # The padding lets the last tile read past the top node.
+        self.nodes = self.engine.backend.xp.zeros((self.count, self.level + 3 * TILE_LEVELS))
+        self._launch("leaves", self.level // LANES + 1, target=self.nodes)
+
+    def roll_back(self, entry: str, target: int) -> None:
+        height, width = (TILE_LEVELS, TILE_LEVELS) if entry == "tile" else (1, LANES)
+        spare = self.engine.backend.xp.zeros_like(self.nodes)
+        while self.level > target:
+            reached = max(target, self.level - height)
+            pieces = reached // width + 1
+            self._launch(entry, pieces, source=self.nodes, target=spare, target_level=reached)
+            self.nodes, spare, self.level = spare, self.nodes, reached
+
+    def move_to(self, engine: Engine) -> None:
+        if self.nodes is not None:
+            top = self.engine.backend.download(self.nodes[:, : self.level + LANES + 1])
+            self.nodes = engine.backend.upload(top)
+        self.engine, self._fixed["cells"] = engine, engine.cells(self.trades, self.shocks)
+
+    def finish(self, entry: str) -> Valuation:
+        valuation = self.engine.valuation(self.trades, self.shocks, nodes=True)
+        self._launch(entry, 1, source=self.nodes, target=self.nodes, results=valuation.results())
+        return valuation
+
+
+def _walk(engine: Engine, trades: Trades, shocks: Array, steps: int, smoothed: bool) -> Valuation:
+    walk, host = engine.numerics.lattice, engine
+    if walk == "serial" or (walk in ("threads", "hybrid") and engine.backend.on_gpu):
+        backend = open_backend("cpu", 1 if walk == "serial" else None)
+        host = replace(engine, backend=backend, _constants={})
+    trees = _Trees(host if walk in ("serial", "threads") else engine, trades, shocks, steps, smoothed)
+    if walk in ("serial", "wavefront") or trees.level > TOP_LEVEL:
+        trees.lay_leaves()
+        if walk != "serial":
+            trees.roll_back(*(("wavefront", 2) if walk == "wavefront" else ("tile", TOP_LEVEL)))
+    if walk == "hybrid":
+        trees.move_to(host)
+    valuation = trees.finish("serial" if walk == "serial" else "top")
+    if trees.engine is engine:
+        return valuation
+    return Valuation(**{name: engine.backend.upload(a) for name, a in valuation.results().items()})
+
+
+class Lattice(Pricer):
+    name = "lattice"
+    has_nodes = True
+
+    def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
+        return flat_lognormal_only(trades)
+
+    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+        return {lattice_kernel(trades)}
+
+    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
+        return np.broadcast_to(2e-10 * (numerics.steps or DEFAULT_STEPS) ** 2 * scenarios, len(trades))
+
+    def bump_sizes(self, trades: Trades) -> BumpSizes:
+        return BumpSizes(0, 3e-2, 5e-4, 1e-2)
+
+    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+        """`--steps` gives the textbook tree. Otherwise two smoothed trees are extrapolated."""
+        steps = engine.numerics.steps
+        valuation = engine.valuation(trades, shocks, nodes=True)
+        footprint = 16 * shocks.shape[1] * ((steps or DEFAULT_STEPS) + 3 * TILE_LEVELS)
+        for rows in chunks_of(np.full(len(trades), footprint), engine.backend.scratch_bytes):
+            chunk = trades.take(rows)
+            part = _walk(engine, chunk, shocks, steps or DEFAULT_STEPS, smoothed=steps is None)
+            if steps is None:
+                coarse = _walk(engine, chunk, shocks, DEFAULT_STEPS // 2, smoothed=True)
+                part = Valuation(
+                    engine.backend.xp.maximum(0, 2 * part.price - coarse.price),
+                    engine.backend.xp.maximum(part.status, coarse.status),
+                    *(2 * getattr(part, n) - getattr(coarse, n) for n in ("delta", "gamma")),
+                )
+            valuation.assign(rows, part)
+        return valuation

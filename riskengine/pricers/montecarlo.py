@@ -1,0 +1,126 @@
+"""Monte Carlo: settles each trade's number of paths on the base market, then values scenarios."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskengine.backends.source import LANES, Kernel
+from riskengine.columns import Array, groups_of
+from riskengine.pricers.base import BumpSizes, Pricer, deviation_to_expiry
+from riskengine.pricers.engine import BASE, BATCHES, Engine, Valuation
+from riskengine.pricers.simulation import ESTIMATE, SCALING, Simulation, variants_of
+from riskengine.pricers.timelines import stepping
+from riskengine.products.base import Obstacles, Trades
+from riskengine.settings import Numerics
+
+PATH_MULTIPLE = BATCHES * LANES
+FIRST_PATHS = 8192
+
+
+def rounded_paths(paths: int) -> int:
+    return -(-paths // PATH_MULTIPLE) * PATH_MULTIPLE
+
+
+def first_paths(numerics: Numerics) -> int:
+    return rounded_paths(numerics.paths or min(FIRST_PATHS, numerics.max_paths))
+
+
+def standard_errors(batches: Array) -> Array:
+    """From independent estimates along the last axis."""
+    centred = batches - batches[..., :1]  # so that equal estimates give exactly zero
+    return np.asarray(centred.std(axis=-1, ddof=1) / np.sqrt(batches.shape[-1]))
+
+
+@dataclass
+class Estimates:
+    """Each trade's result on the base market."""
+
+    price: Array
+    status: Array
+    batches: Array
+    paths: Array
+    capped: Array
+
+    @classmethod
+    def empty(cls, size: int) -> "Estimates":
+        counts = (np.zeros(size, dtype) for dtype in (np.int64, bool))
+        return cls(np.empty(size), np.zeros(size, np.int32), np.empty((size, BATCHES)), *counts)
+
+
+def expected_paths(trades: Trades, numerics: Numerics) -> Array:
+    """For planning only: a tenth of the variance of a call is left after variance reduction."""
+    if numerics.paths:
+        return np.full(len(trades), float(rounded_paths(numerics.paths)))
+    needed = 0.04 * (deviation_to_expiry(trades) / numerics.target_error) ** 2
+    return np.clip(needed, first_paths(numerics), numerics.max_paths)
+
+
+class MonteCarlo(Pricer):
+    name = "mc"
+    simulates = True
+
+    def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
+        stepless = (trades.model == "garch") & (trades.get("observations") == 0)
+        return [(stepless, "steps garch once an observation, so the row needs observations")]
+
+    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+        return {ESTIMATE, *(v.kernel(on_gpu, scenarios) for v, _ in variants_of(trades, numerics))}
+
+    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
+        weight = 1 + 3 * trades.product.has_credit + 4 * (trades.model != "black_scholes")
+        per_step = 2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios
+        steps = stepping(trades, numerics).steps + 10
+        return np.asarray(expected_paths(trades, numerics) * steps * per_step)
+
+    def bump_sizes(self, trades: Trades) -> BumpSizes:
+        if trades.product.is_discontinuous(trades):
+            return BumpSizes(0.08, 0.05, 2e-3, 0.01)
+        return BumpSizes(0.04, 0.02, 2e-4, 0.002)
+
+    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+        """Runs the number of paths in each trade's `paths` column."""
+        valuation = engine.valuation(trades, shocks, batches=detail)
+        for paths, rows in groups_of(trades["paths"] // BATCHES):
+            for simulation, chunk in Simulation.chunks(engine, trades.take(rows), shocks):
+                part = simulation.estimate(simulation.run(0, paths), simulation.run_pilot(), paths, detail)
+                valuation.assign(engine.backend.upload(rows[chunk]), part)
+        return valuation
+
+    def settle(self, engine: Engine, trades: Trades) -> Estimates:
+        """Doubles each trade's paths, keeping those already run, until its error meets the target."""
+        numerics, backend = engine.numerics, engine.backend
+        found = Estimates.empty(len(trades))
+        sums = backend.xp.zeros((len(trades), 1, BATCHES, 2), np.int64)
+        pending, first, end = np.arange(len(trades)), 0, first_paths(numerics) // BATCHES
+        while len(pending):
+            short = np.zeros(len(trades), bool)
+            for simulation, chunk in Simulation.chunks(engine, trades.take(pending), BASE):
+                rows = pending[chunk]
+                on_device = backend.upload(rows)
+                sums[on_device] = totals = sums[on_device] + simulation.run(first, end)
+                part = simulation.estimate(totals, simulation.run_pilot(), end, detail=True)
+                for name in ("price", "status", "batches"):
+                    getattr(found, name)[rows] = backend.download(getattr(part, name))[:, 0]
+                found.paths[rows] = end * BATCHES
+                if numerics.paths is None:
+                    short[rows] = _needs_more(simulation, found, rows)
+            if 2 * end * BATCHES > numerics.max_paths:
+                found.capped = short
+                break
+            pending, first, end = np.flatnonzero(short), end, 2 * end
+        return found
+
+
+def _needs_more(simulation: Simulation, found: Estimates, rows: Array) -> Array:
+    engine, trades = simulation.engine, simulation.trades
+    priced = found.status[rows] == 0
+    batches = np.where(priced[:, None], found.batches[rows], 0)
+    prices = np.where(priced, found.price[rows], 0)
+    allowed = engine.numerics.target_error * trades.product.error_scale(trades, prices)
+    # Batches that agree exactly have missed a rare payoff, or there is none. Their spread cannot
+    # tell which, so go on until a few unseen payoffs could not matter.
+    ordered = np.sort(batches, axis=1)
+    degenerate = (np.diff(ordered, axis=1) == 0).sum(axis=1) >= BATCHES // 2
+    scalings = engine.backend.download(simulation.scalings).view(SCALING.dtype).ravel()
+    unseen = np.where(priced, scalings["unit"] * scalings["size"], 0) / found.paths[rows]
+    return np.asarray((standard_errors(batches) > allowed) | (degenerate & (unseen > 0.05 * allowed)))

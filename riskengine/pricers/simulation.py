@@ -1,0 +1,231 @@
+"""One launch of Monte Carlo: the kernel for a kind of trade, its tables, and its sums."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from riskengine.backends.base import DeviceArray
+from riskengine.backends.records import F64, I32, I64, U32, Pointer, Record
+from riskengine.backends.source import LANES, Kernel, warps_for
+from riskengine.columns import Array, chunks_of, groups_of, starts_of
+from riskengine.pricers.engine import BATCHES, CELLS, RESULTS, Engine, Valuation
+from riskengine.pricers.streams import KEY, sobol_directions
+from riskengine.pricers.timelines import EVENT, events_of, stepping
+from riskengine.products.base import Product, Trades
+from riskengine.settings import Numerics
+
+PATH_PLAN = Record("PathPlan", key=KEY, first_date=I64, first_event=I64, steps=I32, dates=I32)
+SCALING = Record("Scaling", unit=F64, size=F64, offset=F64, control_mean=F64, has_control=I32)
+PATH_LAUNCH = Record(
+    "PathLaunch",
+    cells=CELLS,
+    plans=Pointer(PATH_PLAN),
+    events=Pointer(EVENT),
+    sobol_directions=Pointer(U32),
+    **dict.fromkeys(("constants", "steps", "dates"), Pointer("void", writable=True)),
+    scalings=Pointer(SCALING, writable=True),
+    status=Pointer(I32, writable=True),
+    sums=Pointer(I64, writable=True),
+    **dict.fromkeys(("first_path", "end_path"), U32),
+    **dict.fromkeys(("tile", "chunks", "pilot"), I32),
+)
+ESTIMATE_LAUNCH = Record(
+    "EstimateLaunch",
+    results=RESULTS,
+    scalings=Pointer(SCALING),
+    sums=Pointer(I64),
+    pilot_sums=Pointer(I64),
+    batches=Pointer(F64, writable=True),
+    paths=F64,
+    pilot_paths=F64,
+)
+ESTIMATE = Kernel("estimate", ("methods/estimate.hpp",), ESTIMATE_LAUNCH, (("run", "estimate"),))
+
+PILOT_PATHS = 32  # in each batch
+# Beyond this many steps, a sum in single precision could drift by the accuracy that we promise.
+_MOST_SINGLE_PRECISION_STEPS = 5000
+_FEW_PATHS = 2048
+_CPU_TILE = 16
+_MODELS = {"black_scholes": "BlackScholes", "heston": "Heston", "garch": "Garch", "local_vol": "LocalVol"}
+_GENERATORS = {
+    "philox": ("box_muller", "PhiloxNormals"),
+    "tausworthe": ("tausworthe", "TauswortheNormals"),
+    "wallace": ("wallace", "WallaceNormals"),
+    "sobol": ("sobol", "SobolNormals"),
+}
+
+
+def normals_of(generator: str, real: str, antithetic: bool) -> tuple[tuple[str, ...], str]:
+    """The headers and the C++ type of a source of normal draws."""
+    header, name = _GENERATORS[generator]
+    if not antithetic:
+        return (f"rng/{header}.hpp",), f"{name}<{real}>"
+    wrapped = f"Antithetic<{real}, {name}<{real}>, {str(generator == 'wallace').lower()}>"
+    return (f"rng/{header}.hpp", "rng/antithetic.hpp"), wrapped
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What is fixed when a path kernel is compiled."""
+
+    product: Product
+    model: str
+    payoff: str
+    real: str
+    generator: str
+    antithetic: bool
+    irregular: bool
+    thread_per_estimate: bool
+
+    def tile(self, on_gpu: bool, scenarios: int) -> int:
+        if not on_gpu:
+            return min(_CPU_TILE, scenarios)
+        heavy = self.model != "black_scholes" or self.real == "double"
+        return 1 if scenarios < 3 else min(self.product.tile, 4 if heavy else 16)
+
+    def kernel(self, on_gpu: bool, scenarios: int) -> Kernel:
+        product, real = self.product, self.real
+        rng_headers, normals = normals_of(self.generator, real, self.antithetic)
+        tile = self.tile(on_gpu, scenarios) if on_gpu else _CPU_TILE
+        flags = f"{self.irregular}, {self.thread_per_estimate}".lower()
+        paths = (
+            f"Paths<{real}, {product.kernel}, {product.kernel}::{self.payoff}<{real}>, "
+            f"{_MODELS[self.model]}<{real}>, {normals}, {tile}, {flags}>"
+        )
+        names = ("table_sizes", "prepare_cells", "prepare_steps", "simulate")
+        headers = ("methods/paths.hpp", f"models/{self.model}.hpp", *rng_headers, product.header)
+        entries = tuple((name, f"{paths}::{name}") for name in names)
+        return Kernel(f"{product.key}-paths", headers, PATH_LAUNCH, entries, 4)
+
+
+def variants_of(trades: Trades, numerics: Numerics) -> Iterator[tuple[Variant, Array]]:
+    """Each kernel that these trades need, with the rows that need it."""
+    plan, product = stepping(trades, numerics), trades.product
+    conditioned = product.can_condition(trades) & trades.get("conditioned", False)
+    payoffs, codes = np.unique(product.payoffs(trades, conditioned), return_inverse=True)
+    double = (plan.steps > _MOST_SINGLE_PRECISION_STEPS) | (numerics.precision == "double")
+    antithetic = numerics.antithetic != "off" and numerics.rng != "sobol"
+    few = numerics.rng != "wallace" and (numerics.paths or _FEW_PATHS) < _FEW_PATHS
+    by_thread = numerics.layout == "thread" or (numerics.layout == "auto" and few)
+    for code, rows in groups_of(4 * codes + 2 * double + plan.irregular):
+        payoff, real = str(payoffs[code // 4]), "double" if code & 2 else "float"
+        yield (
+            Variant(product, trades.model, payoff, real, numerics.rng, antithetic, bool(code & 1), by_thread),
+            rows,
+        )
+
+
+def _table_sizes(engine: Engine, kernel: Kernel) -> list[int]:
+    """The bytes of one cell's constants, of one step and of one date."""
+    if kernel not in engine.table_sizes:
+        sizes = engine.backend.xp.zeros(3, np.int64)
+        engine.backend.launch(kernel, "table_sizes", 1, {"sums": sizes})
+        engine.table_sizes[kernel] = engine.backend.download(sizes).tolist()
+    return engine.table_sizes[kernel]
+
+
+class Simulation:
+    """Trades of one variant, with their tables on the device. Path counts are of each batch."""
+
+    def __init__(self, engine: Engine, variant: Variant, trades: Trades, shocks: Array) -> None:
+        backend, scenarios = engine.backend, shocks.shape[1]
+        self.engine, self.variant, self.trades, self.shocks = engine, variant, trades, shocks
+        self.kernel, tile = variant.kernel(backend.on_gpu, scenarios), variant.tile(backend.on_gpu, scenarios)
+        tiles = -(-scenarios // tile)
+        self._trade_tiles = len(trades) * tiles
+
+        plan = stepping(trades, engine.numerics)
+        steps, events = events_of(trades, plan) if variant.irregular else (plan.steps, None)
+        plans = np.zeros(len(trades), PATH_PLAN.dtype)
+        plans["key"] = np.ascontiguousarray(trades["stream_key"]).view(KEY.dtype)
+        plans["steps"], plans["dates"] = steps, steps + 1
+        plans["first_event"], plans["first_date"] = starts_of(steps), starts_of(plans["dates"])
+
+        constant_bytes, step_bytes, date_bytes = _table_sizes(engine, self.kernel)
+        entries = int(plans["dates"].sum(dtype=np.int64)) * tiles * tile
+        xp, shape = backend.xp, (len(trades), scenarios)
+        self.status = xp.zeros(shape, np.int32)
+        self.scalings = xp.empty((*shape, SCALING.dtype.itemsize), np.uint8)
+        self._arguments: dict[str, Any] = {
+            "cells": engine.cells(trades, shocks),
+            "plans": backend.upload(plans),
+            "events": None if events is None else backend.upload(events),
+            "sobol_directions": engine.constant("sobol", sobol_directions),
+            "constants": xp.empty(self._trade_tiles * tile * constant_bytes, np.uint8),
+            "steps": xp.empty(entries * step_bytes, np.uint8),
+            "dates": xp.empty(entries * date_bytes, np.uint8),
+            "scalings": self.scalings,
+            "status": self.status,
+            "tile": tile,
+        }
+        self._entries_a_tile = int(steps.max() + 1) * tile
+        self.prepare()
+
+    @classmethod
+    def chunks(
+        cls, engine: Engine, trades: Trades, shocks: Array
+    ) -> Iterator[tuple["Simulation", Array]]:
+        """Cuts trades into launches whose tables fit the device, and gives each one's rows."""
+        backend, scenarios = engine.backend, shocks.shape[1]
+        for variant, rows in variants_of(trades, engine.numerics):
+            group = trades.take(rows)
+            steps = stepping(group, engine.numerics).steps
+            # Longest first, so that the device does not end on one long trade.
+            order = np.argsort(-steps, kind="stable")
+            _, step_bytes, date_bytes = _table_sizes(engine, variant.kernel(backend.on_gpu, scenarios))
+            cell_bytes = 64 * BATCHES + 2.0 * (step_bytes + date_bytes) * steps[order]
+            for chunk in chunks_of(cell_bytes * scenarios, backend.scratch_bytes):
+                yield cls(engine, variant, group.take(order[chunk]), shocks), rows[order[chunk]]
+
+    def _launch(self, entry: str, warps: int, **arguments: Any) -> None:
+        self.engine.backend.launch(self.kernel, entry, warps, self._arguments | arguments)
+
+    def _chunks_to_fill(self, warps: int, most: int) -> int:
+        return max(1, min(most, -(-16 * self.engine.backend.resident_warps // warps)))
+
+    def prepare(self) -> None:
+        self._launch("prepare_cells", warps_for(self._trade_tiles * self._arguments["tile"]))
+        chunks = self._chunks_to_fill(self._trade_tiles, warps_for(self._entries_a_tile))
+        self._launch("prepare_steps", self._trade_tiles * chunks, chunks=chunks)
+
+    def run_here(self, first: int, end: int, pilot: bool = False) -> DeviceArray:
+        """Fixed-point sums of amount and control over paths [first, end), by cell and batch."""
+        sums = self.engine.backend.xp.zeros((*self.status.shape, BATCHES, 2), np.int64)
+        by_thread = self.variant.thread_per_estimate
+        warps = self._trade_tiles * (1 if by_thread else BATCHES)
+        chunks = self._chunks_to_fill(warps, (end - first) // (1 if by_thread else LANES))
+        self._launch(
+            "simulate", warps * chunks, sums=sums, first_path=first, end_path=end, chunks=chunks, pilot=pilot
+        )
+        return sums
+
+    def run(self, first: int, end: int) -> DeviceArray:
+        farm, backend = self.engine.farm, self.engine.backend
+        farmed = farm.sums(self.trades, self.shocks, first, end) if farm else None
+        if farmed is None:
+            return self.run_here(first, end)
+        self.status[...] = backend.xp.maximum(self.status, backend.upload(farmed[1]))
+        return backend.upload(farmed[0])
+
+    def run_pilot(self) -> DeviceArray | None:
+        """Separate paths, from which each cell's control coefficient is estimated."""
+        if self.engine.numerics.control_variates == "off":
+            return None
+        return self.run_here(0, PILOT_PATHS, pilot=True)
+
+    def estimate(self, sums: DeviceArray, pilot: DeviceArray | None, paths: int, detail: bool) -> Valuation:
+        valuation = self.engine.valuation(self.trades, self.shocks, batches=detail)
+        valuation.status[...] = self.status
+        arguments = {
+            "results": valuation.results(),
+            "scalings": self.scalings,
+            "sums": sums,
+            "pilot_sums": pilot,
+            "batches": valuation.batches,
+            "paths": paths,
+            "pilot_paths": PILOT_PATHS,
+        }
+        self.engine.backend.launch(ESTIMATE, "run", self.status.size, arguments)
+        return valuation

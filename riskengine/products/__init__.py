@@ -1,0 +1,29 @@
+"""The registry of products. A new one is a module here, a header in kernels/products, and a line."""
+
+from riskengine.products.american import American
+from riskengine.products.asian import Asian
+from riskengine.products.barrier import Barrier
+from riskengine.products.base import Product
+from riskengine.products.bermudan import Bermudan
+from riskengine.products.clause_convertible import ClauseConvertible
+from riskengine.products.digital import Digital
+from riskengine.products.european import European
+from riskengine.products.lookback import Lookback
+from riskengine.products.split_convertible import SplitConvertible
+from riskengine.products.stock import Stock
+
+PRODUCTS: dict[str, Product] = {
+    product.key: product
+    for product in (
+        Stock(),
+        European(),
+        Digital(),
+        American(),
+        Bermudan(),
+        Asian(),
+        Barrier(),
+        Lookback(),
+        SplitConvertible(),
+        ClauseConvertible(),
+    )
+}

@@ -1,0 +1,22 @@
+"""Calls and puts that may be exercised on given dates, and at expiry."""
+
+from riskengine.backends.records import F64, I32, Record
+from riskengine.columns import Columns
+from riskengine.inputs.rows import Rows
+from riskengine.market.records import SLICE
+from riskengine.products.base import Known, Product
+from riskengine.products.terms import OPTION_COLUMNS, read_observations, read_option
+
+
+class Bermudan(Product):
+    name, kernel = "bermudan", "Bermudan"
+    terms = Record("BermudanTerms", sign=F64, strike=F64, observations=I32, dates=SLICE)
+    columns = (*OPTION_COLUMNS, "observations")
+    methods = ("pde",)
+
+    def read(self, rows: Rows, known: Known) -> Columns:
+        option = read_option(rows)
+        dates, _ = read_observations(rows, known.years)
+        remedy = "give the number of exercise dates, or list them; or make it an american"
+        rows.reject(dates["continuous"], "observations", remedy)
+        return option | dates

@@ -1,0 +1,100 @@
+"""What the two convertible models share. Amounts are per 100 of face."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from riskengine.backends.records import F64, I32, shared_enum
+from riskengine.columns import SAME_DATE, Array, Columns, Ragged
+from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, PROBABILITY, Range, Rows
+from riskengine.market.records import SLICE
+from riskengine.products.base import Product, Trades
+
+TRIGGER = Range(0, 20, "it must be a multiple of the conversion price, such as 1.3", open_below=True)
+BOND_FIELDS = {
+    **dict.fromkeys(
+        ("conversion_price", "conversion_start", "accrual_start", "redemption", "call_trigger"), F64
+    ),
+    "coupons": SLICE,
+    "question": I32,
+}
+BOND_COLUMNS = (
+    *("conversion_price", "conversion_start", "coupons", "accrual_start", "redemption"),
+    *("call_trigger", "recovery"),
+)
+SPLIT_COLUMNS = ("calls", "puts")
+CLAUSE_COLUMNS = (
+    *("call_days", "call_window", "call_price", "put_trigger", "put_start", "put_days"),
+    *("put_price", "put_rule", "put_reset_probability", "reset_trigger", "reset_days"),
+    *("reset_window", "reset_probability", "reset_markup", "reset_floor", "history"),
+)
+# An error of 0.1 per 100 face at the default target of 5e-4.
+_ERROR_SCALE = 200.0
+
+
+@shared_enum
+class BondQuestion(IntEnum):
+    """What a convertible's kernels report in place of the price."""
+
+    PRICE = 0
+    BOND_FLOOR = 1
+    ACCRUED = 2
+    CALL_CHANCE = 3
+    PUT_CHANCE = 4
+    RESET_CHANCE = 5
+
+
+def any_given(rows: Rows, names: tuple[str, ...]) -> Array:
+    return np.asarray(np.logical_or.reduce([rows.given(name) for name in names]))
+
+
+def is_clause_model(rows: Rows) -> Array:
+    stated = rows.given("model")
+    clause = any_given(rows, CLAUSE_COLUMNS)
+    synonyms = {"tsiveriotis_fernandes": "tf"}
+    clause[stated] = rows.subset(stated).choice("model", ("tf", "clause"), synonyms=synonyms) == 1
+    return clause
+
+
+def read_dated_amounts(rows: Rows, name: str, years: Array) -> Ragged:
+    """Keeps what falls after today. Times written to a few decimals may overshoot maturity."""
+    schedule = rows.schedule(name)
+    maturity = schedule.each(years)
+    rows.reject(schedule.any(schedule.times > maturity + 1e-5), name, "one is after maturity")
+    times = np.where(schedule.times > maturity - 1e-5, maturity, schedule.times)
+    return Ragged(schedule.counts, times, schedule.values).keep(times > SAME_DATE)
+
+
+class Bond(Product):
+    name = "convertible"
+    models = ("black_scholes",)
+    has_credit = True
+    chances: tuple[BondQuestion, ...] = (BondQuestion.CALL_CHANCE, BondQuestion.PUT_CHANCE)
+
+    def read_models(self, rows: Rows) -> Array:
+        return np.zeros(len(rows), int)
+
+    def error_scale(self, trades: Trades, prices: Array) -> Array:
+        return np.full(len(trades), _ERROR_SCALE)
+
+    def read_bond(self, rows: Rows, years: Array, foreign_columns: tuple[str, ...]) -> Columns:
+        for name in foreign_columns:
+            rows.reject(rows.given(name), name, "it belongs to the other convertible model")
+        conversion_price = rows.number("conversion_price", POSITIVE)
+        # A schedule that lists coupons already paid shows when the current period began.
+        listed = rows.schedule("coupons")
+        paid = listed.keep(listed.times <= SAME_DATE)
+        last_paid = np.zeros(len(rows))
+        last_paid[paid.owners] = paid.times
+        accrual_start = rows.time("accrual_start", last_paid)
+        rows.reject(accrual_start > SAME_DATE, "accrual_start", "it must not be after today")
+        return {
+            "conversion_price": conversion_price,
+            "smile_strike": conversion_price,
+            "conversion_start": rows.time("conversion_start", 0),
+            "coupons": read_dated_amounts(rows, "coupons", years),
+            "accrual_start": accrual_start,
+            "redemption": rows.number("redemption", NOT_NEGATIVE, 100),
+            "call_trigger": rows.number("call_trigger", TRIGGER, 0),
+            "recovery": rows.number("recovery", PROBABILITY, 0.4),
+        }

@@ -1,0 +1,84 @@
+"""Convertibles with m-of-n call, put and reset clauses."""
+
+import numpy as np
+
+from riskengine.backends.records import F64, I32, Record
+from riskengine.columns import Array, Columns, Ragged, positions_within
+from riskengine.inputs.rows import NOT_NEGATIVE, PROBABILITY, Range, Rows
+from riskengine.market.records import SLICE
+from riskengine.products import bond
+from riskengine.products.base import Known, Trades
+from riskengine.products.terms import LONGEST_CLOSURE_DAYS
+
+TRADING_DAYS = 252
+LONGEST_WINDOW = 64  # the bits of the kernel's hit windows
+_LONGEST_RUN = 500
+_MARKUP = Range(0, 10, "it must be a multiplier such as 1.1", open_below=True)
+
+
+class ClauseConvertible(bond.Bond):
+    key, kernel = "clause_convertible", "ClauseConvertible"
+    terms = Record(
+        "ClauseConvertibleTerms",
+        **bond.BOND_FIELDS,
+        **dict.fromkeys(("call_price", "put_trigger", "put_start", "put_price"), F64),
+        **dict.fromkeys(("put_reset_probability", "reset_trigger", "reset_probability"), F64),
+        **dict.fromkeys(("reset_markup", "reset_floor"), F64),
+        **dict.fromkeys(("days", "call_days", "call_window", "put_days", "put_always"), I32),
+        **dict.fromkeys(("reset_days", "reset_window"), I32),
+        history=SLICE,
+    )
+    columns = (*bond.BOND_COLUMNS, *bond.CLAUSE_COLUMNS)
+    methods = ("mc",)
+    chances = (*bond.Bond.chances, bond.BondQuestion.RESET_CHANCE)
+    tile = 2
+    steps_only_on_observations = True
+
+    def claims(self, rows: Rows) -> Array:
+        return bond.is_clause_model(rows)
+
+    def is_discontinuous(self, trades: Trades) -> bool:
+        return True
+
+    def read(self, rows: Rows, known: Known) -> Columns:
+        columns = self.read_bond(rows, known.years, bond.SPLIT_COLUMNS)
+        days = np.maximum(1, np.floor(TRADING_DAYS * np.nan_to_num(known.years) + 0.5 + 1e-9))
+        for clause in ("call", "reset"):
+            window = rows.whole_number(f"{clause}_window", 1, LONGEST_WINDOW, 30)
+            needed = rows.whole_number(f"{clause}_days", 1, LONGEST_WINDOW, 15)
+            rows.reject(needed > window, f"{clause}_days", f"it must not exceed {clause}_window")
+            columns |= {f"{clause}_window": window, f"{clause}_days": needed}
+        return columns | {
+            "days": days.astype(np.int32),
+            "observations": days.astype(np.int32),
+            "call_price": rows.number("call_price", NOT_NEGATIVE, 100),
+            "put_trigger": rows.number("put_trigger", bond.TRIGGER, 0),
+            "put_start": rows.time("put_start", 0),
+            "put_days": rows.whole_number("put_days", 1, _LONGEST_RUN, 30),
+            "put_price": rows.number("put_price", NOT_NEGATIVE, 100),
+            "put_always": rows.choice("put_rule", ("above_floor", "always"), "above_floor") == 1,
+            "put_reset_probability": rows.number("put_reset_probability", PROBABILITY, 0),
+            "reset_trigger": rows.number("reset_trigger", bond.TRIGGER, 0),
+            "reset_probability": rows.number("reset_probability", PROBABILITY, 0),
+            "reset_markup": rows.number("reset_markup", _MARKUP, 1),
+            "reset_floor": rows.number("reset_floor", NOT_NEGATIVE, 0),
+            "history": _history(rows, known),
+        }
+
+
+def _history(rows: Rows, known: Known) -> Ragged:
+    """The row's own, or else the underlying's fixings, each counted as one trading day."""
+    own = rows.schedule("history")
+    whole_days = (own.times == np.round(own.times)) & (own.times <= -1) & (own.values > 0)
+    remedy = "write day:close;day:close, each day once, -1 being yesterday and closes above 0"
+    rows.reject(own.any(~whole_days | own.repeats()), "history", remedy)
+    if len(known.fixings.keys):
+        today = np.full(len(rows), rows.reader.today("history"))
+        recent = known.fixings.between(known.listing, today - 2 * _LONGEST_RUN, today - 1)
+        from_market = ~rows.given("history") & (recent.counts > 0)
+        fresh = recent.any(recent.times >= recent.each(today) - LONGEST_CLOSURE_DAYS)
+        remedy = "the market's fixings of its underlying stop short of today; extend them"
+        rows.reject(from_market & ~fresh, "history", remedy)
+        days = (positions_within(recent.counts) - recent.each(recent.counts)).astype(float)
+        own = own.replaced(from_market, Ragged(recent.counts, days, recent.values))
+    return own.keep(own.times >= -_LONGEST_RUN)

@@ -1,0 +1,69 @@
+"""Options on the highest or lowest price, and on the sum of excesses over the last."""
+
+import numpy as np
+
+from riskengine.backends.records import F64, I32, Record
+from riskengine.columns import Array, Columns
+from riskengine.inputs.rows import POSITIVE, Rows
+from riskengine.market.records import SLICE
+from riskengine.products.base import Known, Obstacles, Product, Trades
+from riskengine.products.terms import (
+    OPTION_COLUMNS,
+    extreme_of,
+    past_closes,
+    read_observations,
+    read_option,
+)
+
+
+class Lookback(Product):
+    name, kernel = "lookback", "Lookback"
+    terms = Record(
+        "LookbackTerms",
+        sign=F64,
+        strike=F64,
+        running_min=F64,
+        running_max=F64,
+        floating=I32,
+        summed=I32,
+        observations=I32,
+        dates=SLICE,
+    )
+    columns = (
+        *OPTION_COLUMNS,
+        *("strike_type", "observations", "running_min", "running_max", "start_date"),
+    )
+    methods = ("analytic", "mc")
+
+    def read(self, rows: Rows, known: Known) -> Columns:
+        kind = rows.choice("strike_type", ("fixed", "floating", "sum"), "floating")
+        floating, summed = kind == 1, kind == 2
+        option = read_option(rows, needs_strike=kind == 0)
+        dates, past_dates = read_observations(rows, known.years)
+        rows.reject(summed & dates["continuous"], "observations", "a sum lookback needs them")
+        seasoned = past_dates.any(past_dates.times < 0) | rows.given("start_date")
+        rows.reject(summed & seasoned, "strike_type", "a sum lookback starts today; drop past dates")
+
+        looks_up = np.where(floating, -option["sign"], option["sign"]) > 0
+        unstated = ~np.where(looks_up, rows.given("running_max"), rows.given("running_min"))
+        listed = (past_dates.counts > 0) | (dates["dates"].counts > 0)
+        closes = past_closes(rows, known, past_dates, listed, unstated & ~summed)
+        lowest = rows.number("running_min", POSITIVE, extreme_of(closes, known.spot, np.fmin))
+        highest = rows.number("running_max", POSITIVE, extreme_of(closes, known.spot, np.fmax))
+        crossed = rows.given("running_min") & rows.given("running_max") & (lowest > highest)
+        rows.reject(crossed, "running_min", "it must not be above running_max")
+        extrema = {"running_min": lowest, "running_max": highest}
+        return option | dates | extrema | {"floating": floating, "summed": summed}
+
+    def obstacles(self, trades: Trades, method: str) -> Obstacles:
+        if method != "analytic":
+            return []
+        extreme = ~trades["summed"]
+        return [
+            (extreme & ~trades["continuous"], "has no formula for a discrete extreme"),
+            (extreme & ~trades["flat"], "needs flat rates and volatility"),
+        ]
+
+    def payoffs(self, trades: Trades, conditioned: Array) -> Array:
+        kinds = [trades["summed"], trades["continuous"]]
+        return np.select(kinds, ["SumPayoff", "ContinuousPayoff"], "Payoff")

@@ -1,0 +1,141 @@
+"""Cuts a portfolio into shards of about equal cost, and writes what workers need."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskengine.columns import Array
+from riskengine.files import digest_of, published
+from riskengine.measures.appraisal import cost_of
+from riskengine.products.base import Trades
+from riskengine.run.folder import RunFolder, write_json, write_parquet
+from riskengine.run.preparation import Prepared
+from riskengine.run.shards import shard_table
+
+# Rough rates that turn core-seconds of kernel work into wall time. They shape the plan, and never
+# a result.
+GPU_SPEEDUP = 1500
+_HOST_SECONDS_A_TRADE = 4e-6
+_SHORTEST_SHARD_SECONDS, _LONGEST_SHARD_SECONDS = 0.25, 20.0
+_SHARDS_A_WORKER = 8
+_MOST_TRADES_A_SHARD = 200_000
+_MOST_SHARDS, _MOST_PIECES = 10_000, 256
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    label: str
+    trades: int
+    seconds: float
+    pieces: int  # above 1 for a heavy trade, whose paths that many workers share
+    sha256: str = ""
+
+
+def estimated_seconds(prepared: Prepared, device: str) -> list[Array]:
+    """For each trade of each group, on one core or one GPU."""
+    job, speedup = prepared.job, GPU_SPEEDUP if device == "gpu" else 1
+    return [
+        cost_of(group, job, "greeks" in job.measures, len(prepared.scenarios)) / speedup + _HOST_SECONDS_A_TRADE
+        for group in prepared.portfolio.groups
+    ]
+
+
+def _shard_count(total: float, trades: int, workers: int) -> int:
+    balanced = min(workers * _SHARDS_A_WORKER, int(total / _SHORTEST_SHARD_SECONDS))
+    needed = max(total / _LONGEST_SHARD_SECONDS, trades / _MOST_TRADES_A_SHARD)
+    return min(_MOST_SHARDS, max(1, balanced, math.ceil(needed)))
+
+
+def cut(groups: list[Trades], seconds: list[Array], count: int) -> Iterator[tuple[list[tuple[Trades, Array]], float, int]]:
+    """Each shard's groups with their rows, its cost, and its pieces.
+
+    Trades are in order of pricer and then underlying, so a shard needs few kernels and few shocks.
+    """
+    share = sum(float(cost.sum()) for cost in seconds) / count
+    light = []
+    for group, cost in zip(groups, seconds, strict=True):
+        heavy = (cost >= 1.999 * share) & (group.method == "mc")
+        for row in np.flatnonzero(heavy):
+            pieces = min(_MOST_PIECES, round(cost[row] / share))
+            count -= pieces
+            yield [(group, np.array([row]))], float(cost[row]), pieces
+        rows = np.flatnonzero(~heavy)
+        rows = rows[np.argsort(group["underlying"][rows], kind="stable")]
+        light.append((group, rows, cost[rows]))
+
+    costs = np.concatenate([cost for _, _, cost in light])
+    if not len(costs):
+        return
+    count = min(max(1, count), len(costs))
+    middles = np.cumsum(costs) - costs / 2
+    ends = np.searchsorted(middles, costs.sum() * np.arange(1, count + 1) / count)
+    # No shard is left empty, whatever one costly trade does to the shares.
+    ends = np.maximum.accumulate(np.maximum(ends - np.arange(count), 1)) + np.arange(count)
+    ends = np.minimum(ends, len(costs) - np.arange(count)[::-1])
+    offsets = np.cumsum([0, *(len(rows) for _, rows, _ in light)])
+    for first, last in zip([0, *ends[:-1]], ends, strict=True):
+        for start in range(first, last, 2 * _MOST_TRADES_A_SHARD):
+            end = min(last, start + 2 * _MOST_TRADES_A_SHARD)
+            members = [
+                (group, rows[max(0, start - offset) : max(0, end - offset)])
+                for (group, rows, _), offset in zip(light, offsets, strict=False)
+            ]
+            yield [member for member in members if len(member[1])], float(costs[start:end].sum()), 1
+
+
+def _rows_table(prepared: Prepared) -> pa.Table:
+    portfolio = prepared.portfolio
+    rows = portfolio.rows
+    places = np.full(len(rows), -1, np.int32)
+    places[list(rows.faults)] = np.arange(len(rows.faults))
+    messages = pa.array(list(rows.faults.values()), pa.string()).take(pa.array(places, mask=places < 0))
+    labels = {
+        name: pc.cast(column, pa.string()) if pa.types.is_dictionary(column.type) else column
+        for name, column in portfolio.labels.items()
+    }
+    state = {"row_number": rows.table.row_numbers, "expired": portfolio.expired, "message": messages}
+    return pa.table(labels | state | {f"tag:{name}": tag for name, tag in portfolio.tags.items()})
+
+
+def write_plan(folder: RunFolder, prepared: Prepared, device: str, workers: int) -> None:
+    portfolio, seconds = prepared.portfolio, estimated_seconds(prepared, device)
+    for name in ("plan", "shards", "parts"):
+        (folder / name).mkdir(exist_ok=True)
+    write_parquet(folder / "plan/rows.parquet", _rows_table(prepared))
+    write_parquet(folder / "plan/books.parquet", pa.table({"name": portfolio.books}))
+    write_parquet(folder / "plan/underlyings.parquet", pa.table({"name": portfolio.underlyings}))
+    for name, content in (("market", portfolio.pools), ("scenarios", prepared.scenarios)):
+        with published(folder / f"plan/{name}.npz") as draft:
+            content.save(draft)
+
+    def write(number: int, piece: tuple[list[tuple[Trades, Array]], float, int]) -> Shard:
+        members, cost, pieces = piece
+        name, table = f"shard-{number:05}", shard_table([group.take(rows) for group, rows in members])
+        write_parquet(folder / f"shards/{name}.parquet", table)
+        kinds = dict.fromkeys(group.product.name for group, _ in members)
+        label = "_".join(kinds) if len(kinds) < 3 else "mixed"
+        return Shard(name, label, len(table), cost, pieces, digest_of(folder / f"shards/{name}.parquet"))
+
+    total, trades = sum(float(cost.sum()) for cost in seconds), sum(map(len, seconds))
+    count = prepared.job.shards or _shard_count(total, trades, workers)
+    pieces = list(cut(portfolio.groups, seconds, count)) if trades else []
+    with ThreadPoolExecutor(4) as pool:
+        shards = list(pool.map(write, range(len(pieces)), pieces))
+    plan = {
+        "shards": [asdict(shard) for shard in shards],
+        "currencies": portfolio.currencies,
+        "reporting_currency": portfolio.reporting_currency,
+        "history_notes": prepared.history_notes,
+        "digests": {path.name: digest_of(path) for path in sorted((folder / "plan").glob("[!.]*"))},
+    }
+    write_json(folder / "plan/plan.json", plan)
+
+
+def read_shards(folder: RunFolder) -> list[Shard]:
+    return [Shard(**entry) for entry in folder.read_json("plan/plan.json")["shards"]]

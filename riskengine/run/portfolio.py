@@ -1,0 +1,232 @@
+"""From a portfolio table to groups of resolved trades. A bad row fails alone."""
+
+import logging
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskengine.columns import DAYS_PER_YEAR, Array, Columns, groups_of
+from riskengine.errors import InputError
+from riskengine.inputs.cells import as_text, distinct
+from riskengine.inputs.rows import AMOUNT, POSITIVE, Range, Rows
+from riskengine.inputs.tables import Headings, Table
+from riskengine.market import resolve
+from riskengine.market.data import MarketData, Pools
+from riskengine.market.resolve import MarketResolver
+from riskengine.pricers import METHODS, PRICERS, choose_methods
+from riskengine.pricers.streams import stream_keys
+from riskengine.products import PRODUCTS
+from riskengine.products.base import Known, Product, Trades, compact
+from riskengine.settings import Job
+
+log = logging.getLogger(__name__)
+
+_COMMON = (
+    *("trade_id", "product", "book", "underlying", "currency", "quantity", "multiplier"),
+    *("method", "model", "expiry", "years"),
+)
+_TERMS = tuple(dict.fromkeys(name for product in PRODUCTS.values() for name in product.columns))
+_SYNONYMS = {
+    "trade_id": ("id", "trade", "trade_ref", "position_id"),
+    "product": ("product_type", "instrument_type"),
+    "underlying": ("ticker", "underlier", "underlying_symbol"),
+    "currency": ("ccy",),
+    "quantity": ("qty", "contracts"),
+    "multiplier": ("contract_size",),
+    "expiry": ("maturity", "expiration", "expiry_date", "expiration_date", "maturity_date"),
+    "years": ("time_to_expiry", "time_to_maturity"),
+    "option_type": ("call_put", "put_call", "cp", "right"),
+    "strike": ("strike_price",),
+    "spot": ("spot_price", "underlying_price"),
+    "vol": ("volatility", "sigma"),
+    "rate": ("interest_rate", "risk_free_rate"),
+    "dividend_yield": ("div_yield",),
+}
+HEADINGS = Headings(
+    (*_COMMON, *_TERMS, *resolve.COLUMNS),
+    {word: name for name, words in _SYNONYMS.items() for word in words},
+)
+PRODUCT_NAMES = tuple(dict.fromkeys(product.name for product in PRODUCTS.values()))
+_PRODUCT_SYNONYMS = {
+    **{"equity": "stock", "share": "stock", "shares": "stock", "binary": "digital"},
+    **{"convertible_bond": "convertible", "cb": "convertible"},
+    **{f"{name}_option": name for name in PRODUCT_NAMES},
+}
+MAX_YEARS = 100
+_YEARS = Range(0, MAX_YEARS, f"it must be from 0 to {MAX_YEARS}; a date goes under expiry")
+
+
+@dataclass
+class Portfolio:
+    """Books and underlyings are numbered by their place in `books` and `underlyings`."""
+
+    rows: Rows
+    labels: dict[str, pa.Array]
+    tags: dict[str, pa.ChunkedArray]
+    books: pa.Array
+    underlyings: pa.Array
+    currencies: list[str]
+    reporting_currency: str
+    expired: Array
+    groups: list[Trades] = field(default_factory=list)
+    pools: Pools = field(default_factory=Pools)
+
+    def drop_failed(self) -> None:
+        good = self.rows.good
+        kept = (g if good[g["row"]].all() else g.take(good[g["row"]]) for g in self.groups)
+        self.groups = [group for group in kept if len(group)]
+
+
+def _encode(column: pa.ChunkedArray) -> pa.DictionaryArray:
+    return column.combine_chunks().dictionary_encode()
+
+
+def _read_ids(rows: Rows) -> pa.ChunkedArray:
+    ids = as_text(rows.column("trade_id"))
+    rows.reject(~rows.given("trade_id"), "trade_id", "every row needs its own")
+    if pc.count_distinct(ids).as_py() < len(ids) - ids.null_count:
+        codes = _encode(ids).indices.fill_null(-1).to_numpy() + 1
+        # Neither row of a pair can be trusted to be the right one, whatever their order.
+        shared = np.bincount(codes)[codes] > 1
+        rows.reject(shared, "trade_id", "it is a duplicate; give each row its own id")
+    return ids
+
+
+def _read_currencies(rows: Rows, resolver: MarketResolver, listings: Array, job: Job) -> tuple[Array, str]:
+    """Fills the resolver's list of currencies. Returns each row's place in it, and the reporting one."""
+    texts, codes = distinct(rows.column("currency"))
+    quoted = [entry.currency or "" for entry in resolver.entries]
+    names = sorted({*(text.upper() for text in texts), *quoted})
+    own = np.array([*(names.index(text.upper()) for text in texts), 0])[codes]
+    listed = np.array([names.index(currency) for currency in quoted])[listings]
+    foreign = (own > 0) & (listed > 0) & (own != listed) & ~rows.given("spot")
+    rows.reject(foreign, "currency", "the market quotes its underlying in another; quantos are not supported")
+    chosen = np.where(own > 0, own, listed)
+    held = [names[place] for place in np.unique(chosen[rows.good]) if place]
+    if job.currency is None and len(held) > 1:
+        raise InputError(f"The portfolio holds {', '.join(held)}; name the one to report in with --currency.")
+    reporting = (job.currency or "".join(held)).upper()
+    if len(set(held) - {reporting}) and (chosen[rows.good] == 0).any():
+        rows.reject(chosen == 0, "currency", "the portfolio has several, so this row needs one")
+    if resolver.market.fx.get(reporting, 1) != 1:
+        raise InputError(f"The fx table must be in the reporting currency, but its {reporting} is not 1.")
+    resolver.currencies = sorted({reporting, *held})
+    places = [resolver.currencies.index(n if n in held else reporting) for n in names]
+    return np.array(places, np.int32)[chosen], reporting
+
+
+def _read_years(rows: Rows) -> Array:
+    dated = rows.given("expiry")
+    years = rows.number("years", _YEARS, np.nan)
+    rows.reject(~dated & np.isnan(years), "expiry", "give a date, or years")
+    if not dated.any():
+        return years
+    until = rows.years_until("expiry", needed=False)
+    rows.reject(until > MAX_YEARS, "expiry", f"it must be within {MAX_YEARS} years")
+    differs = np.abs(np.maximum(0, until) - years) > 1.5 / DAYS_PER_YEAR
+    rows.reject(differs, "years", "it disagrees with expiry; give only one of them")
+    return np.where(dated, until, years)
+
+
+def _warn_of_unused_terms(rows: Rows, product: Product) -> None:
+    for name in _TERMS:
+        if name not in product.columns and (count := (rows.given(name) & rows.good).sum()):
+            log.warning("%d %s rows fill in '%s', which does not apply to them.", count, product.name, name)
+
+
+def _resolve(rows: Rows, product: Product, model: str, common: Columns, resolver: MarketResolver) -> Trades:
+    common["spot"] = resolver.spot(rows, common["listing"])
+    columns = common | product.read(
+        rows, Known(common["spot"], common["years"], common["listing"], resolver.market.fixings)
+    )
+    if product.has_expiry:
+        columns.setdefault("smile_strike", np.zeros(len(rows)))
+        columns |= resolver.dynamics(rows, model, columns)
+    if product.has_credit:
+        columns |= resolver.spread(rows, columns)
+    _warn_of_unused_terms(rows, product)
+    del columns["listing"]
+    return Trades(product, model, "", {name: compact(column) for name, column in columns.items()})
+
+
+def _with_stream_keys(groups: list[Trades], portfolio: Portfolio, job: Job) -> list[Trades]:
+    simulated = [g["row"] for g in groups if PRICERS[g.method].simulates]
+    if not simulated:
+        return groups
+    rows = np.concatenate(simulated)
+    names = portfolio.labels["trade_id" if job.streams == "trade" else "underlying"].take(rows)
+    texts, codes = distinct(pa.chunked_array([names]))
+    keys = np.zeros(len(portfolio.rows), np.uint64)
+    keys[rows] = stream_keys(job.seed, texts)[codes]
+    return [g.with_columns({"stream_key": keys[g["row"]]}) if PRICERS[g.method].simulates else g for g in groups]
+
+
+def resolve_portfolio(table: Table, market: MarketData, job: Job, realised_vols: dict[str, float] | None = None) -> Portfolio:
+    rows = Rows(table, job)
+    rows.require_columns("trade_id", "product")
+    rows.warn_of_misspellings(HEADINGS.known)
+    if not len(rows):
+        raise InputError(f"{table.name} has no trades.")
+    ids = _read_ids(rows)
+    kinds = rows.choice("product", PRODUCT_NAMES, synonyms=_PRODUCT_SYNONYMS)
+    books = _encode(as_text(rows.column("book")).fill_null("default"))
+    underlyings = _encode(pc.coalesce(as_text(rows.column("underlying")), ids).fill_null(""))
+    listed = pc.index_in(underlyings.dictionary, pa.array(list(market.underlyings), pa.string()))
+    listings = listed.fill_null(-1).to_numpy()[underlyings.indices.to_numpy()]
+
+    resolver = MarketResolver(market, [], realised_vols)
+    currency, reporting = _read_currencies(rows, resolver, listings, job)
+    fx = np.array([1 if c == reporting else market.fx.get(c, np.nan) for c in resolver.currencies])[currency]
+    quantity = rows.number("quantity", AMOUNT, 1)
+    common = {
+        "row": np.arange(len(rows)),
+        "book": books.indices.to_numpy(),
+        "underlying": underlyings.indices.to_numpy(),
+        "listing": listings,
+        "currency": currency,
+        "size": quantity * rows.number("multiplier", POSITIVE, 1) * fx,
+    }
+    methods = rows.choice("method", METHODS, "auto", {"monte_carlo": "mc", "tree": "lattice", "fd": "pde"})
+    methods[methods == 0] = np.where(rows.given("method"), 0, METHODS.index(job.method))[methods == 0]
+
+    product_names = pa.array(PRODUCT_NAMES).take(pa.array(kinds, mask=kinds < 0))
+    labels = {
+        "trade_id": ids.combine_chunks(),
+        "book": books,
+        "product": _encode(pc.coalesce(pa.chunked_array([product_names]), as_text(rows.column("product")))),
+        "underlying": underlyings,
+        "currency": pa.DictionaryArray.from_arrays(pa.array(currency, mask=np.full(len(rows), not reporting)), resolver.currencies),
+        "quantity": pa.array(quantity),
+    }
+    tags = {name: column for name, column in table.columns.items() if name not in HEADINGS.known}
+    portfolio = Portfolio(
+        rows, labels, tags, books.dictionary, underlyings.dictionary, resolver.currencies, reporting, np.zeros(len(rows), bool)
+    )
+
+    for product in PRODUCTS.values():
+        own = rows.subset((kinds == PRODUCT_NAMES.index(product.name)) & rows.good)
+        own = own.subset(product.claims(own))
+        if not len(own):
+            continue
+        years = _read_years(own) if product.has_expiry else np.zeros(len(own))
+        portfolio.expired[own.positions] = (years < 0) & own.good
+        for place, name in enumerate(resolver.currencies):
+            lacking = np.isnan(fx[own.positions]) & (currency[own.positions] == place) & (years >= 0)
+            own.fail(lacking & own.good, f"the market's fx table has no rate for {name}; add it")
+        models = product.read_models(own)
+        live = np.flatnonzero((years >= 0) & own.good)
+        for model, places in groups_of(models[live]):
+            part = own.subset(live[places])
+            columns = {name: column[part.positions] for name, column in common.items()}
+            trades = _resolve(part, product, product.models[model], columns | {"years": years[live[places]]}, resolver)
+            trades, part = trades.take(part.good), part.subset(part.good)
+            groups, refusals = choose_methods(trades, methods[part.positions], job)
+            for where, reason in refusals:
+                part.fail(where, reason)
+            portfolio.groups += groups
+    portfolio.expired &= rows.good
+    portfolio.groups = _with_stream_keys(portfolio.groups, portfolio, job)
+    portfolio.pools = resolver.builder.pools()
+    return portfolio

@@ -1,0 +1,103 @@
+"""Reads and checks everything that a job needs, before any folder is touched."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from riskengine.columns import Array
+from riskengine.errors import InputError
+from riskengine.inputs.history import History
+from riskengine.inputs.market_folder import read_market
+from riskengine.inputs.stress import ladder, read_stress
+from riskengine.inputs.tables import Table, read_table
+from riskengine.market.historical import FactorMoves, fitted_degrees, range_of, simulated, window_of
+from riskengine.market.scenarios import MISSING, Scenarios, ScenarioSet
+from riskengine.run.portfolio import HEADINGS, Portfolio, resolve_portfolio
+from riskengine.settings import Job
+
+log = logging.getLogger(__name__)
+
+_STALE_DAYS = 7
+
+
+@dataclass
+class Prepared:
+    job: Job
+    portfolio: Portfolio
+    scenarios: Scenarios = field(default_factory=Scenarios)
+    history_notes: list[dict[str, Any]] = field(default_factory=list)
+
+
+def _from_history(prepared: Prepared, history: History, kind: str, names: Array, span: tuple[Array, Array]) -> ScenarioSet:
+    portfolio = prepared.portfolio
+    moves = FactorMoves(history, *span, prepared.job.proxies, prepared.history_notes)
+    underlyings = portfolio.underlyings.to_pylist()
+    found = moves.scenario_set(kind, names, underlyings, portfolio.currencies, portfolio.reporting_currency)
+    dates = f"{history.dates[span[0][0]]} to {history.dates[span[1][-1]]}"
+    remedy = f"{history.name} does not cover it from {dates}; add its closes, or name a stand-in with --proxies"
+    lacking = found.by_underlying["spot"][portfolio.labels["underlying"].indices.to_numpy()] == MISSING
+    portfolio.rows.reject(lacking & ~portfolio.expired, "underlying", remedy)
+    return found
+
+
+def _stress_sets(prepared: Prepared, history: History | None) -> list[ScenarioSet]:
+    job, underlyings = prepared.job, prepared.portfolio.underlyings
+    sets = [read_stress(job.stress, job, underlyings)] if job.stress else []
+    for replay in job.replays if history else ():
+        assert history is not None
+        sets.append(_from_history(prepared, history, "stress", np.array([f"replay: {replay}"]), range_of(history, replay)))
+    if job.ladder or (job.ladder is None and not sets):
+        sets.append(ladder(len(underlyings)))
+    if not sets:
+        raise InputError("The stress measure has no scenario; give --stress, --replays or --ladder.")
+    return sets
+
+
+def _history_sets(prepared: Prepared, history: History) -> list[ScenarioSet]:
+    job = prepared.job
+    starts, ends = window_of(history, job.window, job.horizon)
+    if history.today - history.dates[-1].astype(int) > _STALE_DAYS:
+        log.warning("%s ends on %s, well before the valuation date.", history.name, history.dates[-1])
+    observed = _from_history(prepared, history, "historical", history.dates[ends].astype("U10"), (starts, ends))
+    sets = [observed] if "var" in job.measures else []
+    if "mcvar" in job.measures:
+        degrees = None
+        if job.mcvar_distribution == "student_t":
+            degrees = job.mcvar_degrees or fitted_degrees(observed)
+            prepared.job = job.model_copy(update={"mcvar_degrees": degrees})
+        sets.append(simulated(observed, job.mcvar_scenarios, job.seed, degrees))
+    return sets
+
+
+def prepare(job: Job, table: Table | None = None) -> Prepared:
+    """`table` stands in for the job's portfolio file."""
+    if table is None:
+        if job.portfolio is None:
+            raise InputError("Give a portfolio file, on the command line or in the job file.")
+        table = read_table(job.portfolio, HEADINGS, job)
+    wants_risk = bool({"var", "mcvar"} & set(job.measures))
+    stressed = "stress" in job.measures
+    realised = job.vol_source == "realised"
+    if not stressed and (job.stress or job.replays or job.ladder):
+        log.warning("Stress scenarios are given, but --measures does not include stress.")
+    history = None
+    if job.history and (wants_risk or realised or (stressed and job.replays)):
+        history = History(job.history, job)
+        if unknown := sorted(set(job.proxies.values()) - set(history.factors)):
+            raise InputError(f"{history.name} has no column for the proxies {unknown}.")
+    elif job.history:
+        log.warning("--history is given, but --measures includes neither var nor mcvar.")
+
+    vols = history.realised_vols() if history and realised else None
+    portfolio = resolve_portfolio(table, read_market(job.market, job), job, vols)
+    if unknown := sorted(set(job.group_by) - {*portfolio.tags, *portfolio.labels}):
+        raise InputError(f"--group-by names {unknown}, but the tags are {sorted(portfolio.tags)}.")
+    prepared = Prepared(job, portfolio)
+    sets = _stress_sets(prepared, history) if stressed else []
+    if history and wants_risk:
+        sets += _history_sets(prepared, history)
+    prepared.scenarios = Scenarios(tuple(sets))
+    portfolio.drop_failed()
+    return prepared

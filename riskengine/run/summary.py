@@ -1,0 +1,23 @@
+"""The headline figures of a finished run."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskengine.run.folder import FORMAT_VERSION, RunFolder
+from riskengine.run.tasks import CAPPED
+
+_HEADLINES = ("trades", "priced", "expired", "failed", "complete", "value", "std_error")
+
+
+def summarise(folder: RunFolder, tables: dict[str, pa.Table]) -> dict[str, Any]:
+    (total,) = tables["totals"].slice(0, 1).to_pylist()
+    summary = {"format_version": FORMAT_VERSION} | {name: total[name] for name in _HEADLINES}
+    summary["capped"] = pc.sum(pc.ends_with(tables["trades"]["message"], CAPPED), min_count=0).as_py()
+    summary["currency"] = folder.read_json("plan/plan.json")["reporting_currency"] or None
+    summary["date"] = folder.manifest()["settings"]["date"]
+    if "risk" in tables:
+        risk = tables["risk"].filter(pc.field("level") == "total")
+        summary["risk"] = risk.drop_columns(["level", "name", "complete"]).to_pylist()
+    return summary

@@ -1,0 +1,216 @@
+"""The work that executors hand to workers. Every task is idempotent, and leaves its result in the
+run folder."""
+
+import functools
+import hashlib
+import logging
+import socket
+import time
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from riskengine.backends import open_backend
+from riskengine.backends.source import LANES
+from riskengine.columns import Array
+from riskengine.errors import EngineError
+from riskengine.market.data import Pools
+from riskengine.market.scenarios import Scenarios
+from riskengine.measures.appraisal import Appraisal, appraise, with_implied_vols
+from riskengine.measures.profit import weighted_profit
+from riskengine.pricers import public_name
+from riskengine.pricers.engine import BATCHES, Engine
+from riskengine.pricers.simulation import Simulation
+from riskengine.products.base import Trades
+from riskengine.run.folder import RunFolder, read_parquet
+from riskengine.run.manifest import code_digest
+from riskengine.run.plan import Shard
+from riskengine.run.shards import groups_in
+from riskengine.settings import Job
+
+log = logging.getLogger(__name__)
+
+_FEWEST_SHARED_PATHS = 1024  # in each batch
+CAPPED = "the standard error is above the target: paths reached their cap"
+
+
+@dataclass(frozen=True)
+class Task:
+    folder: Path
+    run_id: str
+    shard: Shard
+
+    @property
+    def name(self) -> str:
+        """Of the part that it writes."""
+        return self.shard.name
+
+    @property
+    def label(self) -> str:
+        return f"price_{self.shard.label}"
+
+    def compute(self, engine: Engine, job: Job, scenarios: Scenarios) -> dict[str, pa.Table]:
+        found = [(g, appraise(engine, g, "greeks" in job.measures, scenarios)) for g in self.groups()]
+        tables = {"trades": pa.concat_tables([_trades_table(*pair) for pair in found], promote_options="default")}
+        if noisy := [_noise_table(group, one.noise) for group, one in found if one.noise is not None]:
+            tables["noise"] = pa.concat_tables(noisy)
+        if profits := [_profit_table(one) for _, one in found if one.profit is not None]:
+            tables["profit"] = pa.concat_tables(profits)
+        return tables
+
+    def groups(self) -> list[Trades]:
+        return list(groups_in(read_parquet(self.folder / f"shards/{self.shard.name}.parquet")))
+
+
+@dataclass(frozen=True)
+class TailTask(Task):
+    """Reprices a shard in the worst scenarios, for each trade's share of expected shortfall."""
+
+    weights: dict[str, Array]  # for each column to fill, a weight on every scenario
+
+    @property
+    def name(self) -> str:
+        digest = hashlib.sha256(b"".join(w.tobytes() for w in self.weights.values())).hexdigest()
+        return f"{self.shard.name}-tail-{digest[:12]}"
+
+    @property
+    def label(self) -> str:
+        return f"attribute_{self.shard.label}"
+
+    def compute(self, engine: Engine, job: Job, scenarios: Scenarios) -> dict[str, pa.Table]:
+        results, start = RunFolder(self.folder).part(self.shard.name, "trades"), 0
+        tables = [pa.table({"row": np.empty(0, np.int64), **{name: np.empty(0) for name in self.weights}})]
+        for group in self.groups():
+            own, start = results.slice(start, len(group)), start + len(group)
+            priced = ~own["failed"].to_numpy()
+            if priced.any():
+                own = own.filter(priced)
+                group = group.take(priced).with_columns({"paths": own["paths"].to_numpy().astype(np.int64)})
+                group = with_implied_vols(group, own["vol"].to_numpy())
+                sums = weighted_profit(engine, group, scenarios, np.array(list(self.weights.values())))
+                tables.append(pa.table({"row": group["row"], **dict(zip(self.weights, sums, strict=True))}))
+        return {"trades": pa.concat_tables(tables)}
+
+
+@dataclass(frozen=True)
+class PathTask(Task):
+    """Runs paths [first, end) of every batch of one heavy trade."""
+
+    trade: Trades
+    shocks: Array
+    first: int
+    end: int
+
+    @property
+    def name(self) -> str:
+        columns = sorted((n, c.tobytes()) for n, c in self.trade.columns.items() if isinstance(c, np.ndarray))
+        digest = hashlib.sha256(repr(columns).encode() + self.shocks.tobytes()).hexdigest()
+        return f"{self.shard.name}-paths-{digest[:12]}-{self.first}-{self.end}"
+
+    @property
+    def label(self) -> str:
+        return f"paths_{self.shard.label}"
+
+    def compute(self, engine: Engine, job: Job, scenarios: Scenarios) -> dict[str, pa.Table]:
+        ((simulation, _),) = Simulation.chunks(engine, self.trade, self.shocks)
+        sums = engine.backend.download(simulation.run_here(self.first, self.end))
+        status = engine.backend.download(simulation.status)
+        return {"sums": pa.table({"sums": _lists(sums.reshape(status.size, -1)), "status": status.ravel()})}
+
+
+class PathsWantedError(Exception):
+    """A heavy trade stops here until these are done; running it again then takes it further."""
+
+    def __init__(self, tasks: list[Task]) -> None:
+        self.tasks = tasks
+
+
+@dataclass(frozen=True)
+class Farm:
+    task: Task
+
+    def sums(self, trades: Trades, shocks: Array, first: int, end: int) -> tuple[Array, Array] | None:
+        if end - first < _FEWEST_SHARED_PATHS:
+            return None
+        task, folder = self.task, RunFolder(self.task.folder)
+        cuts = np.unique(np.linspace(first // LANES, end // LANES, task.shard.pieces + 1).astype(int)) * LANES
+        pieces = [
+            PathTask(task.folder, task.run_id, task.shard, trades, shocks, int(start), int(stop))
+            for start, stop in pairwise(cuts)
+        ]
+        if missing := [piece for piece in pieces if folder.receipt(piece.name) is None]:
+            raise PathsWantedError([*missing])
+        parts = [folder.part(piece.name, "sums") for piece in pieces]
+        sums = np.sum([matrix_of(part["sums"]) for part in parts], axis=0)
+        status = np.max([part["status"].to_numpy() for part in parts], axis=0)
+        return sums.reshape(1, -1, BATCHES, 2), status.reshape(1, -1)
+
+
+def _lists(matrix: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+
+
+def matrix_of(lists: pa.ChunkedArray) -> Array:
+    return np.asarray(lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1))
+
+
+def _trades_table(trades: Trades, found: Appraisal) -> pa.Table:
+    failed, notes = np.zeros(len(trades), bool), np.full(len(trades), None, object)
+    notes[found.capped] = CAPPED
+    failed[list(found.faults)], notes[list(found.faults)] = True, list(found.faults.values())
+    columns = {"row": trades["row"], "failed": failed, "message": pa.array(notes, pa.string())}
+    methods = pa.DictionaryArray.from_arrays(np.isin(np.arange(len(trades)), found.handed_over).astype(np.int8), [public_name(trades.method), "pde"])
+    return pa.table(columns | {"method": methods.cast(pa.string())} | found.numbers)
+
+
+def _noise_table(trades: Trades, noise: Array) -> pa.Table:
+    return pa.table({"row": trades["row"], "noise": _lists(noise)})
+
+
+def _profit_table(found: Appraisal) -> pa.Table:
+    assert found.profit is not None
+    books, underlyings, limbs = found.profit.books, found.profit.underlyings, found.profit.limbs
+    is_book = np.arange(len(limbs)) < len(books)
+    groups = np.concatenate([books, underlyings]).astype(np.int32)
+    return pa.table({"is_book": is_book, "group": groups, "limbs": _lists(limbs.reshape(len(limbs), -1))})
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Task
+    needs: list[Task] = field(default_factory=list)  # to be done before the task is run again
+
+
+@functools.lru_cache(maxsize=2)
+def _open_run(path: Path, run_id: str, threads: int | None) -> tuple[Engine, Job, Scenarios]:
+    folder = RunFolder(path)
+    manifest, job = folder.manifest(), folder.job()
+    if manifest["code_sha256"] != code_digest():
+        raise EngineError(f"{socket.gethostname()} runs other riskengine code than planned this run; install the same everywhere.")
+    engine = Engine(open_backend(manifest["device"], threads), job, Pools.load(folder / "plan/market.npz"))
+    return engine, job, Scenarios.load(folder / "plan/scenarios.npz")
+
+
+def price_shard(task: Task, threads: int | None = 1) -> Outcome:
+    """What every executor calls. `threads` is for the CPU backend; None means every core."""
+    started = time.time()
+    engine, job, scenarios = _open_run(task.folder, task.run_id, threads)
+    if task.shard.pieces > 1:
+        engine = replace(engine, farm=Farm(task))
+    try:
+        tables = task.compute(engine, job, scenarios)
+    except PathsWantedError as wanted:
+        return Outcome(task, wanted.tasks)
+    facts: dict[str, Any] = {
+        "host": socket.gethostname(),
+        "device": engine.backend.description,
+        "started": started,
+        "seconds": time.time() - started,
+    }
+    RunFolder(task.folder).commit_part(task.name, tables, facts)
+    log.info("%s took %.2f s", task.name, facts["seconds"])
+    return Outcome(task)
