@@ -1,7 +1,7 @@
 """What pricers ask of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -34,8 +34,8 @@ class Backend(ABC):
     def download(self, array: DeviceArray) -> Array: ...
 
     @abstractmethod
-    def seconds_for(self, work: Callable[[], object]) -> float:
-        """Runs `work`, and returns the time that the device took over it."""
+    def take_kernel_seconds(self) -> float:
+        """The time that this thread's kernels have run for since it last asked."""
 
     @abstractmethod
     def _address(self, array: DeviceArray) -> int: ...

@@ -7,6 +7,7 @@ import platform
 import shutil
 import subprocess
 import time
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -101,6 +102,7 @@ class CpuBackend(Backend):
         self.description = f"{_cpu_info().get('model name', platform.machine())} ({self.level})"
         self.resident_warps = 8 * self.threads
         self._pool = ThreadPoolExecutor(self.threads, "kernel")
+        self._clock = threading.local()
         self._libraries: dict[Kernel, ctypes.CDLL] = {}
 
     def upload(self, array: Array) -> Array:
@@ -109,10 +111,8 @@ class CpuBackend(Backend):
     def download(self, array: Array) -> Array:
         return array
 
-    def seconds_for(self, work: Callable[[], object]) -> float:
-        started = time.perf_counter()
-        work()
-        return time.perf_counter() - started
+    def take_kernel_seconds(self) -> float:
+        return float(vars(self._clock).pop("seconds", 0))
 
     def _address(self, array: Array) -> int:
         return int(array.ctypes.data)
@@ -123,16 +123,18 @@ class CpuBackend(Backend):
         function = self._libraries[kernel][entry]
         function.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
         function.restype = None
-        if self.threads == 1 or warps == 1:
-            function(arguments.ctypes.data, 0, warps)
-            return
+        started = time.perf_counter()
+        self._share_out(functools.partial(function, arguments.ctypes.data), warps)
+        self._clock.seconds = self.take_kernel_seconds() + time.perf_counter() - started
+
+    def _share_out(self, run_range: Callable[[int, int], None], warps: int) -> None:
         # ctypes releases the interpreter's lock. Threads claim small ranges to even out their work.
         stride = -(-warps // (32 * self.threads))
         firsts = iter(range(0, warps, stride))
 
         def work() -> None:
             for first in firsts:
-                function(arguments.ctypes.data, first, min(first + stride, warps))
+                run_range(first, min(first + stride, warps))
 
         helpers = [self._pool.submit(work) for _ in range(min(self.threads, warps) - 1)]
         try:

@@ -1,6 +1,7 @@
 """Runs kernels on an NVIDIA GPU through CuPy. Importing this touches neither CuPy nor CUDA."""
 
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from riskengine.columns import Array
 from riskengine.errors import EngineError, SetupError
 
 WARPS_PER_BLOCK = 4  # as in kernels/drivers/cuda/lanes.hpp
+_MOST_EVENTS = 10_000
 OLDEST_ARCHITECTURE = 70
 
 
@@ -71,6 +73,7 @@ class CudaBackend(Backend):
         self.description = self.gpu.name
         self.resident_warps = 64 * self.gpu.multiprocessors
         self.scratch_bytes = min(1 << 31, self.gpu.memory_bytes // 8)
+        self._clock = threading.local()
         self._modules: dict[Kernel, Any] = {}
 
     def upload(self, array: Array) -> DeviceArray:
@@ -83,13 +86,27 @@ class CudaBackend(Backend):
         except self._cupy.cuda.runtime.CUDARuntimeError as error:
             raise EngineError(f"The GPU reported a fault in an earlier launch: {error}") from error
 
-    def seconds_for(self, work: Callable[[], object]) -> float:
+    def take_kernel_seconds(self) -> float:
+        self._settle_clock()
+        return float(vars(self._clock).pop("seconds"))
+
+    def _settle_clock(self) -> None:
+        seconds = getattr(self._clock, "seconds", 0.0)
+        for start, end in vars(self._clock).pop("events", ()):
+            end.synchronize()
+            seconds += self._cupy.cuda.get_elapsed_time(start, end) / 1000
+        self._clock.seconds = seconds
+
+    def timed(self, launch: Callable[[], object]) -> None:
+        """Counts a launch towards the kernel time."""
         start, end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
         start.record()
-        work()
+        launch()
         end.record()
-        end.synchronize()
-        return float(self._cupy.cuda.get_elapsed_time(start, end)) / 1000
+        events = vars(self._clock).setdefault("events", [])
+        events.append((start, end))
+        if len(events) > _MOST_EVENTS:
+            self._settle_clock()
 
     def function(self, kernel: Kernel, entry: str) -> Any:
         if kernel not in self._modules:
@@ -104,6 +121,7 @@ class CudaBackend(Backend):
         """CuPy checks the launch itself; a fault while it runs surfaces at the next download."""
         grid, block = (-(-warps // WARPS_PER_BLOCK),), (WARPS_PER_BLOCK * LANES,)
         try:
-            self.function(kernel, entry)(grid, block, (arguments, np.int64(warps)))
+            function, count = self.function(kernel, entry), np.int64(warps)
+            self.timed(lambda: function(grid, block, (arguments, count)))
         except self._cupy.cuda.driver.CUDADriverError as error:
             raise EngineError(f"The GPU could not run {kernel.label}.{entry}: {error}") from error

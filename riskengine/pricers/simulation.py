@@ -54,6 +54,7 @@ _GENERATORS = {
     "tausworthe": ("tausworthe", "TauswortheNormals"),
     "wallace": ("wallace", "WallaceNormals"),
     "sobol": ("sobol", "SobolNormals"),
+    "constant": ("constant", "ConstantNormals"),  # for benchmarks; no job can choose it
 }
 
 

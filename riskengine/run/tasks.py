@@ -210,6 +210,7 @@ def price_shard(task: Task, threads: int | None = 1) -> Outcome:
         "device": engine.backend.description,
         "started": started,
         "seconds": time.time() - started,
+        "kernel_seconds": engine.backend.take_kernel_seconds(),
     }
     RunFolder(task.folder).commit_part(task.name, tables, facts)
     log.info("%s took %.2f s", task.name, facts["seconds"])

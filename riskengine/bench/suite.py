@@ -1,0 +1,52 @@
+"""The benchmarks by name, and their JSON and plots."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from riskengine.bench import americans, simulations
+from riskengine.bench.harness import Bench, Row
+from riskengine.run.folder import write_json
+from riskengine.run.manifest import library_versions
+
+SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    suite.__name__: suite
+    for suite in (
+        simulations.generators,
+        simulations.asian,
+        simulations.convergence,
+        simulations.exotics,
+        simulations.europeans,
+        simulations.convertible,
+        americans.americans,
+        americans.lattices,
+    )
+}
+
+
+def _plot(path: Path, lines: dict[str, list[tuple[float, float]]], x_label: str, y_label: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for name, points in lines.items():
+        axes.loglog(*zip(*points, strict=True), marker="o", label=name)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=130)
+
+
+def write_results(folder: Path, bench: Bench, rows: list[Row]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    listed = [asdict(row) | {"ratio": row.ratio} for row in rows]
+    header = {"device": bench.backend.description, "versions": library_versions(), "quick": bench.quick}
+    write_json(folder / "bench.json", header | {"rows": listed})
+    if curves := {row.details["generator"]: row.details["curve"] for row in rows if "curve" in row.details}:
+        _plot(folder / "convergence.png", curves, "kernel time, ms", "standard error of the 256-step Asian")
+    walks: dict[str, list[tuple[float, float]]] = {}
+    for row in rows:
+        if "walk" in row.details:
+            walks.setdefault(row.details["walk"], []).append((row.details["steps"], row.speed))
+    if walks:
+        _plot(folder / "lattices.png", walks, "steps", "wall time of one tree, ms")

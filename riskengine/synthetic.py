@@ -1,0 +1,134 @@
+"""A made-up mixed book, with the market, history and stress file to go with it."""
+
+import datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from riskengine.errors import InputError
+
+DATE = datetime.date(2026, 6, 30)
+MIX = {
+    **{"stock": 0.06, "european": 0.36, "american": 0.40, "digital": 0.05, "asian": 0.05},
+    **{"barrier": 0.05, "lookback": 0.02, "convertible": 0.01},
+}
+_BOOKS = {
+    **dict.fromkeys(("stock",), "hedges"),
+    **{"european": "index", "american": "listed", "convertible": "convertibles"},
+    **dict.fromkeys(("digital", "asian", "barrier", "lookback"), "exotics"),
+}
+_SECTORS = ("energy", "financials", "health", "industrials", "technology")
+_JOB = """\
+portfolio = "{portfolio}"
+market = "market"
+history = "history.csv"
+stress = "stress.csv"
+date = {date}
+measures = ["price", "greeks", "stress", "var"]
+window = {window}
+ladder = true
+group_by = ["sector"]
+"""
+
+
+def _underlyings(count: int, generator: np.random.Generator) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "underlying": [f"SYN{number:03}" for number in range(count)],
+            "spot": generator.lognormal(4.3, 0.6, count).round(2),
+            "currency": "USD",
+            "dividend_yield": generator.uniform(0, 0.03, count).round(4),
+            "vol": generator.uniform(0.18, 0.45, count).round(3),
+            "sector": generator.choice(_SECTORS, count),
+        }
+    )
+
+
+def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
+    product = pd.Series(generator.choice(list(MIX), count, p=list(MIX.values())))
+    product.iloc[: len(MIX)] = list(MIX)[:count]
+    owner = names.iloc[generator.integers(len(names), size=count)].reset_index(drop=True)
+    bond, barrier = product == "convertible", product == "barrier"
+    option = ~bond & (product != "stock")
+    days = np.where(bond, 365 * generator.integers(1, 4, count), generator.integers(14, 550, count))
+    down = generator.random(count) < 0.6
+
+    def only(where: pd.Series, values: object) -> pd.Series:
+        return pd.Series(values, index=product.index).where(where)
+
+    coupons = {365 * years: ";".join(f"{n}:1.5" for n in range(1, years + 1)) for years in (1, 2, 3)}
+    distance = np.where(down, -1, 1) * generator.uniform(0.1, 0.3, count)
+    return pd.DataFrame(
+        {
+            "trade_id": "T" + product.index.astype(str).str.zfill(len(str(count))),
+            "book": product.map(_BOOKS),
+            "product": product,
+            "underlying": owner["underlying"],
+            "quantity": generator.choice([-1, 1], count, p=[0.45, 0.55]) * generator.integers(1, 60, count),
+            "multiplier": np.where(bond, 10, 100),
+            "expiry": only(product != "stock", (np.datetime64(DATE) + days).astype(str)),
+            "option_type": only(option, generator.choice(["call", "put"], count)),
+            "strike": only(option & (product != "lookback"), (owner["spot"] * generator.lognormal(0, 0.1, count)).round(1)),
+            "observations": only(product.isin(["asian", "barrier", "lookback"]), days // 7).astype("Int64"),
+            "payoff": only(product == "digital", "cash"),
+            "cash": only(product == "digital", 10.0),
+            "barrier_type": only(barrier, np.char.add(np.where(down, "down_", "up_"), generator.choice(["in", "out"], count))),
+            "barrier": only(barrier, (owner["spot"] * np.exp(distance)).round(1)),
+            "conversion_price": only(bond, (owner["spot"] * generator.uniform(0.9, 1.3, count)).round(2)),
+            "coupons": only(bond, pd.Series(days).map(coupons)),
+            "call_trigger": only(bond, 1.3),
+            "put_trigger": only(bond, 0.7),
+            "reset_trigger": only(bond, 0.85),
+            "reset_probability": only(bond, 0.1),
+            "sector": owner["sector"],
+        }
+    )
+
+
+def _market(names: pd.DataFrame, generator: np.random.Generator) -> dict[str, pd.DataFrame]:
+    quotes = names.merge(pd.DataFrame({"moneyness": [0.7, 0.85, 1, 1.15, 1.3]}), how="cross")
+    log_moneyness = np.log(quotes["moneyness"])
+    smile = quotes["vol"] * (1 - 0.25 * log_moneyness + 0.2 * log_moneyness**2)
+    spreads = generator.uniform(0.01, 0.04, len(names)).round(4)
+    return {
+        "spots": names[["underlying", "spot", "currency", "dividend_yield"]],
+        "curves": pd.DataFrame({"currency": ["USD"], "years": 1.0, "rate": 0.04}),
+        "vols": quotes[["underlying"]].assign(years=1.0, strike=(quotes["spot"] * quotes["moneyness"]).round(2), vol=smile.round(4)),
+        "credit": names[["underlying"]].assign(years=3.0, spread=spreads),
+    }
+
+
+def _history(names: pd.DataFrame, days: int, generator: np.random.Generator) -> pd.DataFrame:
+    shocks = generator.standard_t(5, (days, len(names) + 1)) * np.sqrt(3 / 5)
+    returns = (0.6 * shocks[:, :1] + 0.8 * shocks[:, 1:]) * names["vol"].to_numpy() / np.sqrt(252)
+    walks = {
+        "*:vol": 0.2 * np.exp(np.cumsum(-0.025 * shocks[:, 0] + 0.015 * generator.standard_normal(days))),
+        "USD:rate": 0.04 + np.cumsum(4e-4 * generator.standard_normal(days)),
+    }
+    closes = names["spot"].to_numpy() * np.exp(returns.cumsum(axis=0) - returns.sum(axis=0))
+    dates = pd.bdate_range(end=DATE, periods=days, name="date")
+    return pd.DataFrame(closes, dates, list(names["underlying"])).assign(**walks).round(6)
+
+
+def write_sample(folder: Path, trades: int, seed: int = 0, file_format: str = "csv", window: int = 500) -> Path:
+    """Returns the job file that runs it all."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder; choose another.")
+    generator = np.random.default_rng(seed)
+    names = _underlyings(int(np.clip(trades // 25, 3, 500)), generator)
+    try:
+        (folder / "market").mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    portfolio, book = _portfolio(trades, names, generator), folder / f"portfolio.{file_format}"
+    {"csv": portfolio.to_csv, "parquet": portfolio.to_parquet}[file_format](book, index=False)
+    for name, table in _market(names, generator).items():
+        table.to_csv(folder / f"market/{name}.csv", index=False)
+    _history(names, window + 1, generator).to_csv(folder / "history.csv")
+    (folder / "stress.csv").write_text(
+        "scenario,underlying,spot,vol,rate,credit_spread\n"
+        "crash,*,-0.25,0.2,-0.01,0.03\nrally,*,0.12,-0.04,0.005,-0.005\nrates up,*,0,0,0.02,0\n"
+    )
+    (folder / "job.toml").write_text(_JOB.format(portfolio=book.name, date=DATE, window=window))
+    return folder / "job.toml"
