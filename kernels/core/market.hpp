@@ -31,7 +31,7 @@ struct Schedule {
     int count;
 
     INLINE const Point& operator[](int i) const { return points[i]; }
-    INLINE int count_before(double time) const {
+    SHARED_CODE int count_before(double time) const {
         return count_below(points, count, time - SAME_DATE, [](const Point& p) { return p.time; });
     }
     INLINE int count_through(double time) const { return count_before(time + 2 * SAME_DATE); }
@@ -40,7 +40,7 @@ struct Schedule {
         const int earlier = count_before(time);
         return earlier ? points[earlier - 1].time : 0;
     }
-    INLINE double amount_on(double time) const {
+    SHARED_CODE double amount_on(double time) const {
         double amount = 0;
         for (int i = count_before(time), end = count_through(time); i < end; ++i)
             amount += points[i].value;
@@ -78,7 +78,7 @@ public:
     Shock shock;
     double spot, years;
 
-    INLINE Market(const Cells& cells, i64 trade, const Shock& scenario)
+    SHARED_CODE Market(const Cells& cells, i64 trade, const Shock& scenario)
         : cells(cells), base(cells.underliers[trade]), shock(scenario), years(base.years) {
         const Bumps& bumps = base.bumps;
         if (shock.spot_bump) shock.spot += shock.spot_bump == 1 ? bumps.spot_1 : bumps.spot_2;
@@ -104,7 +104,7 @@ public:
     INLINE double growth(double time) const { return exp(log_growth(time)); }
     INLINE double forward(double time) const { return spot * growth(time); }
 
-    INLINE double variance(double time) const {
+    SHARED_CODE double variance(double time) const {
         if (time <= variance_start) return 0;
         const double lost = variance_start > 0 ? quoted_variance(variance_start) : 0;
         return quoted_variance(time) - lost;
@@ -122,7 +122,7 @@ public:
     INLINE Schedule dividends() const { return schedule(base.dividends); }
     INLINE double dividend_scale() const { return 1 + shock.dividends; }
 
-    INLINE Status check() const {
+    SHARED_CODE Status check() const {
         if (!base.smiles.count) return shocked_vol(base.vol) < 0 ? NEGATIVE_VOL : PRICED;
         for (int i = 0; i < base.smiles.count; ++i) {
             if (smile_vol(smile(i)) < 0) return NEGATIVE_VOL;
@@ -131,7 +131,7 @@ public:
         return PRICED;
     }
     // For methods that step through time, and so need every forward variance.
-    INLINE Status check_term_structure() const {
+    SHARED_CODE Status check_term_structure() const {
         if (const Status status = check()) return status;
         double earlier = 0;
         for (int i = 0; i < base.smiles.count; ++i) {
@@ -156,7 +156,7 @@ public:
 private:
     double variance_start, smile_strike = 0;
 
-    INLINE double accrued(const Curve& curve, double shift, double time) const {
+    SHARED_CODE double accrued(const Curve& curve, double shift, double time) const {
         if (!curve.knots.count) return (curve.flat + shift) * remaining(time);
         if (time <= shock.elapsed) return 0;
         const Schedule knots{cells.knots + curve.knots.start, curve.knots.count};
@@ -175,7 +175,7 @@ private:
         return (1 - weight) * left.value * left.time + weight * right.value * right.time;
     }
 
-    INLINE double forward_after_dividends() const {
+    SHARED_CODE double forward_after_dividends() const {
         double prepaid = spot;
         const Schedule cash = dividends();
         for (int i = 0; i < cash.count; ++i)
@@ -202,7 +202,7 @@ private:
     INLINE double smile_variance(const Smile& smile) const {
         return square(smile_vol(smile)) * smile.time;
     }
-    INLINE double surface_variance(double time) const {
+    SHARED_CODE double surface_variance(double time) const {
         const int next = smiles_before(time);
         if (next == 0 || next == base.smiles.count)
             return square(smile_vol(smile(max(next - 1, 0)))) * time;

@@ -25,7 +25,7 @@ template <class Real, class Product, int NODES, int POINTS, int PRICE_POINTS> st
 
     // A put of unit strike, paying `scale` times over. Rate and yield are totals to expiry.
     struct Put {
-        double scale = 0, spot = 1, rate = 0.05, yield = 0, deviation = 0.2;
+        double scale = 0, spot = 1, rate = 0.05, yield = 0, deviation = 0.2, iterations = 0;
         Value settled = HAND_OVER;
         bool needs_boundary = false;
     };
@@ -35,8 +35,9 @@ template <class Real, class Product, int NODES, int POINTS, int PRICE_POINTS> st
         Put puts[ON_GPU ? 1 : LANES];
         const auto put_of = [&](i64 item) LAMBDA -> Put& { return puts[ON_GPU ? 0 : item % LANES]; };
         each_item(warp, cell_count(launch.cells), [&](i64 cell) {
-            const auto& terms = terms_of<Product>(launch.cells, cell / launch.cells.scenarios);
-            put_of(cell) = as_put(terms.sign, terms.strike, market_of(launch.cells, cell));
+            const i64 trade = cell / launch.cells.scenarios;
+            const auto& terms = terms_of<Product>(launch.cells, trade);
+            put_of(cell) = as_put(terms.sign, terms.strike, launch.iterations[trade], market_of(launch.cells, cell));
         });
         const auto field = [&](double Put::*member) LAMBDA {
             return per_lane([&](int lane) LAMBDA { return put_of(lane).*member; });
@@ -49,7 +50,7 @@ template <class Real, class Product, int NODES, int POINTS, int PRICE_POINTS> st
         V depth[NODES];  // the square of log(boundary / top), which is smooth
         const V change = find_boundary(rule, convert<Real>(rate), convert<Real>(yield),
                                        convert<Real>(deviation), convert<Real>(log_top),
-                                       launch.iterations, depth);
+                                       convert<Real>(field(&Put::iterations)), depth);
         const Wide price = put_price(rule, field(&Put::spot), rate, yield, deviation, log_top, depth);
 
         each_item(warp, cell_count(launch.cells), [&](i64 cell) {
@@ -62,7 +63,7 @@ template <class Real, class Product, int NODES, int POINTS, int PRICE_POINTS> st
     }
 
 private:
-    static INLINE Put as_put(double sign, double strike, const Market& market) {
+    static INLINE Put as_put(double sign, double strike, int iterations, const Market& market) {
         const FlatMarket flat(market);
         const bool call = sign > 0;
         const double dividend = flat.rate_time - flat.drift_time, deviation = sqrt(flat.variance);
@@ -76,7 +77,7 @@ private:
         } else if (rate > 1e-14 && strike > 0 && abs(rate - yield) < 8 * deviation &&
                    max(rate, abs(yield)) < 2 && deviation < 4) {
             put = {call ? flat.spot : strike, call ? strike / flat.spot : flat.spot / strike,
-                   rate, yield, deviation, HAND_OVER, true};
+                   rate, yield, deviation, double(iterations), HAND_OVER, true};
         }
         // Anything else has two boundaries, or one too steep for this rule: the PDE takes it.
         return put;
@@ -84,7 +85,7 @@ private:
 
     // Returns how far the last iteration moved the boundary, weighted by what that is worth.
     static INLINE V find_boundary(const Rule& rule, const V& rate, const V& yield, const V& deviation,
-                                  const V& log_top, int iterations, V (&depth)[NODES]) {
+                                  const V& log_top, const V& iterations, V (&depth)[NODES]) {
         const V variance = deviation * deviation, inverse = reciprocal(deviation);
         const V drift = rate - yield - variance * Real(0.5);
 
@@ -100,8 +101,9 @@ private:
         }
 
         V change = 0;
-        ROLLED for (int iteration = 0; iteration < iterations; ++iteration) {
-            change = 0;
+        ROLLED for (int iteration = 0; any(iterations > Real(iteration)); ++iteration) {
+            const Mask active = iterations > Real(iteration);
+            change = select(active, V(0), change);
             ROLLED for (int i = 0; i < NODES; ++i) {
                 const Real root = rule.root_time[i], time = root * root;
                 const V lower = (log_top - fall[i] + drift * time) * inverse * reciprocal(root);
@@ -115,7 +117,7 @@ private:
                                  normal_cdf(fma(deviation, V(at.root_gap), d)), shares);
                 }
                 const V ratio = cash * reciprocal(max(V(Real(1e-30)), shares));
-                const V next = positive_part(log_top + (rate - yield) * time - log(ratio));
+                const V next = select(active, positive_part(log_top + (rate - yield) * time - log(ratio)), fall[i]);
                 change = max(change, abs(next - fall[i]));
                 fall[i] = next;
             }

@@ -78,7 +78,7 @@ def _walk_details(bench: Bench, trades: Any, walk: str, steps: int, seconds: flo
 
         entry = "wavefront" if walk == "wavefront" else "tile" if steps > 1023 else "top"
         function = bench.backend.function(lattice_kernel(trades), entry)  # type: ignore[attr-defined]
-        fitting = 4 * cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, 128, 0) / 64
+        fitting = 4 * cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.kernel.ptr, 128, 0) / 64
         warps = {"wavefront": steps // 32 + 1, "tile": steps // 128 + 1, "top": 1}[entry]
         details["occupancy"] = min(fitting, warps / bench.backend.resident_warps)
     return details

@@ -12,7 +12,7 @@ import pyarrow as pa
 from riskengine.backends.base import Backend
 from riskengine.columns import Array
 from riskengine.inputs.tables import table_from_arrow
-from riskengine.pricers import PRICERS
+from riskengine.pricers import value_cells
 from riskengine.pricers.engine import BASE, Engine
 from riskengine.products.base import Trades
 from riskengine.run.portfolio import HEADINGS
@@ -78,7 +78,7 @@ class Bench:
         latest = []
 
         def work() -> None:
-            latest[:] = [PRICERS[trades.method].value(engine, trades, shocks)]
+            latest[:] = [value_cells(engine, trades, shocks)]
 
         seconds = self.seconds(work, wall)
         return self.backend.download(latest[0].price)[:, 0], seconds

@@ -16,11 +16,11 @@ COLLOCATION_LAUNCH = Record(
     results=RESULTS,
     rule=Pointer("void"),
     tolerance=F64,
-    iterations=I32,
+    iterations=Pointer(I32),
 )
-NODES, POINTS, PRICE_POINTS, ITERATIONS = 10, 10, 24, 7
+NODES, POINTS, PRICE_POINTS = 10, 10, 24
 # On the boundary's last move times r T, beyond which the PDE takes over.
-TOLERANCE = 1e-4
+TOLERANCE = 2e-4
 
 
 def _abscissae(horizon: float, points: int, root_nodes: Array) -> Array:
@@ -42,6 +42,12 @@ def _rule(real: type) -> Array:
     boundary = [_abscissae(root**2, POINTS, roots).ravel() for root in roots[1:]]
     parts = [_abscissae(1, PRICE_POINTS, roots), np.concatenate([*boundary, roots[1:]]).astype(real)]
     return np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8).copy()
+
+
+def _iterations(trades: Trades) -> Array:
+    """Fixed by the base market: stopping at a tolerance would make prices jump under small bumps."""
+    largest = np.maximum(np.abs(trades["rate.flat"]), np.abs(trades["carry.flat"]))
+    return np.asarray(np.minimum(30, 5 + np.ceil(22 * np.sqrt(largest * trades["years"]) - 2).clip(0)), np.int32)
 
 
 class Collocation(Pricer):
@@ -73,7 +79,7 @@ class Collocation(Pricer):
             "results": valuation.results(),
             "rule": engine.constant(("collocation", real), lambda: _rule(real)),
             "tolerance": TOLERANCE,
-            "iterations": ITERATIONS,
+            "iterations": engine.backend.upload(_iterations(trades)),
         }
         kernel = self._kernel(trades, engine.numerics)
         engine.backend.launch(kernel, "value", warps_for(valuation.price.size), arguments)

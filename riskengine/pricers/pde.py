@@ -40,7 +40,8 @@ def nodes_per_lane(trades: Trades) -> Array:
 def grid_plans(trades: Trades, numerics: Numerics) -> Array:
     """A stretch between two dates gets `steps` times the root of its share of the trade's life."""
     rough = trades.product.has_credit or trades.product.is_discontinuous(trades)
-    difficulty = np.sqrt(np.maximum(0.25, deviation_to_expiry(trades))) + _drift_ratio(trades) / 3
+    sweep = _drift_ratio(trades) / 2
+    difficulty = np.sqrt(np.maximum(0.25, deviation_to_expiry(trades))) + sweep + sweep**2 / 2
     extra = 2 if rough or trades.model != "black_scholes" else 1
     plans = np.zeros(len(trades), GRID_PLAN.dtype)
     plans["steps"] = numerics.steps or np.ceil(56 * extra * difficulty)

@@ -65,6 +65,11 @@ template <class V> INLINE V log2(const V& x) {
     return fma(ratio, series(ratio * ratio), whole + (x - x));
 }
 
+SHARED_CODE Lanes<double> exp2(const Lanes<double>& exponent) { return exp2<Lanes<double>>(exponent); }
+SHARED_CODE Lanes<double> log2(const Lanes<double>& x) { return log2<Lanes<double>>(x); }
+SHARED_CODE double exp2(double exponent) { return exp2<double>(exponent); }
+SHARED_CODE double log2(double x) { return log2<double>(x); }
+
 // The sine and cosine of `scale` * `x` turns.
 template <class V> INLINE void sin_cos_turns(const V& x, Scalar<V> scale, V& sine, V& cosine) {
     using T = Scalar<V>;

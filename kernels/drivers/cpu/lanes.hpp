@@ -18,6 +18,8 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+// For code with many callers: inlining it would triple the time to compile.
+#define SHARED_CODE inline __attribute__((noinline))
 #define OUTLINE inline __attribute__((noinline))
 #define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")

@@ -2,6 +2,7 @@
 #pragma once
 
 #define INLINE __forceinline__
+#define SHARED_CODE __forceinline__
 #define OUTLINE __noinline__
 #define LAMBDA
 #define UNROLL _Pragma("unroll")

@@ -2,6 +2,7 @@
 // contract date. A scheme supplies the step; a product's rules supply everything else.
 #pragma once
 #include "core/cells.hpp"
+#include "methods/grid/exercise.hpp"
 #include "methods/grid/tridiagonal.hpp"
 #include "records/GridLaunch"
 
@@ -32,6 +33,8 @@ INLINE void neighbour_weights(const Axis<M>& axis, int i, const Wide& node_below
 template <class Scheme, class Rules> class March {
     static constexpr int M = Scheme::PER_LANE, ROWS = Scheme::ROWS, FIELDS = Rules::FIELDS;
     using Fields = Wide[FIELDS][M];
+    static constexpr bool LIFTS = Rules::EXERCISES && FIELDS == 1 && Scheme::CAN_LIFT;
+    static constexpr bool SPLITS = Rules::EXERCISES && !LIFTS;
 
 public:
     // The grid is laid out for `layout`, which is the base market when bumping for Greeks.
@@ -48,8 +51,8 @@ public:
             for (int i = 0; i < dividends.count; ++i)
                 axis.paid += market.dividend_scale() * dividends[i].value / market.growth(dividends[i].time);
 
-        // `pressure` is the rate at which exercise holds the value up (Ikonen and Toivanen, 2004).
         Fields values[ROWS], pressure[ROWS];
+        ExerciseLift<M> lift;
         double time = market.years;
         move_axis(time);
         ROLLED for (int row = 0; row < ROWS; ++row) rules.at_expiry(axis, values[row]);
@@ -62,24 +65,29 @@ public:
             const double stop = max(max(rules.date_before(time), dividends.date_before(time)),
                                     scheme.date_before(time));
             const double length = market.remaining(time) - market.remaining(stop), start = time;
-            const int steps = length > 0 ? scheme.steps_for((time - stop) / market.years) : 0;
+            const int steps = length > 0 ? scheme.steps_for((time - stop) / market.years, stop == 0) : 0;
             ROLLED for (int row = 0; row < ROWS; ++row) {
                 axis.set_wall(values[row][0], rules.wall_value(time));
-                each_value([&](int f, int i) LAMBDA { pressure[row][f][i] = 0; });
+                if (SPLITS) each_value([&](int f, int i) LAMBDA { pressure[row][f][i] = 0; });
             }
+            if (LIFTS) lift.measure(axis);
             const double per_step = 1.0 / steps;
             ROLLED for (int step = 1; step <= steps; ++step) {
                 const double earlier = start - length * Scheme::progress(step * per_step);
                 const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0,
                                            step <= Scheme::DAMPED_STEPS};
                 rules.decay(earlier, time, values[0]);
-                scheme.template step_back<Rules::EXERCISES>(axis, interval, values, pressure);
+                scheme.template step_back<SPLITS>(axis, interval, values, pressure);
                 if (scheme.status) return scheme.status;
                 if constexpr (Rules::EXERCISES) {
                     move_axis(earlier);
                     const Linear exercise = rules.exercise(earlier);
-                    ROLLED for (int row = 0; row < ROWS; ++row)
-                        hold_above(axis, exercise, time - earlier, values[row], pressure[row]);
+                    if constexpr (LIFTS) {
+                        lift.apply(axis, exercise, [&](int i) LAMBDA { return scheme.power(i); }, values[0][0]);
+                    } else {
+                        ROLLED for (int row = 0; row < ROWS; ++row)
+                            hold_above<Rules>(axis, exercise, time - earlier, values[row], pressure[row]);
+                    }
                 }
                 time = earlier;
             }
@@ -98,22 +106,6 @@ private:
     template <class Body> static INLINE void each_value(Body body) {
         UNROLL for (int f = 0; f < FIELDS; ++f)
             UNROLL_ON_GPU for (int i = 0; i < M; ++i) body(f, i);
-    }
-
-    static INLINE void hold_above(const Axis<M>& axis, const Linear& exercise, double length,
-                                  Fields& values, Fields& pressure) {
-        const double per_length = reciprocal(length), shares = exercise.shares * axis.growth;
-        UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
-            UNROLL for (int f = 0; f < FIELDS; ++f)
-                values[f][i] = fma(pressure[f][i], Wide(-length), values[f][i]);
-            const Wide proceeds = fma(axis.unpaid(i), Wide(shares), Wide(exercise.cash));
-            const Mask exercised = proceeds > Rules::worth(values, i);
-            UNROLL for (int f = 0; f < FIELDS; ++f) {
-                const Wide held = values[f][i];
-                values[f][i] = FIELDS == 1 ? max(proceeds, held) : select(exercised, f ? Wide(0) : proceeds, held);
-                pressure[f][i] = (values[f][i] - held) * per_length;
-            }
-        }
     }
 
     static INLINE void undo_dividend(Axis<M>& axis, double cash, double time, const Rules& rules,

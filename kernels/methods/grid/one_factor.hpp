@@ -8,11 +8,13 @@ namespace re {
 // Steps crowd towards each date, where the value is roughest.
 struct GradedSteps {
     static constexpr int DAMPED_STEPS = 2;
+    static constexpr bool CAN_LIFT = false;  // has power(), for ExerciseLift
     const GridPlan& plan;
 
     static INLINE double progress(double share) { return share * share * (1.5 - 0.5 * share); }
-    INLINE int steps_for(double share) const {
-        return max(plan.least_steps, ceiling(plan.steps * sqrt(share) - 1e-9));
+    // The stretch that ends today gets more, since the Greeks are read straight after it.
+    INLINE int steps_for(double share, bool ends_today) const {
+        return max(plan.least_steps * (ends_today ? 4 : 1), ceiling(plan.steps * sqrt(share) - 1e-9));
     }
 };
 
@@ -34,9 +36,12 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
     }
     template <class Read> INLINE Wide today(Read read) const { return read(0); }
 
+    // Half the variance that the last weights stood for, at each node if it varies.
+    Lanes<float> half_variances[LOCAL_VOL ? M : 1];
+
     // The weights for `share` of the step.
     INLINE void weights(const Axis<M>& axis, const TimeStep& step, double share, Wide (&lower)[M],
-                        Wide (&upper)[M]) const {
+                        Wide (&upper)[M]) {
         const auto fill = [&](auto half_variance) LAMBDA {
             if (axis.follows_forward) {  // kept apart so that it needs no neighbours
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i)
@@ -54,12 +59,16 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
             const double forward = axis.follows_forward ? market.spot : market.forward(middle);
             fill([&](int i) LAMBDA {
                 const Wide moneyness = log(axis.node[i] / forward);
-                return per_lane([&](int lane) { return local.at(lane_value(moneyness, lane)); }) *
-                       (0.5 * share * length);
+                const Wide half = per_lane([&](int lane) { return local.at(lane_value(moneyness, lane)); }) *
+                                  (0.5 * share * length);
+                half_variances[i] = convert<float>(half);
+                return half;
             });
         } else {
             const double variance = market.variance(step.later) - market.variance(step.earlier);
-            fill([&](int) LAMBDA { return Wide(0.5 * share * positive_part(variance)); });
+            const double half = 0.5 * share * positive_part(variance);
+            half_variances[0] = float(half);
+            fill([&](int) LAMBDA { return Wide(half); });
         }
     }
 };
@@ -68,10 +77,15 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
 // half steps instead (Rannacher, 1984).
 template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> {
     using OneFactor<M, LOCAL_VOL>::OneFactor;
+    static constexpr bool CAN_LIFT = true;
 
-    template <bool EXERCISES, int FIELDS>
+    INLINE Lanes<float> power(int i) const {
+        return sqrt(reciprocal(this->half_variances[LOCAL_VOL ? i : 0] + 1e-30f) + 0.25f);
+    }
+
+    template <bool SPLITS, int FIELDS>
     INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&rows)[1][FIELDS][M],
-                          const Wide (&pressure)[1][FIELDS][M]) const {
+                          const Wide (&pressure)[1][FIELDS][M]) {
         auto& values = rows[0];
         const Wide half_length = 0.5 * (step.later - step.earlier);
         const double reflection = step.damped ? 0 : 1;
@@ -80,7 +94,7 @@ template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> 
             this->weights(axis, step, 0.5, lower, upper);
             UNROLL for (int f = 0; f < FIELDS; ++f)
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                    middle[f][i] = EXERCISES ? fma(pressure[0][f][i], half_length, values[f][i]) : values[f][i];
+                    middle[f][i] = SPLITS ? fma(pressure[0][f][i], half_length, values[f][i]) : values[f][i];
             if (axis.wall) {
                 const double before = axis.wall < 0 ? broadcast(values[0][0], 0)
                                                     : broadcast(values[0][M - 1], LANES - 1);
@@ -101,11 +115,11 @@ template <int M, bool LOCAL_VOL> struct ExplicitStencil : OneFactor<M, LOCAL_VOL
     using OneFactor<M, LOCAL_VOL>::OneFactor;
 
     static INLINE double progress(double share) { return share; }
-    INLINE int steps_for(double share) const {
+    INLINE int steps_for(double share, bool) const {
         return max(1, ceiling(this->plan.steps * (this->plan.steps_fixed ? 1 : 8) * share - 1e-9));
     }
 
-    template <bool EXERCISES, int FIELDS>
+    template <bool SPLITS, int FIELDS>
     INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&rows)[1][FIELDS][M],
                           const Wide (&pressure)[1][FIELDS][M]) {
         Wide lower[M], upper[M], outflow = 0;
@@ -136,7 +150,7 @@ template <int M, bool LOCAL_VOL> struct ExplicitStencil : OneFactor<M, LOCAL_VOL
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
                     const Wide own = values[i], above = i + 1 < M ? values[(i + 1) % M] : halo_above;
                     Wide change = fma(lower[i], below - own, upper[i] * (above - own));
-                    if (EXERCISES) change = fma(pressure[0][f][i], length, change);
+                    if (SPLITS) change = fma(pressure[0][f][i], length, change);
                     values[i] = fma(change, share, own);
                     below = own;
                 }

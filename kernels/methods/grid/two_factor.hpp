@@ -45,14 +45,14 @@ template <int M> struct HestonSplitting : GradedSteps {
 
     // With A the whole operator, A0 its mixed term and P the product of the two implicit factors,
     // the change over the step is P^-1 (A U + (theta A0 + (1/2 - theta) A) P^-1 A U).
-    template <bool EXERCISES>
+    template <bool SPLITS>
     INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Surface& values,
                           const Surface& pressure) const {
         const double length = step.later - step.earlier, theta = step.damped ? 1 : 1. / 3;
         const double drift = market.log_growth(step.later) - market.log_growth(step.earlier);
         Surface source, change;
         each_node([&](int j, int i) LAMBDA {
-            source[j][0][i] = EXERCISES ? pressure[j][0][i] * length : Wide(0);
+            source[j][0][i] = SPLITS ? pressure[j][0][i] * length : Wide(0);
         });
         ROLLED for (int j = 0; j < ROWS; ++j) axis.set_wall(values[j][0], step.wall_value);
         ROLLED for (int stage = 0; stage < (step.damped ? 1 : 2); ++stage) {
