@@ -1,3 +1,20 @@
 """Batch risk for equity options and convertible bonds, on GPUs or CPUs."""
 
+from typing import TYPE_CHECKING, Any
+
+from riskengine.errors import InputError, RiskEngineError
+
+if TYPE_CHECKING:
+    from riskengine.api import Run, load_run, price, run_job
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "RiskEngineError", "Run", "__version__", "load_run", "price", "run_job"]
+
+
+def __getattr__(name: str) -> Any:
+    """Workers import this package too, and have no use for the API's libraries."""
+    if name not in __all__:
+        raise AttributeError(f"module 'riskengine' has no attribute '{name}'")
+    from riskengine import api
+
+    return getattr(api, name)

@@ -16,7 +16,7 @@ template <class V> INLINE V scaled_tail(const V& x) {
 }
 
 // P(Z > |x|), with full relative accuracy.
-template <class V> INLINE V smaller_tail(const V& x) {
+template <class V> SHARED_CODE V smaller_tail(const V& x) {
     const V size = min(V(40), abs(x));
     return exp2(size * size * Scalar<V>(-0.5 * LOG2E)) * scaled_tail(size);
 }
@@ -27,7 +27,7 @@ template <class V> INLINE V normal_cdf(const V& x) {
 }
 
 // exp(weight) P(Z < x), where either factor alone may leave the range of a double.
-INLINE double weighted_cdf(double weight, double x) {
+SHARED_CODE double weighted_cdf(double weight, double x) {
     if (x >= 0) return exp(weight) * normal_cdf(x);
     return x < -1e100 ? 0 : exp(weight - 0.5 * x * x) * scaled_tail(-x);
 }
@@ -62,7 +62,7 @@ struct Moneyness {
 };
 
 // The mean of max(sign (X - strike), 0) for a lognormal X.
-INLINE double black(double sign, double forward, double strike, double variance) {
+SHARED_CODE double black(double sign, double forward, double strike, double variance) {
     const Moneyness d(forward, strike, variance);
     return positive_part(
         sign * (forward * normal_cdf(sign * d.upper) - strike * normal_cdf(sign * d.lower)));

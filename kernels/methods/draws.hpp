@@ -6,6 +6,10 @@
 
 namespace re {
 
+INLINE const SobolTables* tables_of(const DrawLaunch& launch) {
+    return static_cast<const SobolTables*>(launch.sobol_tables);
+}
+
 INLINE Stream stream_of(const DrawLaunch& launch, i64 warp) {
     const Words path = reinterpret<u32>(lane_index()) + u32(launch.first_path + warp * LANES);
     return {launch.key, path, launch.batch, false};
@@ -13,7 +17,7 @@ INLINE Stream stream_of(const DrawLaunch& launch, i64 warp) {
 
 // Writes the draws by step and path; or, with KEEP off, only each path's sum.
 template <class Real, class Normals, bool KEEP> INLINE void draw_normals(const DrawLaunch& launch, i64 warp) {
-    const PathShape shape = {launch.steps, 1, launch.first_path + launch.paths, launch.sobol_directions};
+    const PathShape shape = {launch.steps, 1, launch.first_path + launch.paths, tables_of(launch)};
     Real* output = static_cast<Real*>(launch.output) + warp * LANES;
     typename Normals::Storage storage;
     Normals normals;
@@ -53,27 +57,13 @@ INLINE void apply_philox(const DrawLaunch& launch, i64 warp) {
     UNROLL for (int i = 0; i < 4; ++i) store_lanes(first + i * launch.paths, words[i]);
 }
 
-// A cubic spline of the normal quantile, with eight pieces for each halving of the tail. The
-// exponent and leading bits of the tail probability are the index of the piece.
-INLINE Lanes<float> spline_quantile(const float* pieces, const Words& bits) {
-    using V = Lanes<float>;
-    const Lanes<i32> upper_half = reinterpret<i32>(bits) >> 31;
-    const Lanes<i32> tail = reinterpret<i32>(convert<float>(reinterpret<i32>(bits) ^ upper_half) + 0.5f);
-    const Lanes<i32> piece = ((tail >> 20) - 126 * 8) * 4;
-    const V place = convert<float>(tail & 0xfffff) * 0x1p-20f;
-    pieces = static_cast<const float*>(__builtin_assume_aligned(pieces, 16));
-    V z = 0;
-    UNROLL for (int power = 3; power >= 0; --power) z = fma(z, place, gather(pieces + power, piece));
-    return select(upper_half < 0, -z, z);
-}
-
 // Each lane's sum of the quantiles of `steps` words, the first of which is given.
 template <class Real, bool SPLINE> INLINE void sum_quantiles(const DrawLaunch& launch, i64 warp) {
     Words bits = load_lanes(launch.words + warp * LANES);
     Lanes<Real> sum = 0;
     for (int step = 0; step < launch.steps; ++step, bits = bits * 1664525u + 1013904223u) {
-        if constexpr (SPLINE) sum += spline_quantile(static_cast<const float*>(launch.spline), bits);
-        else sum += normal_from_bits<Real>(bits);
+        if constexpr (SPLINE) sum += spline_quantile(tables_of(launch)->quantile_spline, bits);
+        else sum += polynomial_quantile<Real>(bits);
     }
     store_lanes(static_cast<Real*>(launch.output) + warp * LANES, sum);
 }

@@ -95,7 +95,8 @@ struct Paths {
                                static_cast<const Step*>(launch.steps) + first,
                                static_cast<const Date*>(launch.dates) + first,
                                launch.events + plan.first_event, size, ON_GPU ? TILE : scenarios};
-        const PathShape shape = {plan.steps, Model::FACTORS, launch.end_path, launch.sobol_directions};
+        const PathShape shape = {plan.steps, Model::FACTORS, launch.end_path,
+                                 static_cast<const SobolTables*>(launch.sobol_tables)};
         const Words lane = reinterpret<u32>(lane_index());
 
         Sums sums[TILE];
@@ -210,12 +211,14 @@ private:
         };
 
         int first = 0;
-        for (; first + 4 <= shape.steps; first += 4, steps += 4 * tables.stride) {
+        // Only the GPU unrolls the fours, and so needs a second loop for the last few steps.
+        for (; first + (ON_GPU ? 3 : 0) < shape.steps; first += 4, steps += 4 * tables.stride) {
             if (done()) return;
             UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].next(draws[f], storage[f]);
-            UNROLL_ON_GPU for (int offset = 0; offset < 4; ++offset) move(first, offset);
+            const int count = ON_GPU ? 4 : min(4, shape.steps - first);
+            UNROLL_ON_GPU for (int offset = 0; offset < count; ++offset) move(first, offset);
         }
-        if (first == shape.steps) return;
+        if (!ON_GPU || first == shape.steps) return;
         UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].next(draws[f], storage[f]);
         ROLLED for (; first < shape.steps; ++first, steps += tables.stride) {
             move(first, 0);

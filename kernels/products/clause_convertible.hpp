@@ -50,7 +50,7 @@ struct ClauseConvertible {
 
         // Coupons are valued today, at the issuer's rate.
         struct Coupons { double paid = 0, later = 0, today = 0, accrued = 0; int next_day = NEVER; };
-        INLINE Coupons coupons_on(int today) const {
+        SHARED_CODE Coupons coupons_on(int today) const {
             Coupons sums;
             int last_day = day(terms.accrual_start);
             double next_amount = 0;
@@ -94,7 +94,7 @@ struct ClauseConvertible {
             V refusals;
             Words draws;
 
-            INLINE void draw(const Mask& where, const Odds& odds, Purpose purpose, const Stream& stream) {
+            SHARED_CODE void draw(const Mask& where, const Odds& odds, Purpose purpose, const Stream& stream) {
                 const V rarity = abs(log2(stream.uniform<Real>(purpose, draws)));
                 refusals = select(where, fma(rarity, V(odds.per_log2_uniform), V(odds.never)), refusals);
                 draws += select(where, Words(1), Words(0));
@@ -217,12 +217,12 @@ struct ClauseConvertible {
 
     private:
         INLINE V parity(const V& close) const { return close * 100 * reciprocal(conversion); }
-        INLINE V better_of_shares_and(Real cash, const Date& date, const V& close) const {
+        SHARED_CODE V better_of_shares_and(Real cash, const Date& date, const V& close) const {
             const V shares = parity(close);
             constexpr Real ROUNDING = same_type<Real, float> ? Real(3e-7) : Real(TIE);
             return select(shares >= V(cash * (1 - ROUNDING)), shares * date.share_discount, V(cash * date.cash_discount));
         }
-        INLINE void finish(const Mask& where, Ending how, const V& proceeds, const Date& date, const V& close) {
+        SHARED_CODE void finish(const Mask& where, Ending how, const V& proceeds, const Date& date, const V& close) {
             amount = select(where, proceeds + date.coupons_paid, amount);
             control = select(where, close * date.per_growth, control);
             ending = select(where, Count(how), ending);
@@ -233,7 +233,7 @@ struct ClauseConvertible {
         }
 
         // Returns where the proposal is low enough to count as a reset.
-        INLINE Mask reset(const Mask& agreed, const Constants& c, const Date& date, const Arrival<Real>& path,
+        SHARED_CODE Mask reset(const Mask& agreed, const Constants& c, const Date& date, const Arrival<Real>& path,
                           const V& close) {
             V sum = 0;
             UNROLL for (int i = 0; i < MEAN_DAYS; ++i) sum += path.memory[i];
@@ -246,7 +246,7 @@ struct ClauseConvertible {
             return lowered;
         }
 
-        INLINE void apply_clauses(const Constants& c, const Date& date, const Arrival<Real>& path, const V& close) {
+        SHARED_CODE void apply_clauses(const Constants& c, const Date& date, const Arrival<Real>& path, const V& close) {
             if (any(running() & ((calls.hits >= c.call_days) | (put_run >= c.put_days)))) {
                 finish(running() & (calls.hits >= c.call_days), CALLED,
                        better_of_shares_and(date.call_cash, date, close), date, close);

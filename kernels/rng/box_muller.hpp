@@ -21,16 +21,21 @@ INLINE void box_muller(const Words& first, const Words& second, Lanes<Real>& z0,
     z1 = radius * sine;
 }
 
-template <class Real> INLINE void box_muller(const Words (&words)[4], Lanes<Real> (&z)[4]) {
+template <class Real> SHARED_CODE void box_muller(const Words (&words)[4], Lanes<Real> (&z)[4]) {
     box_muller<Real>(words[0], words[1], z[0], z[1]);
     box_muller<Real>(words[2], words[3], z[2], z[3]);
 }
+
+struct alignas(16) SobolTables {
+    u32 directions[64][32];
+    float quantile_spline[33 * 8 * 4];
+};
 
 // What a generator knows of the paths it serves.
 struct PathShape {
     int steps, factors;
     u32 path_bound;  // above every lane's path number
-    const u32* sobol_directions;
+    const SobolTables* tables;
 };
 
 template <class Real> struct PhiloxNormals {

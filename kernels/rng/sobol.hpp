@@ -4,35 +4,27 @@
 // are drawn from Philox, conditional on those anchors, so a path of any length streams through
 // bounded storage. Each batch has its own scramble, which makes the batches independent.
 #pragma once
-#include "core/normal.hpp"
 #include "rng/box_muller.hpp"
+#include "rng/quantile.hpp"
 
 namespace re {
 
 constexpr int SOBOL_ANCHORS = 32;
 
-// The uniform (bits + 1/2) / 2^32, through the inverse normal. Complementary bits give opposite
-// draws, exactly.
-template <class Real> INLINE Lanes<Real> normal_from_bits(const Words& bits) {
-    using V = Lanes<Real>;
-    const Lanes<i32> upper_half = reinterpret<i32>(bits) >> 31;
-    const V tail = fma(convert<Real>(reinterpret<i32>(bits) ^ upper_half), V(Real(0x1p-32)),
-                       V(Real(0x1p-33)));
-    const V z = normal_quantile(tail, V(1) - tail);
-    return select(upper_half < 0, -z, z);
-}
-
 // `directions` and the result have their bits reversed, so the leading digit is the lowest bit.
 INLINE Words sobol_digits(const u32* directions, const Words& index, u32 bound) {
     Words digits = 0u;
-    for (int bit = 0; (bound - 1) >> bit; ++bit)
-        digits ^= (0u - ((index >> bit) & 1u)) & directions[bit];
+    const auto add = [&](int bit) LAMBDA {
+        digits ^= reinterpret<u32>(reinterpret<i32>(index << (31 - bit)) >> 31) & directions[bit];
+    };
+    UNROLL for (int bit = 0; bit < 8; ++bit) add(bit);  // most trades need no more
+    ROLLED for (int bit = 8; (bound - 1) >> bit; ++bit) add(bit);
     return digits;
 }
 
 // Each digit is flipped by a hash of the digits before it: Owen's scramble, in the manner of Laine
 // and Karras (2011). Carries and even multiples only ever move information upwards.
-INLINE Words scramble(Words digits, const Words& multiplier, const Words& offset) {
+SHARED_CODE Words scramble(Words digits, const Words& multiplier, const Words& offset) {
     digits ^= digits * 0x9E3779B6u;
     digits = digits * (multiplier | 1u) + offset;
     digits ^= digits * 0xD2511F52u;
@@ -66,9 +58,9 @@ template <class Real> struct SobolNormals {
                 seeds[0] = seeds[2];
                 seeds[1] = seeds[3];
             }
-            const u32* directions = shape.sobol_directions + 32 * (used++ * shape.factors + factor);
+            const u32* directions = shape.tables->directions[used++ * shape.factors + factor];
             const Words digits = sobol_digits(directions, stream.path, shape.path_bound);
-            return normal_from_bits<Real>(scramble(digits, seeds[0], seeds[1]));
+            return normal_from_bits<Real>(shape.tables->quantile_spline, scramble(digits, seeds[0], seeds[1]));
         };
 
         V* walk = storage.walk;
@@ -86,7 +78,7 @@ template <class Real> struct SobolNormals {
         }
     }
 
-    INLINE void next(V (&z)[4], Storage& storage) {
+    SHARED_CODE void next(V (&z)[4], Storage& storage) {
         if (steps > anchors) {
             typename PhiloxNormals<Real>::Storage none;
             filler.next(z, none);

@@ -41,7 +41,7 @@ template <class Real> struct WallaceNormals {
         UNROLL for (int i = 0; i < PER_LANE; ++i) pool[i] *= reciprocal(length);
     }
 
-    INLINE void next(V (&z)[4], Storage&) {
+    SHARED_CODE void next(V (&z)[4], Storage&) {
         if (calls % 2) {
             UNROLL for (int i = 0; i < 4; ++i) z[i] = pool[4 + i] * length;
         } else {

@@ -89,8 +89,9 @@ def asian(bench: Bench) -> Iterator[Row]:
 
 
 def convergence(bench: Bench) -> Iterator[Row]:
-    """Time to a standard error of 1e-5 of spot. Plain paths' time is scaled from a shorter run."""
-    target, gpu = 1e-5 * 100, bench.backend.on_gpu
+    """Time to a standard error of 1e-5 of spot, pilot and tables included, for each of enough trades
+    to fill the device. Plain paths' time is scaled from their speed and variance."""
+    target, gpu, count = 1e-5 * 100, bench.backend.on_gpu, bench.size(64, 1)
     if gpu:
         rival, (_, spread, speed) = "plain cuRAND Philox", baselines.curand_paths(bench, "asian_philox", ASIAN, bench.size(1 << 26, 0))
     else:
@@ -99,13 +100,16 @@ def convergence(bench: Bench) -> Iterator[Row]:
     plain_ms = 1000 * (spread / target) ** 2 * 256 / speed
     for name in GENERATORS:
         curve = []
-        for paths in 1024 * 2 ** np.arange(4 if bench.quick else 14 if gpu else 9):
-            engine, trades = bench.book(ASIAN, rng=name, paths=int(paths))
+        for paths in 1024 * 2 ** np.arange(3 if bench.quick else 10):
+            engine, trades = bench.book(ASIAN, count, rng=name, paths=int(paths))
             batches = bench.backend.download(PRICERS["mc"].value(engine, trades, BASE, detail=True).batches)
-            curve.append((1000 * bench.price(engine, trades)[1], float(standard_errors(batches)[0, 0])))
+            error = float(np.sqrt((standard_errors(batches) ** 2).mean()))
+            curve.append((1000 * bench.price(engine, trades)[1] / count, error))
         ms, error = next((point for point in curve if point[1] <= target), curve[-1])
+        alone = bench.book(ASIAN, rng=name, paths=1024 << curve.index((ms, error)))
+        details = {"curve": curve, "generator": name, "ms_for_one_trade_alone": 1000 * bench.price(*alone)[1]}
         reached = ms * max(1, (error / target) ** 2)
-        yield Row(f"Asian to an error of 1e-5, {name}", reached, "ms", error, rival, plain_ms, details={"curve": curve, "generator": name})
+        yield Row(f"Asian to an error of 1e-5, {name}", reached, "ms", error, rival, plain_ms, details=details)
 
 
 def exotics(bench: Bench) -> Iterator[Row]:

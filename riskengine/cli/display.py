@@ -13,14 +13,13 @@ from rich.text import Text
 
 from riskengine.executors.base import Executor
 from riskengine.executors.coordinator import Observer
+from riskengine.reports.page import KIND_NAMES, risk_label
 from riskengine.run.folder import RunFolder
 
 # Users' text is never markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 _MOST_BOOKS, MOST_FAULTS = 40, 20
-KIND_NAMES = {"historical": "Historical", "monte_carlo": "Monte Carlo"}
-MEASURE_NAMES = {"var": "VaR", "es": "ES"}
 
 
 class ProgressBar(Observer):
@@ -81,8 +80,7 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
         rows.append([f"{len(books) - len(shown):,} smaller books"])
     show_table(["book", *columns], [*rows, ["total", *(total[c] for c in columns)]])
     for risk in summary.get("risk", []):
-        name = f"{KIND_NAMES[risk['kind']]} {MEASURE_NAMES[risk['measure']]}"
-        out.print(f"{name} at {100 * risk['confidence']:g}%: {risk['value']:,.2f}")
+        out.print(f"{KIND_NAMES[risk['kind']]} {risk_label(risk)}: {risk['value']:,.2f}")
     out.print(
         f"{summary['priced']:,} priced, {summary['expired']:,} expired, {summary['failed']:,} failed, in "
         f"{summary['seconds']:.1f} s on the {summary['device'].upper()} ({summary['executor']}). "
@@ -91,8 +89,13 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
     if summary["capped"]:
         err.print(f"{summary['capped']:,} trades reached the cap on paths before the target error.")
     if summary["failed"]:
+        show_failed_trades(folder)
+
+
+def show_failed_trades(folder: RunFolder) -> None:
+    failed = pq.read_table(
+        folder / "trades.parquet", columns=["trade_id", "message"], filters=[("status", "=", "failed")]
+    )
+    if len(failed):
         err.print("Totals are incomplete. These trades failed:")
-        failed = pq.read_table(
-            folder / "trades.parquet", columns=["trade_id", "message"], filters=[("status", "=", "failed")]
-        )
         show_faults([tuple(row.values()) for row in failed.slice(0, MOST_FAULTS).to_pylist()], len(failed))

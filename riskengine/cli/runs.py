@@ -1,5 +1,6 @@
 """Commands that start, continue and check runs."""
 
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from riskengine.inputs.job import make_job
 from riskengine.pricers import public_name
 from riskengine.run.folder import RunFolder
 from riskengine.run.preparation import prepare
+from riskengine.run.progress import progress_of
 from riskengine.settings import Execution, Job
 
 PortfolioArgument = Annotated[Path | None, typer.Argument(help="Portfolio: CSV, Parquet or xlsx.")]
@@ -60,3 +62,18 @@ def validate(portfolio: PortfolioArgument = None, job: JobOption = None, **optio
         ids = book.labels["trade_id"]
         show_faults([(ids[row].as_py(), faults[row]) for row in sorted(faults)[:MOST_FAULTS]], len(faults))
         raise typer.Exit(ExitCode.REFUSED if prepared.job.strict else ExitCode.SOME_FAILED)
+
+
+def status(
+    folder: FolderArgument,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep reporting until the run stops.")] = False,
+) -> None:
+    """Show how far a run has got, from its folder alone."""
+    shown = None
+    while True:
+        progress = progress_of(RunFolder(folder))
+        if (line := progress.describe()) != shown:
+            out.print(shown := line)
+        if not watch or progress.state != "running":
+            return
+        time.sleep(1)

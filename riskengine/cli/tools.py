@@ -23,7 +23,7 @@ SeedOption = Annotated[int, typer.Option(min=0, help="Seed of the made-up data."
 @with_options(Execution)
 def demo(
     out_folder: Annotated[Path | None, typer.Option("--out", help="Run folder; by default a new one under runs/.")] = None,
-    trades: TradesOption = 300,
+    trades: TradesOption = 200,
     seed: SeedOption = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
     **options: Any,

@@ -12,8 +12,8 @@ from riskengine.executors.base import Executor
 from riskengine.executors.dask import DaskExecutor
 from riskengine.executors.local import LocalExecutor
 from riskengine.files import digest_of
-from riskengine.inputs.tables import Table
 from riskengine.measures.appraisal import required_kernels
+from riskengine.reports.page import write_report
 from riskengine.run import manifest as manifests
 from riskengine.run.folder import RunFolder, write_json, write_parquet
 from riskengine.run.lock import claimed
@@ -115,8 +115,12 @@ def _finish(folder: RunFolder, executor: Executor, stages: _Stages) -> dict[str,
         "executor": executor.name,
         "workers": executor.workers,
         "shards": len(shards),
+        "kernel_seconds": sum(receipt["kernel_seconds"] for receipt in folder.receipts().values()),
     }
     summary |= {"seconds": time.perf_counter() - stages.started, "stage_seconds": stages.seconds}
+    with stages("report"):
+        write_report(folder, summary)
+    summary["seconds"] = time.perf_counter() - stages.started
     write_json(folder / "summary.json", summary)
     return summary
 
@@ -132,8 +136,8 @@ def _compile(prepared: Prepared, executor: Executor) -> None:
     )
 
 
-def run(job: Job, observer: Observer | None = None, client: Any = None, table: Table | None = None) -> dict[str, Any]:
-    """Returns the summary. `table` stands in for the portfolio file, and `client` is a Dask client."""
+def run(job: Job, observer: Observer | None = None, client: Any = None) -> dict[str, Any]:
+    """Returns the summary. `client` is a Dask client to use, and leave open."""
     if job.out is None:
         raise InputError("Give a folder for the results with --out.")
     stages, folder = _Stages(observer), RunFolder(job.out.resolve())
@@ -142,7 +146,7 @@ def run(job: Job, observer: Observer | None = None, client: Any = None, table: T
     remote = client is not None or job.scheduler
     device = "cpu" if remote else resolve_device(job.device)
     with stages("validate"):
-        prepared = prepare(job, table)
+        prepared = prepare(job)
         if job.strict:
             prepared.portfolio.rows.refuse_faults()
         seconds = sum(float(cost.sum()) for cost in estimated_seconds(prepared, device))

@@ -70,7 +70,8 @@ def bump_scenarios(trades: Trades) -> dict[str, dict[str, float]]:
     if not pricer.has_nodes:
         for bump in (1, 2):
             scenarios[f"spot_{bump}"] = {"spot_bump": bump}
-            scenarios[f"spot_{bump}_vol_1"] = {"spot_bump": bump, "vol_bump": 1}
+            for vol in (1, 2):
+                scenarios[f"spot_{bump}_vol_{vol}"] = {"spot_bump": bump, "vol_bump": vol}
     if has_dividends(trades).any():
         scenarios["dividends"] = {"dividends": _DIVIDEND_BUMP}
     if trades.product.has_credit:
@@ -118,21 +119,22 @@ def _differences(trades: Trades, at: dict[str, Array], nodes: dict[str, dict[str
     vols = [trades[f"bumps.vol_{n}"][:, None] for n in (1, 2)]
     rate, base = PRICERS[trades.method].bump_sizes(trades).rate, at["base"]
     if nodes:
-        delta, gamma, bumped_delta = nodes["delta"]["base"], nodes["gamma"]["base"], nodes["delta"]["vol_1"]
+        gamma, deltas = nodes["gamma"]["base"], [nodes["delta"][n] for n in ("base", "vol_1", "vol_2")]
     else:
         spots = [spot * (1 + trades[f"bumps.spot_{n}"][:, None]) - spot for n in (1, 2)]
         delta, gamma = _parabola(base, at["spot_1"], at["spot_2"], *spots)
-        bumped_delta, _ = _parabola(at["vol_1"], at["spot_1_vol_1"], at["spot_2_vol_1"], *spots)
+        bumped = (_parabola(at[v], at[f"spot_1_{v}"], at[f"spot_2_{v}"], *spots) for v in ("vol_1", "vol_2"))
+        deltas = [delta, *(slope for slope, _ in bumped)]
     if trades.method == "intrinsic":  # piecewise linear, so the rest is rounding
-        delta, bumped_delta, gamma = delta.round(8), bumped_delta.round(8), np.zeros_like(gamma)
+        deltas, gamma = [delta.round(8) for delta in deltas], np.zeros_like(gamma)
     decay = 0.5 * (trades["typical_vol"][:, None] * spot) ** 2 * gamma if _decays_by_gamma(trades) else 0
     return {
-        "delta": delta,
+        "delta": deltas[0],
         "gamma": gamma,
         "vega": _parabola(base, at["vol_1"], at["vol_2"], *vols)[0],
         "rho": (at["rate_up"] - at["rate_down"]) / (2 * rate),
         "theta": (at["instant"] - base) / time - decay,
-        "vanna": (bumped_delta - delta) / vols[0],
+        "vanna": _parabola(*deltas, *vols)[0],
         "dividend_rho": (at["carry"] - base) / rate,
         "dividend_change": at.get("dividends", base) - base,
         "spread_slope": (at.get("spread", base) - base) / 1e-4,

@@ -41,6 +41,10 @@ class Pricer:
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         raise NotImplementedError
 
+    def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
+        """The numerical settings of one trade, for a person to read."""
+        return {"pricer": self.name}
+
     def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
         """`detail` asks for node Greeks or batch estimates, whichever the method has."""
         raise NotImplementedError

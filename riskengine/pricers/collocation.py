@@ -71,6 +71,10 @@ class Collocation(Pricer):
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(4e-3, 5e-3, 1e-4, 2e-3)
 
+    def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
+        rule = {"nodes": NODES, "quadrature points": POINTS, "iterations": _iterations(trade)[0]}
+        return super().describe(trade, numerics) | rule
+
     def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
         real = np.float64 if engine.numerics.precision == "double" else np.float32
         valuation = engine.valuation(trades, shocks)

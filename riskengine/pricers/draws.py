@@ -10,14 +10,13 @@ from riskengine.backends.records import I32, U32, Pointer, Record
 from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array
 from riskengine.pricers.simulation import normals_of
-from riskengine.pricers.streams import KEY, sobol_directions
+from riskengine.pricers.streams import KEY, sobol_tables
 
 DRAW_LAUNCH = Record(
     "DrawLaunch",
     output=Pointer("void", writable=True),
-    sobol_directions=Pointer(U32),
+    sobol_tables=Pointer("void"),
     words=Pointer(U32),
-    spline=Pointer("void"),
     key=KEY,
     first_path=U32,
     paths=U32,
@@ -46,15 +45,6 @@ def normals_kernel(generator: str, real: str = "float", antithetic: bool = False
     return Kernel(f"draws-{generator}", ("methods/draws.hpp", *headers), DRAW_LAUNCH, entries, 4)
 
 
-def _spline_pieces() -> Array:
-    from scipy.special import ndtri
-
-    places = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
-    octave, eighth = np.divmod(np.arange(33 * 8), 8)
-    tails = 2.0 ** (octave - 33) * (1 + (eighth + places[:, None]) / 8)
-    return np.polynomial.polynomial.polyfit(places, ndtri(tails), 3).T.astype(np.float32)
-
-
 @dataclass(frozen=True)
 class Draws:
     backend: Backend
@@ -66,7 +56,7 @@ class Draws:
         paths = output.shape[-1]
         key = {"low": self.key & 0xFFFFFFFF, "high": self.key >> 32}
         stream = {"key": key, "batch": self.batch, "first_path": self.first_path, "paths": paths}
-        self.backend.launch(kernel, entry, paths // LANES, {"output": output} | stream | arguments)
+        self.backend.launch(kernel, entry, paths // LANES, {"output": output, "sobol_tables": self.backend.upload(sobol_tables())} | stream | arguments)
         return self.backend.download(output)
 
     def normals(
@@ -74,8 +64,8 @@ class Draws:
     ) -> Array:
         """By step and path, or `summed` over the steps."""
         output = self.backend.xp.empty(paths if summed else (steps, paths), _REALS[real])
-        kernel, directions = normals_kernel(generator, real, antithetic), self.backend.upload(sobol_directions())
-        return self._launch(kernel, "add" if summed else "keep", output, steps=steps, sobol_directions=directions)
+        kernel = normals_kernel(generator, real, antithetic)
+        return self._launch(kernel, "add" if summed else "keep", output, steps=steps)
 
     def words(self, generator: str, steps: int, paths: int) -> Array:
         """By step and path. Steps come in fours."""
@@ -90,5 +80,5 @@ class Draws:
     def quantiles(self, words: Array, kind: str, steps: int = 1) -> Array:
         """Of (word + 1/2) / 2^32, by "float" or "double" polynomial or by "spline"."""
         output = self.backend.xp.empty(len(words), _REALS.get(kind, np.float32))
-        tables = {"words": self.backend.upload(words), "spline": self.backend.upload(_spline_pieces())}
-        return self._launch(PRIMITIVES, f"{kind}_quantiles", output, steps=steps, **tables)
+        words = self.backend.upload(words)
+        return self._launch(PRIMITIVES, f"{kind}_quantiles", output, steps=steps, words=words)

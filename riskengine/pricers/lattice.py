@@ -115,6 +115,10 @@ class Lattice(Pricer):
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(0, 3e-2, 5e-4, 1e-2)
 
+    def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
+        steps = numerics.steps or f"{DEFAULT_STEPS} and {DEFAULT_STEPS // 2}, smoothed and extrapolated"
+        return super().describe(trade, numerics) | {"walk": numerics.lattice, "steps": steps}
+
     def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
         """`--steps` gives the textbook tree. Otherwise two smoothed trees are extrapolated."""
         steps = engine.numerics.steps

@@ -77,6 +77,18 @@ class MonteCarlo(Pricer):
             return BumpSizes(0.08, 0.05, 2e-3, 0.01)
         return BumpSizes(0.04, 0.02, 2e-4, 0.002)
 
+    def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
+        ((variant, _),) = variants_of(trade, numerics)
+        return super().describe(trade, numerics) | {
+            "generator": numerics.rng,
+            "stream": f"key {trade['stream_key'][0]:016x}, from seed {numerics.seed} and its {numerics.streams}",
+            "steps": stepping(trade, numerics).steps[0],
+            "path precision": variant.real,
+            "payoff": f"{trade.product.kernel}::{variant.payoff}",
+            "antithetic": variant.antithetic,
+            "control variates": numerics.control_variates,
+        }
+
     def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
         """Runs the number of paths in each trade's `paths` column."""
         valuation = engine.valuation(trades, shocks, batches=detail)

@@ -88,6 +88,11 @@ class Pde(Pricer):
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(0, 1e-2, 1e-4, 1e-4)
 
+    def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
+        scheme = "modified Craig-Sneyd" if trade.model == "heston" else numerics.pde_scheme
+        grid = {"spot nodes": LANES * nodes_per_lane(trade)[0], "steps": grid_plans(trade, numerics)["steps"][0]}
+        return super().describe(trade, numerics) | {"scheme": scheme} | grid
+
     def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
         valuation = engine.valuation(trades, shocks, nodes=detail)
         self.fill(engine, trades, shocks, valuation, only_handed_over=False)

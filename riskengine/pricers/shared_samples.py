@@ -52,6 +52,9 @@ class SharedSamples(MonteCarlo):
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
         return np.full(len(trades), 4e-10 * (numerics.paths or DEFAULT_SAMPLES) * scenarios)
 
+    def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
+        return {"pricer": self.name, "samples": "normal quantiles at midpoints"}
+
     def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
         real = np.float64 if engine.numerics.precision == "double" else np.float32
         valuation = engine.valuation(trades, shocks, batches=detail)

@@ -11,7 +11,7 @@ from riskengine.backends.records import F64, I32, I64, U32, Pointer, Record
 from riskengine.backends.source import LANES, Kernel, warps_for
 from riskengine.columns import Array, chunks_of, groups_of, starts_of
 from riskengine.pricers.engine import BATCHES, CELLS, RESULTS, Engine, Valuation
-from riskengine.pricers.streams import KEY, sobol_directions
+from riskengine.pricers.streams import KEY, sobol_tables
 from riskengine.pricers.timelines import EVENT, events_of, stepping
 from riskengine.products.base import Product, Trades
 from riskengine.settings import Numerics
@@ -23,7 +23,7 @@ PATH_LAUNCH = Record(
     cells=CELLS,
     plans=Pointer(PATH_PLAN),
     events=Pointer(EVENT),
-    sobol_directions=Pointer(U32),
+    sobol_tables=Pointer("void"),
     **dict.fromkeys(("constants", "steps", "dates"), Pointer("void", writable=True)),
     scalings=Pointer(SCALING, writable=True),
     status=Pointer(I32, writable=True),
@@ -153,7 +153,7 @@ class Simulation:
             "cells": engine.cells(trades, shocks),
             "plans": backend.upload(plans),
             "events": None if events is None else backend.upload(events),
-            "sobol_directions": engine.constant("sobol", sobol_directions),
+            "sobol_tables": engine.constant("sobol", sobol_tables),
             "constants": xp.empty(self._trade_tiles * tile * constant_bytes, np.uint8),
             "steps": xp.empty(entries * step_bytes, np.uint8),
             "dates": xp.empty(entries * date_bytes, np.uint8),

@@ -1,7 +1,9 @@
-"""Keys of the random streams, and the direction numbers of the Sobol points."""
+"""Keys of the random streams, and the tables of the Sobol generator."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 
@@ -36,3 +38,18 @@ def sobol_directions() -> Array:
     return np.array(
         [[int(f"{m:0{bit + 1}b}"[::-1], 2) for bit, m in enumerate(row)] for row in table], np.uint32
     )
+
+
+def _quantile_spline() -> Array:
+    """Each piece's cubic, through four Chebyshev points; see kernels/rng/quantile.hpp."""
+    places = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
+    octave, eighth = np.divmod(np.arange(33 * 8), 8)
+    tails = 2.0 ** (octave - 33) * (1 + (eighth + places[:, None]) / 8)
+    quantiles = np.vectorize(NormalDist().inv_cdf)(tails)
+    return np.asarray(np.polynomial.polynomial.polyfit(places, quantiles, 3).T, np.float32)
+
+
+@functools.cache
+def sobol_tables() -> Array:
+    """The kernels' SobolTables."""
+    return np.concatenate([sobol_directions().ravel(), _quantile_spline().ravel().view(np.uint32)])

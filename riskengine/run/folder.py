@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 # The summary is written last and removed first: a folder that has one holds a finished run.
 _RESULTS = (
     *("summary.json", "report.html", "trades.parquet", "totals.parquet", "vega_buckets.parquet"),
-    *("pnl.parquet", "risk.parquet"),
+    *("pnl.parquet", "risk.parquet", "backtest.parquet", "backtest.json"),
 )
 _CONTENTS = (*_RESULTS, "parts", "shards", "plan", "inputs", "logs", "manifest.json")
 
@@ -72,6 +72,11 @@ class RunFolder:
     def job(self) -> Job:
         return Job(**self.manifest()["settings"])
 
+    def result(self, name: str, **reading: Any) -> pa.Table | None:
+        """A result table, or None if the run has none. Takes pyarrow's `columns` and `filters`."""
+        path = self / f"{name}.parquet"
+        return pq.read_table(path, page_checksum_verification=True, **reading) if path.exists() else None
+
     def check_free(self, overwrite: bool, inputs: list[Path]) -> None:
         """Refuses a folder where writing would lose something."""
         if self.path.exists() and not self.path.is_dir():
@@ -119,6 +124,11 @@ class RunFolder:
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
         return receipt if whole else None
+
+    def receipts(self) -> dict[str, dict[str, Any]]:
+        """Of every part so far, unverified."""
+        names = (path.stem for path in (self / "parts").glob("[!.]*.json"))
+        return {name: found for name in names if (found := self.receipt(name, verify=False))}
 
     def part(self, name: str, kind: str, columns: list[str] | None = None) -> pa.Table:
         return read_parquet(self / f"parts/{name}.{kind}.parquet", columns)

@@ -129,6 +129,7 @@ def write_plan(folder: RunFolder, prepared: Prepared, device: str, workers: int)
         shards = list(pool.map(write, range(len(pieces)), pieces))
     plan = {
         "shards": [asdict(shard) for shard in shards],
+        "bad_rows": len(portfolio.rows.faults),
         "currencies": portfolio.currencies,
         "reporting_currency": portfolio.reporting_currency,
         "history_notes": prepared.history_notes,

@@ -186,6 +186,7 @@ def resolve_portfolio(table: Table, market: MarketData, job: Job, realised_vols:
         "underlying": underlyings.indices.to_numpy(),
         "listing": listings,
         "currency": currency,
+        "fx": fx,
         "size": quantity * rows.number("multiplier", POSITIVE, 1) * fx,
     }
     methods = rows.choice("method", METHODS, "auto", {"monte_carlo": "mc", "tree": "lattice", "fd": "pde"})

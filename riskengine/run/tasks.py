@@ -179,6 +179,15 @@ def _profit_table(found: Appraisal) -> pa.Table:
     return pa.table({"is_book": is_book, "group": groups, "limbs": _lists(limbs.reshape(len(limbs), -1))})
 
 
+def totals_so_far(trades: pa.Table | None) -> dict[str, Any]:
+    """For watching a run; the results are summed exactly, elsewhere."""
+    if trades is None or "failed" not in trades.column_names:
+        return {}
+    failed = trades["failed"].to_numpy()
+    values = trades["value"].to_numpy()[~failed] if not failed.all() else []
+    return {"failed": int(failed.sum()), "value": float(np.sum(values))}
+
+
 @dataclass(frozen=True)
 class Outcome:
     task: Task
@@ -208,6 +217,7 @@ def price_shard(task: Task, threads: int | None = 1) -> Outcome:
     facts: dict[str, Any] = {
         "host": socket.gethostname(),
         "device": engine.backend.description,
+        **totals_so_far(tables.get("trades")),
         "started": started,
         "seconds": time.time() - started,
         "kernel_seconds": engine.backend.take_kernel_seconds(),

@@ -28,7 +28,7 @@ template <int M> struct Axis {
     int wall;
     double growth = 1, paid = 0;
 
-    INLINE Axis(const Market& market, double deviation, const AxisShape& shape)
+    SHARED_CODE Axis(const Market& market, double deviation, const AxisShape& shape)
         : follows_forward(shape.barrier == 0), wall(shape.wall) {
         deviation = max(deviation, 1e-6);
         const double reach = deviation * (4.75 + 0.5 * deviation);
@@ -98,7 +98,7 @@ template <int M> struct Axis {
         const Axis& axis;
         double *nodes, *values;
 
-        INLINE Interpolator(const Axis& axis, const Row& row)
+        SHARED_CODE Interpolator(const Axis& axis, const Row& row)
             : axis(axis), nodes(warp_memory<Axis, double, 2 * SIZE>()), values(nodes + SIZE) {
             sync_lanes();
             UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
@@ -108,7 +108,7 @@ template <int M> struct Axis {
             sync_lanes();
         }
 
-        INLINE Interpolated at(const Wide& point) const {
+        SHARED_CODE Interpolated at(const Wide& point) const {
             const Wide y = max(Wide(nodes[0]), point);
             const Wide place = asinh(log(y / axis.origin) / axis.width) / axis.spacing + axis.focus;
             const Lanes<i32> first = convert<i32>(min(Wide(SIZE - 4), positive_part(place - 1)));

@@ -83,9 +83,12 @@ INLINE void hold_above(const Axis<M>& axis, const Linear& exercise, double lengt
             values[f][i] = fma(pressure[f][i], Wide(-length), values[f][i]);
         const Wide proceeds = fma(axis.unpaid(i), Wide(shares), Wide(exercise.cash));
         const Mask exercised = proceeds > Rules::worth(values, i);
+        // Where exercise gains next to nothing, the holder is indifferent and waits. That cannot move
+        // a price, but it decides the probabilities that fields beyond the second carry.
+        const Mask eager = proceeds * (1 - 1e-3 * length) > Rules::worth(values, i);
         UNROLL for (int f = 0; f < FIELDS; ++f) {
             const Wide held = values[f][i];
-            values[f][i] = select(exercised, f ? Wide(0) : proceeds, held);
+            values[f][i] = select(f < 2 ? exercised : eager, f ? Wide(0) : proceeds, held);
             pressure[f][i] = (values[f][i] - held) * per_length;
         }
     }

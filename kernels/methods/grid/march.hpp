@@ -71,11 +71,13 @@ public:
                 if (SPLITS) each_value([&](int f, int i) LAMBDA { pressure[row][f][i] = 0; });
             }
             if (LIFTS) lift.measure(axis);
-            const double per_step = 1.0 / steps;
-            ROLLED for (int step = 1; step <= steps; ++step) {
-                const double earlier = start - length * Scheme::progress(step * per_step);
+            // A short damped step at the very end keeps Crank-Nicolson's ripples out of gamma.
+            const bool polishes = stop == 0 && steps && Scheme::DAMPED_STEPS;
+            const double per_step = 1.0 / steps, graded = length * (polishes ? 1 - 0.4 * per_step : 1);
+            ROLLED for (int step = 1; step <= steps + polishes; ++step) {
+                const double earlier = start - (step > steps ? length : graded * Scheme::progress(step * per_step));
                 const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0,
-                                           step <= Scheme::DAMPED_STEPS};
+                                           step <= Scheme::DAMPED_STEPS || step > steps};
                 rules.decay(earlier, time, values[0]);
                 scheme.template step_back<SPLITS>(axis, interval, values, pressure);
                 if (scheme.status) return scheme.status;

@@ -14,7 +14,7 @@ struct GradedSteps {
     static INLINE double progress(double share) { return share * share * (1.5 - 0.5 * share); }
     // The stretch that ends today gets more, since the Greeks are read straight after it.
     INLINE int steps_for(double share, bool ends_today) const {
-        return max(plan.least_steps * (ends_today ? 4 : 1), ceiling(plan.steps * sqrt(share) - 1e-9));
+        return max(plan.least_steps * (ends_today ? 3 : 1), ceiling(plan.steps * sqrt(share) - 1e-9));
     }
 };
 
@@ -113,6 +113,7 @@ template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> 
 // scheme takes as many as that needs, or refuses a number that the user has fixed.
 template <int M, bool LOCAL_VOL> struct ExplicitStencil : OneFactor<M, LOCAL_VOL> {
     using OneFactor<M, LOCAL_VOL>::OneFactor;
+    static constexpr int DAMPED_STEPS = 0;
 
     static INLINE double progress(double share) { return share; }
     INLINE int steps_for(double share, bool) const {

@@ -1,0 +1,127 @@
+"""Writes report.html. Every table is cut to its largest rows, so the page stays small."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from riskengine.files import published
+from riskengine.inputs.stress import LADDER_SPOTS, LADDER_VOLS, ladder_name
+from riskengine.reports import plots
+from riskengine.run.folder import RunFolder
+from riskengine.run.reduce import CONTRIBUTIONS
+
+KIND_NAMES = {"historical": "Historical", "monte_carlo": "Monte Carlo"}
+MEASURE_NAMES = {"var": "VaR", "es": "ES"}
+_MOST_ROWS, _MOST_FAILURES, _TOP = 40, 50, 10
+_LONGEST_TEXT = 400
+_TOTAL_COLUMNS = (
+    *("name", "trades", "failed", "value", "std_error", "cash_delta", "cash_gamma", "vega_1pt"),
+    *("rho_1bp", "cs01", "theta_1d", "es_contribution"),
+)
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    rows: list[dict[str, Any]]
+    left_out: int = 0
+
+
+def risk_label(figure: dict[str, Any]) -> str:
+    return f"{MEASURE_NAMES[figure['measure']]} {100 * figure['confidence']:g}%"
+
+
+def _listing(title: str, table: pa.Table, columns: tuple[str, ...], rank: Any = None, most: int = _MOST_ROWS) -> Listing:
+    """The rows where `rank` is highest, or else the first."""
+    if rank is not None and len(table):
+        table_in_order = table.take(pc.top_k_unstable(rank, most))
+    else:
+        table_in_order = table.slice(0, most)
+    shown = table_in_order.select([name for name in columns if name in table.column_names])
+    return Listing(title, shown.to_pylist(), len(table) - len(shown))
+
+
+def _totals(folder: RunFolder, levels: tuple[str, ...]) -> list[Listing]:
+    listings = []
+    for level in dict.fromkeys(levels):
+        table = pq.read_table(folder / "totals.parquet", filters=[("level", "=", level)])
+        rank = pc.abs(table["es_contribution" if "es_contribution" in table.column_names else "value"])
+        listings.append(_listing(f"By {level}", table, _TOTAL_COLUMNS, rank, _TOP if level == "underlying" else _MOST_ROWS))
+    return listings
+
+
+def _largest_trades(folder: RunFolder, title: str, column: str) -> Listing:
+    names = ("trade_id", "book", "product", "underlying", *dict.fromkeys(("value", column)))
+    table = pq.read_table(folder / "trades.parquet", columns=list(names))
+    rank = pc.abs(table[column]) if column == "value" else table[column]
+    return Listing(title, _listing(title, table, names, rank, _TOP).rows)
+
+
+def _tail_sections(folder: RunFolder, summary: dict[str, Any], total: pa.Table) -> list[dict[str, Any]]:
+    sections = []
+    for kind, name in KIND_NAMES.items():
+        if figures := [figure for figure in summary.get("risk", []) if figure["kind"] == kind]:
+            own = total.filter(pc.field("kind") == kind)
+            books = pq.read_table(folder / "risk.parquet", filters=[("level", "in", ["total", "book"]), ("kind", "=", kind)])
+            books = books.append_column("figure", pa.array(map(risk_label, books.to_pylist())))
+            worst = _listing("Worst scenarios", own, ("scenario", "pnl", "delta_gamma_vega"), pc.negate(own["pnl"]), _TOP)
+            listings = [
+                _listing("Full revaluation, by book", books, ("name", "figure", "value", "delta_gamma_vega"), books["value"], 30),
+                Listing(worst.title, worst.rows),
+                _largest_trades(folder, "Largest contributions to expected shortfall", CONTRIBUTIONS[kind]),
+            ]
+            plot = plots.distribution(own["pnl"].to_numpy(), {risk_label(f): f["value"] for f in figures})
+            sections.append({"title": f"{name} VaR", "scenarios": len(own), "plot": plot, "listings": listings})
+    return sections
+
+
+def _stress(total: pa.Table) -> dict[str, Any]:
+    stress = total.filter(pc.field("kind") == "stress")
+    rungs = pa.array([ladder_name(spot, vol) for vol in LADDER_VOLS for spot in LADDER_SPOTS])
+    places, found = pc.index_in(rungs, stress["scenario"]), dict[str, Any]()
+    if not places.null_count:
+        profits = np.reshape(stress["pnl"].take(places).to_numpy(), (len(LADDER_VOLS), -1))
+        found["ladder"] = plots.heat_map(profits, LADDER_SPOTS, LADDER_VOLS)
+        stress = stress.filter(pc.invert(pc.is_in(stress["scenario"], rungs)))
+    if len(stress):
+        found["stress"] = _listing("Scenarios, worst first", stress, ("scenario", "pnl", "delta_gamma_vega"), pc.negate(stress["pnl"]))
+    return found
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, int | float):
+        return f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
+    text = "" if value is None else ", ".join(value) if isinstance(value, list) else str(value)
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def write_report(folder: RunFolder, summary: dict[str, Any]) -> Path:
+    import jinja2
+
+    job, notes = folder.job(), folder.read_json("plan/plan.json")["history_notes"]
+    content: dict[str, Any] = {
+        "summary": summary,
+        "manifest": folder.manifest(),
+        "headlines": [(f"{KIND_NAMES[f['kind']]} {risk_label(f)}", f["value"]) for f in summary.get("risk", [])],
+        "totals": _totals(folder, ("book", *job.group_by, "product", "underlying")),
+        "largest": _largest_trades(folder, "Largest positions", "value"),
+        "notes": Listing("Gaps, jumps and proxies in the history", sorted(notes, key=lambda n: n["kind"] == "proxy")[:100], max(0, len(notes) - 100)),
+        "timings": Listing("Timings", [{"stage": name, "seconds": s} for name, s in summary["stage_seconds"].items()]),
+    }
+    if summary["failed"]:
+        columns = ("trade_id", "book", "product", "message")
+        failed = pq.read_table(folder / "trades.parquet", columns=list(columns), filters=[("status", "=", "failed")])
+        content["failures"] = _listing("Failed trades", failed, columns, most=_MOST_FAILURES)
+    if (total := folder.result("pnl", filters=[("level", "=", "total")])) is not None:
+        content |= {"tails": _tail_sections(folder, summary, total), **_stress(total)}
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["cell"] = _cell
+    template = environment.from_string(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
+    with published(folder / "report.html") as draft:
+        draft.write_text(template.render(content), encoding="utf-8")
+    return folder / "report.html"

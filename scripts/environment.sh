@@ -1,0 +1,45 @@
+# Sourced by the other scripts: makes .venv in the checkout, and installs the given extras in it.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${RISKENGINE_VENV:-$root/.venv}
+
+die() { echo "error: $*" >&2; exit 2; }
+
+install_system_package() {  # the program that is missing, and Debian's package for it
+  command -v apt-get >/dev/null || die "$1 is missing; install it, and run this again"
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing $2"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "$2" >/dev/null
+}
+
+find_python() {
+  for name in "${PYTHON:-python3}" python3.13 python3.12 python3.11; do
+    "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo "$name" && return
+  done
+  die "Python 3.11 or later is needed; install it, or point PYTHON at it"
+}
+
+gpu_extra() {  # the one that this machine's driver can run, if it has a GPU
+  local version
+  version=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p') || true
+  if [[ -n $version ]] && ((version >= 12)); then echo "cuda$((version > 12 ? 13 : 12))"; fi
+}
+
+set_up() {
+  local extras=("$@" $(gpu_extra)) python
+  if [[ ! -x $venv/bin/pip ]]; then
+    python=$(find_python)
+    "$python" -c 'import ensurepip' 2>/dev/null || install_system_package "Python's venv" python3-venv
+    "$python" -m venv "$venv"
+  fi
+  command -v "${CXX:-c++}" >/dev/null || install_system_package "a C++ compiler" g++
+  local target="$root${extras[*]:+[$(IFS=,; echo "${extras[*]}")]}"
+  local stamp="$venv/installed-$( (echo "$target"; cat "$root/pyproject.toml") | cksum | cut -d' ' -f1)"
+  if [[ ! -e $stamp ]]; then
+    echo "Installing riskengine in $venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$target"
+    touch "$stamp"
+  fi
+}

@@ -1,0 +1,24 @@
+"""Launches each method, model and generator on the GPU, at sizes that a sanitizer can bear."""
+
+import cupy
+
+from tests.helpers import EXAMPLES, GARCH, HESTON, book, priced
+
+# Without the pool each array is its own allocation, so memcheck sees an overrun of even one byte.
+cupy.cuda.set_allocator(None)
+SMALL = {"device": "gpu", "paths": 1024, "steps": 12}
+american, asian, european = (EXAMPLES[name] for name in ("american", "asian", "european"))
+continuous = [EXAMPLES[name] | {"observations": None} for name in ("asian", "barrier", "lookback")]
+paying = [terms | {"dividends": "0.3:2"} for terms in (american, asian, continuous[1], EXAMPLES["clause_convertible"])]
+
+priced(book(*EXAMPLES.values(), *paying), measures="greeks,stress", **SMALL)
+priced(book(*continuous, european, EXAMPLES["lookback"] | {"strike_type": "sum"}), method="mc", **SMALL)
+for model in (HESTON, {"model": "local_vol"}):
+    priced(book(*(terms | model for terms in (european, american, asian))), **SMALL)
+priced(book(asian | GARCH), precision="double", **SMALL)
+for rng in ("philox", "tausworthe", "wallace"):
+    priced(book(asian), rng=rng, **SMALL)
+priced(book(european), method="mc", shared_samples=True, **SMALL)
+priced(book(american), "gpu", method="pde", pde_scheme="explicit")
+for walk, steps in (("tiled", 1023), ("tiled", 1300), ("wavefront", 70)):
+    priced(book(american), "gpu", method="lattice", lattice=walk, steps=steps)

@@ -1,0 +1,116 @@
+"""Small portfolios and markets, and ways to run them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import riskengine
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = Path(__file__).parent / "reference"
+DATE = "2026-01-02"
+CALL = {
+    **{"product": "european", "option_type": "call", "strike": 100.0, "years": 1.0},
+    **{"spot": 100.0, "vol": 0.25, "rate": 0.04, "dividend_yield": 0.01},
+}
+BOND = {
+    **{"product": "convertible", "years": 0.5, "spot": 100.0, "vol": 0.25, "rate": 0.04},
+    **{"conversion_price": 105.0, "credit_spread": 0.02, "coupons": "0.25:1;0.5:1"},
+}
+HESTON = {
+    **{"model": "heston", "heston_v0": 0.05, "heston_kappa": 1.5, "heston_theta": 0.06},
+    **{"heston_xi": 0.6, "heston_rho": -0.6},
+}
+GARCH = {"model": "garch", "garch_omega": 4e-4, "garch_alpha": 0.15, "garch_beta": 0.7}
+# One trade for each entry of the registry.
+EXAMPLES = {
+    "stock": {"product": "stock", "spot": 100.0},
+    "european": CALL,
+    "digital": CALL | {"product": "digital", "payoff": "cash", "cash": 10.0},
+    "american": CALL | {"product": "american", "option_type": "put"},
+    "bermudan": CALL | {"product": "bermudan", "option_type": "put", "observations": 4},
+    "asian": CALL | {"product": "asian", "observations": 40},
+    "barrier": CALL | {"product": "barrier", "barrier_type": "down_out", "barrier": 85.0, "observations": 20},
+    "lookback": CALL | {"product": "lookback", "strike": None, "observations": 10, "running_min": 95.0},
+    "split_convertible": BOND | {"calls": "0.25:104"},
+    "clause_convertible": BOND | {"call_trigger": 1.2, "reset_trigger": 0.85, "reset_probability": 0.3},
+}
+
+
+def book(*rows, **shared):
+    frame = pd.DataFrame([shared | row for row in rows])
+    return frame if "trade_id" in frame else frame.assign(trade_id=[f"T{n}" for n in range(len(frame))])
+
+
+def mixed_book(**shared):
+    rows = [
+        terms | {"trade_id": name, "book": "AB"[n % 2], "underlying": "XYZ"[n % 3], "quantity": (-1) ** n * (n + 1)}
+        for n, (name, terms) in enumerate(EXAMPLES.items())
+    ]
+    return book(*(row | shared for row in rows))
+
+
+def price(frame, device="cpu", **options):
+    return riskengine.price(frame, device=device, **options)
+
+
+def priced(frame, device="cpu", **options):
+    found = price(frame, device, **options)
+    assert (found.status == "priced").all(), found.message.dropna().tolist()
+    return found
+
+
+def run(frame, out, device="cpu", executor="local", **options):
+    return riskengine.run_job(frame, out, device=device, executor=executor, **options)
+
+
+def assert_accurate(found, expected, reference_error=0.0):
+    """The promise of docs/methodology.md, with 4.5 standard errors for a simulation."""
+    expected = np.asarray(expected, float)
+    bias = np.where(found["product"] == "convertible", 0.05, 5e-5 * np.maximum(found.spot, np.abs(expected)))
+    allowed = bias + reference_error + 4.5 * found.std_error
+    off = ~(np.abs(found.price - expected) <= allowed)
+    assert not off.any(), found.assign(expected=expected, allowed=allowed)[off][
+        ["trade_id", "method", "price", "std_error", "expected", "allowed"]
+    ].to_string()
+
+
+def write_market(folder, **tables):
+    folder.mkdir(exist_ok=True)
+    for name, rows in tables.items():
+        pd.DataFrame(rows).to_csv(folder / f"{name}.csv", index=False)
+    return folder
+
+
+def write_history(path, names="XYZ", days=41, seed=1, **columns):
+    walks = np.random.default_rng(seed).normal(0, 0.02, (days, len(names) + 1)).cumsum(axis=0)
+    dates = pd.bdate_range(end=DATE, periods=days, name="date")
+    frame = pd.DataFrame(np.exp(walks) * [*[100] * len(names), 0.2], dates, [*names, "*:vol"]).assign(**columns)
+    frame.to_csv(path)
+    return frame
+
+
+def command(*arguments, **keywords):
+    line = [sys.executable, "-m", "riskengine", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False, timeout=600, **keywords)
+
+
+def shared_file(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"needs licensed data that is not in the repository: {name}")
+    return path
+
+
+def assert_same_results(first, second):
+    """Bit for bit, whatever the order of the rows."""
+    for name in ("trades", "totals", "pnl", "risk", "vega_buckets"):
+        if (first.path / f"{name}.parquet").exists():
+            a, b = (one.table(name) for one in (first, second))
+            if name == "trades":
+                a, b = (t.sort_values("trade_id", ignore_index=True) for t in (a, b))
+            pd.testing.assert_frame_equal(a, b, check_exact=True, obj=name)

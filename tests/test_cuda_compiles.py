@@ -1,0 +1,67 @@
+"""NVRTC compiles every kernel, with or without a GPU.
+
+Each product goes through each method and model. The choices that do not interact with the product
+(generator, precision, layout) are each compiled with one.
+"""
+
+import re
+
+import pyarrow as pa
+import pytest
+from helpers import EXAMPLES, GARCH, HESTON, book
+
+from riskengine.backends import compile_for_gpu, nvrtc
+from riskengine.backends.source import flatten
+from riskengine.errors import SetupError
+from riskengine.files import data_folder
+from riskengine.inputs.tables import table_from_arrow
+from riskengine.measures.appraisal import required_kernels
+from riskengine.pricers import METHODS, draws
+from riskengine.run.portfolio import HEADINGS
+from riskengine.run.preparation import prepare
+from riskengine.settings import Job
+
+
+def kernels_of(rows, wide=True, **options):
+    job, table = Job(**options), pa.table(book(*rows))
+    groups = prepare(job, table_from_arrow("book", table, HEADINGS)).portfolio.groups
+    return {kernel for group in groups for kernel in required_kernels(group, job, True, wide, 50 * wide)}
+
+
+def every_kernel():
+    plain = [*EXAMPLES.values(), EXAMPLES["barrier"] | {"rebate": 1.0}, EXAMPLES["lookback"] | {"strike_type": "sum"}]
+    plain += [EXAMPLES[name] | {"observations": None} for name in ("asian", "barrier", "lookback")]
+    plain += [terms | {"years": 0, "coupons": None, "calls": None} for terms in EXAMPLES.values()]
+    kernels = kernels_of([terms | {"method": method} for terms in plain for method in METHODS])
+    options = [terms for terms in EXAMPLES.values() if "strike" in terms]
+    for model in (HESTON, GARCH, {"model": "local_vol"}):
+        kernels |= kernels_of([terms | model for terms in options], wide=False)
+    asian = [EXAMPLES["asian"]]
+    for rng in ("philox", "tausworthe", "wallace", "sobol"):
+        kernels |= kernels_of(asian, rng=rng, precision="double") | kernels_of(asian, wide=False, rng=rng, paths=1024)
+        kernels.add(draws.normals_kernel(rng))
+    kernels |= kernels_of([EXAMPLES["clause_convertible"] | {"dividends": "0.1:1"}, EXAMPLES["american"]], wide=False, precision="double")
+    kernels |= kernels_of([EXAMPLES["american"]], wide=False, method="pde", pde_scheme="explicit")
+    for precision in ("mixed", "double"):
+        kernels |= kernels_of([EXAMPLES["european"]], method="mc", shared_samples=True, precision=precision)
+    return sorted({*kernels, draws.PRIMITIVES, draws.normals_kernel("constant")}, key=lambda kernel: kernel.entries)
+
+
+KERNELS = every_kernel()
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.label)
+def test_kernel_compiles(kernel):
+    try:
+        nvrtc.nvrtc_version()
+    except SetupError as error:
+        pytest.skip(str(error))
+    binary = compile_for_gpu(kernel, "90").read_bytes()
+    assert binary.startswith(b"\x7fELF") and all(name.encode() in binary for name, _ in kernel.entries)
+
+
+def test_those_kernels_cover_every_header():
+    compiled = "".join(flatten(kernel, "cuda") for kernel in KERNELS)
+    for header in data_folder("kernels").rglob("*.hpp"):
+        opening = re.match(r".*\n", header.read_text())[0]
+        assert (opening in compiled) != (header.parent.name == "cpu") or header.name == "entry.hpp", header
