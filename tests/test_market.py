@@ -150,7 +150,7 @@ def test_continuous_barriers_with_term_structure_and_dividends(underlying, marke
     expected = [
         npv(
             ql.BarrierOption(kind, level, 2.0, payoff(), ql.EuropeanExercise(TODAY + 600)),
-            ql.FdBlackScholesBarrierEngine(process_at(93.0), *cash, 1200, 6000, 4),
+            ql.FdBlackScholesBarrierEngine(process_at(93.0), *cash, 6000, 1500, 4),
         )
         for kind, level in kinds.values()
     ]

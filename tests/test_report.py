@@ -62,7 +62,7 @@ def test_the_report_stays_small_and_can_be_written_again(result):
 
 def test_exports_keep_text_as_text(result, tmp_path):
     assert command("export", result.path, tmp_path / "csv").returncode == 0
-    trades = pd.read_csv(tmp_path / "csv/trades.csv", float_precision="round_trip")
+    trades = pd.read_csv(tmp_path / "csv/trades.csv", converters={"theta": lambda text: float(text or "nan")})
     assert trades.trade_id[:2].tolist() == ["'=1+1", "'@bad"]
     pd.testing.assert_series_equal(trades.theta, result.trades.theta, check_exact=True)
     assert command("export", result.path, tmp_path / "csv").returncode == 2

@@ -55,6 +55,7 @@ class Rows:
     def __init__(self, table: Table, reading: Reading) -> None:
         self.table, self.reader = table, CellReader(table, reading)
         self.positions: Array = np.arange(len(table))
+        self._whole = True  # every row, in the order of the table
         self.faults: dict[int, str] = {}
         self._bad = np.zeros(len(table), bool)
         for number, fault in table.malformed.items():
@@ -65,7 +66,9 @@ class Rows:
 
     def subset(self, chosen: Array) -> "Rows":
         subset = object.__new__(Rows)
-        subset.__dict__.update(self.__dict__, positions=self.positions[chosen])
+        positions = self.positions[chosen]
+        whole = self._whole and np.array_equal(positions, self.positions)
+        vars(subset).update(vars(self), positions=positions, _whole=whole)
         return subset
 
     @property
@@ -76,7 +79,7 @@ class Rows:
         column = self.table.columns.get(name)
         if column is None:
             return pa.chunked_array([pa.nulls(len(self), pa.string())])
-        return column if len(self) == len(self.table) else column.take(self.positions)
+        return column if self._whole else column.take(self.positions)
 
     def given(self, name: str) -> Array:
         if name not in self.table.columns:

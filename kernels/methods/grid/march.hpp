@@ -74,10 +74,12 @@ public:
             // A short damped step at the very end keeps Crank-Nicolson's ripples out of gamma.
             const bool polishes = stop == 0 && steps && Scheme::DAMPED_STEPS;
             const double per_step = 1.0 / steps, graded = length * (polishes ? 1 - 0.4 * per_step : 1);
-            ROLLED for (int step = 1; step <= steps + polishes; ++step) {
-                const double earlier = start - (step > steps ? length : graded * Scheme::progress(step * per_step));
-                const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0,
-                                           step <= Scheme::DAMPED_STEPS || step > steps};
+            ROLLED for (int step = 1, half = 0; step <= steps + polishes; step += !half) {
+                const bool damped = step <= Scheme::DAMPED_STEPS || step > steps;
+                const double target = start - (step > steps ? length : graded * Scheme::progress(step * per_step));
+                half = damped && !half;  // a damped step is two implicit halves (Rannacher, 1984)
+                const double earlier = half ? 0.5 * (time + target) : target;
+                const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0, damped};
                 rules.decay(earlier, time, values[0]);
                 scheme.template step_back<SPLITS>(axis, interval, values, pressure);
                 if (scheme.status) return scheme.status;

@@ -73,8 +73,7 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
     }
 };
 
-// A Crank-Nicolson step is an implicit half step, extrapolated. A damped step takes two implicit
-// half steps instead (Rannacher, 1984).
+// A Crank-Nicolson step is an implicit half step, extrapolated.
 template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> {
     using OneFactor<M, LOCAL_VOL>::OneFactor;
     static constexpr bool CAN_LIFT = true;
@@ -87,24 +86,21 @@ template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> 
     INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&rows)[1][FIELDS][M],
                           const Wide (&pressure)[1][FIELDS][M]) {
         auto& values = rows[0];
-        const Wide half_length = 0.5 * (step.later - step.earlier);
-        const double reflection = step.damped ? 0 : 1;
-        ROLLED for (int half = 0; half <= step.damped; ++half) {
-            Wide lower[M], upper[M], middle[FIELDS][M];
-            this->weights(axis, step, 0.5, lower, upper);
-            UNROLL for (int f = 0; f < FIELDS; ++f)
-                UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                    middle[f][i] = SPLITS ? fma(pressure[0][f][i], half_length, values[f][i]) : values[f][i];
-            if (axis.wall) {
-                const double before = axis.wall < 0 ? broadcast(values[0][0], 0)
-                                                    : broadcast(values[0][M - 1], LANES - 1);
-                axis.set_wall(middle[0], half ? step.wall_value : 0.5 * (before + step.wall_value));
-            }
-            solve_tridiagonal(lower, upper, middle);
-            UNROLL for (int f = 0; f < FIELDS; ++f)
-                UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                    values[f][i] = fma(middle[f][i] - values[f][i], Wide(reflection), middle[f][i]);
+        const double share = step.damped ? 1 : 0.5, reflection = step.damped ? 0 : 1;
+        const Wide implicit_length = share * (step.later - step.earlier);
+        Wide lower[M], upper[M], middle[FIELDS][M];
+        this->weights(axis, step, share, lower, upper);
+        UNROLL for (int f = 0; f < FIELDS; ++f)
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+                middle[f][i] = SPLITS ? fma(pressure[0][f][i], implicit_length, values[f][i]) : values[f][i];
+        if (axis.wall) {
+            const double before = axis.wall < 0 ? broadcast(values[0][0], 0) : broadcast(values[0][M - 1], LANES - 1);
+            axis.set_wall(middle[0], before + share * (step.wall_value - before));
         }
+        solve_tridiagonal(lower, upper, middle);
+        UNROLL for (int f = 0; f < FIELDS; ++f)
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+                values[f][i] = fma(middle[f][i] - values[f][i], Wide(reflection), middle[f][i]);
     }
 };
 
