@@ -31,7 +31,10 @@ class Run:
     def table(self, name: str) -> pd.DataFrame:
         table = RunFolder(self.path).result(name)
         if table is None:
-            raise KeyError(f"{self.path} has no {name} table; its measures are {self.manifest['settings']['measures']}")
+            raise KeyError(
+                f"{self.path} has no {name} table; its measures are "
+                f"{self.manifest['settings']['measures']}"
+            )
         return table.to_pandas()
 
     @property
@@ -51,9 +54,12 @@ class Run:
         return self.table("risk")
 
     def export(self, target: AnyPath, overwrite: bool = False) -> list[Path]:
-        """Writes every table to a workbook (.xlsx) or a folder of CSV files, or the trades to a .csv."""
+        """Writes every table to a workbook (.xlsx) or a folder of CSV files, or the trades to a
+        .csv."""
         tables = {name: RunFolder(self.path).result(name) for name in _RESULT_TABLES}
-        return export_tables(Path(target), {n: t for n, t in tables.items() if t is not None}, overwrite)
+        return export_tables(
+            Path(target), {n: t for n, t in tables.items() if t is not None}, overwrite
+        )
 
 
 def load_run(path: AnyPath) -> Run:
@@ -90,16 +96,25 @@ def run_job(
         if isinstance(portfolio, pd.DataFrame | pa.Table):
             table = _as_arrow(portfolio) if isinstance(portfolio, pd.DataFrame) else portfolio
             pq.write_table(table, portfolio := Path(scratch, "portfolio.parquet"))
-        settings = make_job(None if job is None else Path(job), portfolio=portfolio, out=out, **options)
+        settings = make_job(
+            None if job is None else Path(job), portfolio=portfolio, out=out, **options
+        )
         coordinator.run(settings, client=client)
     assert settings.out is not None
     return load_run(settings.out)
 
 
 def price(portfolio: _Table, **options: Any) -> _Table:
-    """The rows of trades.parquet for this portfolio, priced in this process unless told otherwise."""
+    """The rows of trades.parquet for this portfolio, priced in this process unless told
+    otherwise."""
     if not {"executor", "scheduler", "client"} & options.keys():
         options["executor"] = "local"
     with tempfile.TemporaryDirectory() as scratch:
-        trades = pq.read_table(run_job(portfolio, Path(scratch, "run"), **options).path / "trades.parquet")
-    return trades.to_pandas().set_axis(portfolio.index) if isinstance(portfolio, pd.DataFrame) else trades
+        trades = pq.read_table(
+            run_job(portfolio, Path(scratch, "run"), **options).path / "trades.parquet"
+        )
+    return (
+        trades.to_pandas().set_axis(portfolio.index)
+        if isinstance(portfolio, pd.DataFrame)
+        else trades
+    )

@@ -101,7 +101,7 @@ class Ragged:
     def repeats(self) -> Array:
         """The entries that share their time with the one before."""
         same_time = np.diff(self.times, prepend=np.nan) < SAME_DATE
-        return same_time & (np.diff(self.owners, prepend=-1) == 0)
+        return np.asarray(same_time & (np.diff(self.owners, prepend=-1) == 0))
 
     def keep(self, per_entry: Array) -> "Ragged":
         counts = np.bincount(self.owners[per_entry], minlength=len(self)).astype(np.int32)

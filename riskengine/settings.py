@@ -146,7 +146,9 @@ class Job(Execution, Risk, Numerics, Reading):
         if self.scheduler and self.executor in ("local", "mpi"):
             raise ValueError(f"--scheduler is for Dask, not --executor {self.executor}")
         if self.antithetic == "on" and self.rng == "sobol":
-            raise ValueError("Sobol points are already balanced: use --antithetic with another --rng")
+            raise ValueError(
+                "Sobol points are already balanced: use --antithetic with another --rng"
+            )
         if self.layout == "thread" and self.rng == "wallace":
             raise ValueError("Wallace's pool is shared by a warp: use --layout spread")
         if not self.var_confidence or not self.es_confidence:

@@ -66,17 +66,28 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
             "book": product.map(_BOOKS),
             "product": product,
             "underlying": owner["underlying"],
-            "quantity": generator.choice([-1, 1], count, p=[0.45, 0.55]) * generator.integers(1, 60, count),
+            "quantity": generator.choice([-1, 1], count, p=[0.45, 0.55])
+            * generator.integers(1, 60, count),
             "multiplier": np.where(bond, 10, 100),
             "expiry": only(product != "stock", (np.datetime64(DATE) + days).astype(str)),
             "option_type": only(option, generator.choice(["call", "put"], count)),
-            "strike": only(option & (product != "lookback"), (owner["spot"] * generator.lognormal(0, 0.1, count)).round(1)),
-            "observations": only(product.isin(["asian", "barrier", "lookback"]), days // 7).astype("Int64"),
+            "strike": only(
+                option & (product != "lookback"),
+                (owner["spot"] * generator.lognormal(0, 0.1, count)).round(1),
+            ),
+            "observations": only(product.isin(["asian", "barrier", "lookback"]), days // 7).astype(
+                "Int64"
+            ),
             "payoff": only(product == "digital", "cash"),
             "cash": only(product == "digital", 10.0),
-            "barrier_type": only(barrier, np.char.add(np.where(down, "down_", "up_"), generator.choice(["in", "out"], count))),
+            "barrier_type": only(
+                barrier,
+                np.char.add(np.where(down, "down_", "up_"), generator.choice(["in", "out"], count)),
+            ),
             "barrier": only(barrier, (owner["spot"] * np.exp(distance)).round(1)),
-            "conversion_price": only(bond, (owner["spot"] * generator.uniform(0.9, 1.3, count)).round(2)),
+            "conversion_price": only(
+                bond, (owner["spot"] * generator.uniform(0.9, 1.3, count)).round(2)
+            ),
             "coupons": only(bond, pd.Series(days).map(coupons)),
             "call_trigger": only(bond, 1.3),
             "put_trigger": only(bond, 0.7),
@@ -95,7 +106,9 @@ def _market(names: pd.DataFrame, generator: np.random.Generator) -> dict[str, pd
     return {
         "spots": names[["underlying", "spot", "currency", "dividend_yield"]],
         "curves": pd.DataFrame({"currency": ["USD"], "years": 1.0, "rate": 0.04}),
-        "vols": quotes[["underlying"]].assign(years=1.0, strike=(quotes["spot"] * quotes["moneyness"]).round(2), vol=smile.round(4)),
+        "vols": quotes[["underlying"]].assign(
+            years=1.0, strike=(quotes["spot"] * quotes["moneyness"]).round(2), vol=smile.round(4)
+        ),
         "credit": names[["underlying"]].assign(years=3.0, spread=spreads),
     }
 
@@ -104,7 +117,8 @@ def _history(names: pd.DataFrame, days: int, generator: np.random.Generator) -> 
     shocks = generator.standard_t(5, (days, len(names) + 1)) * np.sqrt(3 / 5)
     returns = (0.6 * shocks[:, :1] + 0.8 * shocks[:, 1:]) * names["vol"].to_numpy() / np.sqrt(252)
     walks = {
-        "*:vol": 0.2 * np.exp(np.cumsum(-0.025 * shocks[:, 0] + 0.015 * generator.standard_normal(days))),
+        "*:vol": 0.2
+        * np.exp(np.cumsum(-0.025 * shocks[:, 0] + 0.015 * generator.standard_normal(days))),
         "USD:rate": 0.04 + np.cumsum(4e-4 * generator.standard_normal(days)),
     }
     closes = names["spot"].to_numpy() * np.exp(returns.cumsum(axis=0) - returns.sum(axis=0))
@@ -112,7 +126,9 @@ def _history(names: pd.DataFrame, days: int, generator: np.random.Generator) -> 
     return pd.DataFrame(closes, dates, list(names["underlying"])).assign(**walks).round(6)
 
 
-def write_sample(folder: Path, trades: int, seed: int = 0, file_format: str = "csv", window: int = 500) -> Path:
+def write_sample(
+    folder: Path, trades: int, seed: int = 0, file_format: str = "csv", window: int = 500
+) -> Path:
     """Returns the job file that runs it all."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder; choose another.")

@@ -9,10 +9,15 @@ cupy.cuda.set_allocator(None)
 SMALL = {"device": "gpu", "paths": 1024, "steps": 12}
 american, asian, european = (EXAMPLES[name] for name in ("american", "asian", "european"))
 continuous = [EXAMPLES[name] | {"observations": None} for name in ("asian", "barrier", "lookback")]
-paying = [terms | {"dividends": "0.3:2"} for terms in (american, asian, continuous[1], EXAMPLES["clause_convertible"])]
+paying = [
+    terms | {"dividends": "0.3:2"}
+    for terms in (american, asian, continuous[1], EXAMPLES["clause_convertible"])
+]
 
 priced(book(*EXAMPLES.values(), *paying), measures="greeks,stress", **SMALL)
-priced(book(*continuous, european, EXAMPLES["lookback"] | {"strike_type": "sum"}), method="mc", **SMALL)
+priced(
+    book(*continuous, european, EXAMPLES["lookback"] | {"strike_type": "sum"}), method="mc", **SMALL
+)
 for model in (HESTON, {"model": "local_vol"}):
     priced(book(*(terms | model for terms in (european, american, asian))), **SMALL)
 priced(book(asian | GARCH), precision="double", **SMALL)

@@ -34,21 +34,34 @@ EXAMPLES = {
     "american": CALL | {"product": "american", "option_type": "put"},
     "bermudan": CALL | {"product": "bermudan", "option_type": "put", "observations": 4},
     "asian": CALL | {"product": "asian", "observations": 40},
-    "barrier": CALL | {"product": "barrier", "barrier_type": "down_out", "barrier": 85.0, "observations": 20},
-    "lookback": CALL | {"product": "lookback", "strike": None, "observations": 10, "running_min": 95.0},
+    "barrier": CALL
+    | {"product": "barrier", "barrier_type": "down_out", "barrier": 85.0, "observations": 20},
+    "lookback": CALL
+    | {"product": "lookback", "strike": None, "observations": 10, "running_min": 95.0},
     "split_convertible": BOND | {"calls": "0.25:104"},
-    "clause_convertible": BOND | {"call_trigger": 1.2, "reset_trigger": 0.85, "reset_probability": 0.3},
+    "clause_convertible": BOND
+    | {"call_trigger": 1.2, "reset_trigger": 0.85, "reset_probability": 0.3},
 }
 
 
 def book(*rows, **shared):
     frame = pd.DataFrame([shared | row for row in rows])
-    return frame if "trade_id" in frame else frame.assign(trade_id=[f"T{n}" for n in range(len(frame))])
+    return (
+        frame
+        if "trade_id" in frame
+        else frame.assign(trade_id=[f"T{n}" for n in range(len(frame))])
+    )
 
 
 def mixed_book(**shared):
     rows = [
-        terms | {"trade_id": name, "book": "AB"[n % 2], "underlying": "XYZ"[n % 3], "quantity": (-1) ** n * (n + 1)}
+        terms
+        | {
+            "trade_id": name,
+            "book": "AB"[n % 2],
+            "underlying": "XYZ"[n % 3],
+            "quantity": (-1) ** n * (n + 1),
+        }
         for n, (name, terms) in enumerate(EXAMPLES.items())
     ]
     return book(*(row | shared for row in rows))
@@ -71,7 +84,9 @@ def run(frame, out, device="cpu", executor="local", **options):
 def assert_accurate(found, expected, reference_error=0.0):
     """The promise of docs/methodology.md, with 4.5 standard errors for a simulation."""
     expected = np.asarray(expected, float)
-    bias = np.where(found["product"] == "convertible", 0.05, 5e-5 * np.maximum(found.spot, np.abs(expected)))
+    bias = np.where(
+        found["product"] == "convertible", 0.05, 5e-5 * np.maximum(found.spot, np.abs(expected))
+    )
     allowed = bias + reference_error + 4.5 * found.std_error
     off = ~(np.abs(found.price - expected) <= allowed)
     assert not off.any(), found.assign(expected=expected, allowed=allowed)[off][
@@ -89,14 +104,18 @@ def write_market(folder, **tables):
 def write_history(path, names="XYZ", days=41, seed=1, **columns):
     walks = np.random.default_rng(seed).normal(0, 0.02, (days, len(names) + 1)).cumsum(axis=0)
     dates = pd.bdate_range(end=DATE, periods=days, name="date")
-    frame = pd.DataFrame(np.exp(walks) * [*[100] * len(names), 0.2], dates, [*names, "*:vol"]).assign(**columns)
+    frame = pd.DataFrame(
+        np.exp(walks) * [*[100] * len(names), 0.2], dates, [*names, "*:vol"]
+    ).assign(**columns)
     frame.to_csv(path)
     return frame
 
 
 def command(*arguments, **keywords):
     line = [sys.executable, "-m", "riskengine", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, check=False, timeout=600, **keywords)
+    return subprocess.run(
+        line, capture_output=True, text=True, check=False, timeout=600, **keywords
+    )
 
 
 def shared_file(name):

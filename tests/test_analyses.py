@@ -5,7 +5,18 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CALL, DATE, EXAMPLES, book, command, mixed_book, priced, run, write_history, write_market
+from helpers import (
+    CALL,
+    DATE,
+    EXAMPLES,
+    book,
+    command,
+    mixed_book,
+    priced,
+    run,
+    write_history,
+    write_market,
+)
 
 from riskengine.analyses.backtest import coverage_tests
 from riskengine.analyses.compare import EFFECTS, compare
@@ -20,31 +31,57 @@ def test_explain_reproduces_every_product(device, tmp_path):
         found = explain(RunFolder(tmp_path), trade_id)
         assert found.comparable and found.reproduced == stored
     shown = command("explain", tmp_path, "asian").stdout
-    assert all(word in shown for word in ("observations", "zero rate", "sobol", "key", "std_error", "identical"))
+    assert all(
+        word in shown
+        for word in ("observations", "zero rate", "sobol", "key", "std_error", "identical")
+    )
     assert command("explain", tmp_path, "nobody").returncode == 2
 
 
 def test_whatif_equals_a_run_with_the_extra_trades(device, tmp_path):
     write_history(tmp_path / "history.csv")
-    options = {"measures": "var,mcvar", "history": tmp_path / "history.csv", "date": DATE, "window": 40, "mcvar_scenarios": 20}
+    options = {
+        "measures": "var,mcvar",
+        "history": tmp_path / "history.csv",
+        "date": DATE,
+        "window": 40,
+        "mcvar_scenarios": 20,
+    }
     trades = mixed_book().iloc[:7]
-    held, extra = trades.query("underlying != 'Z'"), trades.query("underlying == 'Z'").assign(book=["A", "new"])
+    held, extra = (
+        trades.query("underlying != 'Z'"),
+        trades.query("underlying == 'Z'").assign(book=["A", "new"]),
+    )
     extra.to_csv(tmp_path / "extra.csv", index=False)
     before = run(held, tmp_path / "held", device, **options)
     after = run(pd.concat([held, extra]), tmp_path / "all", device, **options)
     (tmp_path / "history.csv").unlink()  # the run has its own copy
 
-    found = what_if(RunFolder(before.path), tmp_path / "extra.csv", tmp_path / "extra").merge(after.risk)
+    found = what_if(RunFolder(before.path), tmp_path / "extra.csv", tmp_path / "extra").merge(
+        after.risk
+    )
     assert set(found.name) == {"total", "A", "new"} and len(found) == 12
     np.testing.assert_allclose(found.after, found.value)
     assert json.loads((tmp_path / "extra/summary.json").read_text())["trades"] == len(extra)
-    assert command("whatif", before.path, tmp_path / "extra.csv", "--out", tmp_path / "whatif.csv").returncode == 0
+    assert (
+        command(
+            "whatif", before.path, tmp_path / "extra.csv", "--out", tmp_path / "whatif.csv"
+        ).returncode
+        == 0
+    )
     np.testing.assert_allclose(pd.read_csv(tmp_path / "whatif.csv").after, found.after)
 
 
 def test_compare_finds_each_cause(device, tmp_path):
     option = CALL | {"years": None, "expiry": "2026-12-01", "currency": "USD", "quantity": 1}
-    bond = EXAMPLES["split_convertible"] | {"years": None, "expiry": "2026-12-01", "coupons": None, "calls": None, "currency": "USD", "quantity": 1}
+    bond = EXAMPLES["split_convertible"] | {
+        "years": None,
+        "expiry": "2026-12-01",
+        "coupons": None,
+        "calls": None,
+        "currency": "USD",
+        "quantity": 1,
+    }
     changes = {
         "spot": (option, {"spot": 103.0}),
         "vol": (option, {"vol": 0.3}),
@@ -56,8 +93,14 @@ def test_compare_finds_each_cause(device, tmp_path):
     }
     first = [terms | {"trade_id": name} for name, (terms, _) in changes.items()]
     second = [terms | change | {"trade_id": name} for name, (terms, change) in changes.items()]
-    shared = [option | {"trade_id": "time"}, option | {"trade_id": "expires", "expiry": "2026-01-03"}]
-    for name, rows, date, fx in (("a", [*first, option | {"trade_id": "dropped"}], DATE, 1.1), ("b", [*second, option | {"trade_id": "new"}], "2026-01-09", 1.2)):
+    shared = [
+        option | {"trade_id": "time"},
+        option | {"trade_id": "expires", "expiry": "2026-01-03"},
+    ]
+    for name, rows, date, fx in (
+        ("a", [*first, option | {"trade_id": "dropped"}], DATE, 1.1),
+        ("b", [*second, option | {"trade_id": "new"}], "2026-01-09", 1.2),
+    ):
         market = write_market(tmp_path / f"market_{name}", fx={"currency": ["EUR"], "rate": fx})
         run(book(*rows, *shared), tmp_path / name, device, date=date, market=market, currency="USD")
 
@@ -73,14 +116,34 @@ def test_compare_finds_each_cause(device, tmp_path):
 
 
 def test_compare_moves_whole_curves_and_surfaces(tmp_path):
-    put = {"product": "american", "option_type": "put", "strike": 95.0, "years": 1.5, "underlying": "X", "spot": 100.0}
-    markets = {"a": ([0.03, 0.03], [0.2, 0.3]), "b": ([0.02, 0.05], [0.25, 0.25]), "mixed": ([0.03, 0.03], [0.25, 0.25])}
+    put = {
+        "product": "american",
+        "option_type": "put",
+        "strike": 95.0,
+        "years": 1.5,
+        "underlying": "X",
+        "spot": 100.0,
+    }
+    markets = {
+        "a": ([0.03, 0.03], [0.2, 0.3]),
+        "b": ([0.02, 0.05], [0.25, 0.25]),
+        "mixed": ([0.03, 0.03], [0.25, 0.25]),
+    }
     values = {}
     for name, (rates, vols) in markets.items():
-        tables = {"curves": {"currency": "USD", "years": [1, 2], "rate": rates}, "vols": {"underlying": "X", "years": [1, 2], "strike": 100, "vol": vols}}
-        values[name] = run(book(put), tmp_path / name, market=write_market(tmp_path / f"m{name}", **tables)).summary["value"]
+        tables = {
+            "curves": {"currency": "USD", "years": [1, 2], "rate": rates},
+            "vols": {"underlying": "X", "years": [1, 2], "strike": 100, "vol": vols},
+        }
+        values[name] = run(
+            book(put), tmp_path / name, market=write_market(tmp_path / f"m{name}", **tables)
+        ).summary["value"]
     found = compare(RunFolder(tmp_path / "a"), RunFolder(tmp_path / "b")).iloc[0]
-    expected = {"vol": values["mixed"] - values["a"], "rates": values["b"] - values["mixed"], "residual": 0}
+    expected = {
+        "vol": values["mixed"] - values["a"],
+        "rates": values["b"] - values["mixed"],
+        "residual": 0,
+    }
     assert found[list(expected)].to_dict() == pytest.approx(expected, abs=2e-3)
 
 
@@ -89,10 +152,18 @@ def exceptions_on(*days):
 
 
 def test_basel_zones_and_coverage_statistics():
-    zones = [coverage_tests(exceptions_on(*range(0, 20 * n, 20)), 0.99)["basel_zone"] for n in (0, 4, 5, 9, 10)]
+    zones = [
+        coverage_tests(exceptions_on(*range(0, 20 * n, 20)), 0.99)["basel_zone"]
+        for n in (0, 4, 5, 9, 10)
+    ]
     assert zones == ["green", "green", "yellow", "yellow", "red"]
-    spread, bunched = (coverage_tests(exceptions_on(*days), 0.99) for days in ((10, 60, 110, 160, 210), range(10, 15)))
-    assert spread["kupiec_statistic"] == pytest.approx(2 * (5 * np.log(2) + 245 * np.log(0.98 / 0.99)))
+    spread, bunched = (
+        coverage_tests(exceptions_on(*days), 0.99)
+        for days in ((10, 60, 110, 160, 210), range(10, 15))
+    )
+    assert spread["kupiec_statistic"] == pytest.approx(
+        2 * (5 * np.log(2) + 245 * np.log(0.98 / 0.99))
+    )
     from scipy.stats import chi2_contingency
 
     transitions = [[243, 1], [1, 4]]
@@ -110,4 +181,7 @@ def test_backtest_never_looks_ahead(tmp_path):
     found = pd.read_parquet(tmp_path / "run/backtest.parquet")
     np.testing.assert_allclose(found["var"], -profits.rolling(50).min().shift().tail(120))
     np.testing.assert_allclose(found.pnl, profits.tail(120))
-    assert json.loads((tmp_path / "run/backtest.json").read_text())["tests"][0]["exceptions"] == (-found.pnl > found["var"]).sum()
+    assert (
+        json.loads((tmp_path / "run/backtest.json").read_text())["tests"][0]["exceptions"]
+        == (-found.pnl > found["var"]).sum()
+    )

@@ -13,7 +13,18 @@ from contextlib import closing
 import psutil
 import pytest
 from conftest import why_no_gpu
-from helpers import CALL, DATE, EXAMPLES, ROOT, assert_same_results, book, command, mixed_book, run, write_history
+from helpers import (
+    CALL,
+    DATE,
+    EXAMPLES,
+    ROOT,
+    assert_same_results,
+    book,
+    command,
+    mixed_book,
+    run,
+    write_history,
+)
 
 import riskengine
 from riskengine.backends import cpu, open_backend
@@ -35,14 +46,31 @@ def test_a_run_writes_its_files_and_is_never_overwritten_unasked(portfolio, tmp_
     done = command("run", portfolio, "--out", out)
     assert done.returncode == 0 and "[bold]A" in done.stdout and "total" in done.stdout
     result = riskengine.load_run(out)
-    assert {"trades": 2, "priced": 2, "expired": 0, "failed": 0, "complete": True, "std_error": 0}.items() <= result.summary.items()
-    assert {"format_version", "inputs", "settings", "seed", "versions", "hardware"} <= result.manifest.keys()
+    assert {
+        "trades": 2,
+        "priced": 2,
+        "expired": 0,
+        "failed": 0,
+        "complete": True,
+        "std_error": 0,
+    }.items() <= result.summary.items()
+    assert {
+        "format_version",
+        "inputs",
+        "settings",
+        "seed",
+        "versions",
+        "hardware",
+    } <= result.manifest.keys()
 
     (out / "notes.txt").write_text("mine")
     again = command("run", portfolio, "--out", out)
     assert again.returncode == 2 and "--overwrite" in again.stderr
     assert command("run", tmp_path / "missing.csv", "--out", out, "--overwrite").returncode == 2
-    assert command("run", out / "inputs/portfolio/book.csv", "--out", out, "--overwrite").returncode == 2
+    assert (
+        command("run", out / "inputs/portfolio/book.csv", "--out", out, "--overwrite").returncode
+        == 2
+    )
     assert riskengine.load_run(out).manifest == result.manifest
     assert command("run", portfolio, "--out", out, "--overwrite").returncode == 0
     assert riskengine.load_run(out).manifest != result.manifest and (out / "notes.txt").exists()
@@ -68,7 +96,16 @@ def test_bad_rows_exit_3_or_with_strict_2(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"trade_id,product\n", b"a,b\n1,2\n", bytes(range(256)) * 9, b"PAR1junk", b"PK\x03\x04junk", b"\x1f\x8bjunk", b'trade_id,product\n"a,stock\nb,stock\n'],
+    [
+        b"",
+        b"trade_id,product\n",
+        b"a,b\n1,2\n",
+        bytes(range(256)) * 9,
+        b"PAR1junk",
+        b"PK\x03\x04junk",
+        b"\x1f\x8bjunk",
+        b'trade_id,product\n"a,stock\nb,stock\n',
+    ],
     ids=range(8),
 )
 def test_an_unreadable_file_exits_2_without_a_traceback(content, tmp_path):
@@ -78,7 +115,16 @@ def test_an_unreadable_file_exits_2_without_a_traceback(content, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("option", [("--paths", "0"), ("--rng", "dice"), ("--measures", "var"), ("--date", "soon"), ("--scheduler", "missing.json")])
+@pytest.mark.parametrize(
+    "option",
+    [
+        ("--paths", "0"),
+        ("--rng", "dice"),
+        ("--measures", "var"),
+        ("--date", "soon"),
+        ("--scheduler", "missing.json"),
+    ],
+)
 def test_refused_options_exit_2(option, portfolio, tmp_path):
     done = command("run", portfolio, "--out", tmp_path / "run", *option)
     assert done.returncode == 2 and option[0][2:] in done.stderr.replace("history", "measures")
@@ -97,17 +143,32 @@ def test_a_missing_gpu_or_compiler_names_the_remedy(portfolio, tmp_path):
 @pytest.mark.gpu
 def test_the_gpu_needs_no_host_compiler(portfolio, tmp_path):
     bare = os.environ | {"CXX": "no-such-compiler", "RISKENGINE_CACHE": str(tmp_path / "cache")}
-    assert command("run", portfolio, "--out", tmp_path / "run", "--device", "gpu", env=bare).returncode == 0
+    assert (
+        command("run", portfolio, "--out", tmp_path / "run", "--device", "gpu", env=bare).returncode
+        == 0
+    )
 
 
 def test_everything_is_compiled_before_dispatch(tmp_path, monkeypatch):
     write_history(tmp_path / "history.csv")
     planned, launched, backend = set(), set(), open_backend("cpu", None)
     launch = backend.launch
-    monkeypatch.setattr("riskengine.executors.base.compile_all", lambda kernels, device: planned.update(kernels))
-    monkeypatch.setattr(backend, "launch", lambda kernel, *rest: (launched.add(kernel), launch(kernel, *rest)))
+    monkeypatch.setattr(
+        "riskengine.executors.base.compile_all", lambda kernels, device: planned.update(kernels)
+    )
+    monkeypatch.setattr(
+        backend, "launch", lambda kernel, *rest: (launched.add(kernel), launch(kernel, *rest))
+    )
     trades = mixed_book(market_price=9.0)
-    run(trades, tmp_path / "run", measures="greeks,var", history=tmp_path / "history.csv", date=DATE, window=5, paths=1024)
+    run(
+        trades,
+        tmp_path / "run",
+        measures="greeks,var",
+        history=tmp_path / "history.csv",
+        date=DATE,
+        window=5,
+        paths=1024,
+    )
     assert launched and launched <= planned
 
 
@@ -116,7 +177,13 @@ def test_embedded_cluster_serves_its_dashboard_on_loopback_only(device):
         with urllib.request.urlopen(executor.dashboard, timeout=60) as page:
             assert "bokeh" in page.read().decode().lower()
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        listening = {c.laddr.ip for p in processes if p.status() != "zombie" for c in p.net_connections() if c.status == "LISTEN"}
+        listening = {
+            c.laddr.ip
+            for p in processes
+            if p.status() != "zombie"
+            for c in p.net_connections()
+            if c.status == "LISTEN"
+        }
         assert listening == {"127.0.0.1"}
 
 
@@ -124,10 +191,21 @@ def test_a_running_cluster_by_address_file_or_client(portfolio, tmp_path):
     from distributed import Client, LocalCluster
 
     expected = run(portfolio, tmp_path / "local")
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster, Client(cluster) as client:
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
         client.write_scheduler_file(tmp_path / "scheduler.json")
-        ways = [{"scheduler": cluster.scheduler_address}, {"scheduler": str(tmp_path / "scheduler.json")}, {"client": client}]
+        ways = [
+            {"scheduler": cluster.scheduler_address},
+            {"scheduler": str(tmp_path / "scheduler.json")},
+            {"client": client},
+        ]
         for number, way in enumerate(ways):
             result = run(portfolio, tmp_path / str(number), executor="auto", shards=2, **way)
             assert result.summary["executor"] == "dask"
@@ -138,15 +216,30 @@ def test_a_running_cluster_by_address_file_or_client(portfolio, tmp_path):
 def test_an_interrupted_run_exits_4_and_resumes_to_the_same_bits(tmp_path):
     book(*[EXAMPLES["asian"]] * 60).to_csv(path := tmp_path / "book.csv", index=False)
     expected, out = run(path, tmp_path / "whole", paths=2**19), tmp_path / "run"
-    options = ["--paths", str(2**19), "--shards", "60", "--executor", "local", "--device", "cpu", "--workers", "1"]
-    with subprocess.Popen([sys.executable, "-m", "riskengine", "run", path, "--out", out, *options]) as process:
+    options = [
+        "--paths",
+        str(2**19),
+        "--shards",
+        "60",
+        "--executor",
+        "local",
+        "--device",
+        "cpu",
+        "--workers",
+        "1",
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-m", "riskengine", "run", path, "--out", out, *options]
+    ) as process:
         while process.poll() is None and len(list(out.glob("parts/shard*.json"))) < 3:
             time.sleep(0.01)
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 4 and not (out / "summary.json").exists()
     assert command("status", out).stdout.startswith("interrupted")
 
-    kept, truncated, flipped = (out / f"parts/{name}.trades.parquet" for name in sorted(RunFolder(out).receipts())[:3])
+    kept, truncated, flipped = (
+        out / f"parts/{name}.trades.parquet" for name in sorted(RunFolder(out).receipts())[:3]
+    )
     truncated.write_bytes(truncated.read_bytes()[:100])
     damaged = bytearray(flipped.read_bytes())
     damaged[60] ^= 1
@@ -184,18 +277,38 @@ def test_a_later_format_is_refused(portfolio, tmp_path):
 
 
 def test_demo(device, tmp_path):
-    done = command("demo", "--trades", 30, "--device", device, "--dashboard", "127.0.0.1:0", cwd=tmp_path, env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])})
+    done = command(
+        "demo",
+        "--trades",
+        30,
+        "--device",
+        device,
+        "--dashboard",
+        "127.0.0.1:0",
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])},
+    )
     assert done.returncode == 0, done.stderr
     assert "Dashboard: http://127.0.0.1:" in done.stdout and "Historical VaR" in done.stdout
     result = riskengine.load_run(tmp_path / "runs/demo-1")
     assert (result.summary["executor"], result.summary["device"]) == ("dask", device)
-    assert result.trades["product"].nunique() == 8 and set(result.pnl.kind) == {"stress", "historical"}
+    assert result.trades["product"].nunique() == 8 and set(result.pnl.kind) == {
+        "stress",
+        "historical",
+    }
 
 
 def test_generate_makes_a_valid_job_and_loses_nothing(tmp_path):
-    assert command("generate", tmp_path / "sample", "--trades", 500, "--format", "parquet").returncode == 0
+    assert (
+        command("generate", tmp_path / "sample", "--trades", 500, "--format", "parquet").returncode
+        == 0
+    )
     checked = command("validate", "--job", tmp_path / "sample/job.toml")
-    assert checked.returncode == 0 and "500 rows: 0 expired, 0 bad" in checked.stdout and not checked.stderr
+    assert (
+        checked.returncode == 0
+        and "500 rows: 0 expired, 0 bad" in checked.stdout
+        and not checked.stderr
+    )
     assert command("generate", tmp_path / "sample").returncode == 2
 
 
@@ -205,13 +318,29 @@ def test_the_sample_job(tmp_path):
 
 def test_doctor():
     done = command("doctor")
-    assert done.returncode == 0 and "ok CPU kernels" in done.stdout and cpu.chosen_level() in done.stdout
+    assert (
+        done.returncode == 0
+        and "ok CPU kernels" in done.stdout
+        and cpu.chosen_level() in done.stdout
+    )
     assert ("ok GPU kernels" in done.stdout) == (why_no_gpu() is None)
 
 
 def test_bench_writes_json_and_plots(device, tmp_path):
-    done = command("bench", "convergence", "europeans", "lattices", "--quick", "--device", device, "--out", tmp_path)
+    done = command(
+        "bench",
+        "convergence",
+        "europeans",
+        "lattices",
+        "--quick",
+        "--device",
+        device,
+        "--out",
+        tmp_path,
+    )
     assert done.returncode == 0, done.stderr
     rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
-    assert all(row["speed"] > 0 for row in rows) and all(row["error"] < 1e-9 for row in rows if "tree" in row["workload"])
+    assert all(row["speed"] > 0 for row in rows) and all(
+        row["error"] < 1e-9 for row in rows if "tree" in row["workload"]
+    )
     assert {path.name for path in tmp_path.glob("*.png")} == {"convergence.png", "lattices.png"}

@@ -25,11 +25,17 @@ from riskengine.settings import Job
 def kernels_of(rows, wide=True, **options):
     job, table = Job(**options), pa.table(book(*rows))
     groups = prepare(job, table_from_arrow("book", table, HEADINGS)).portfolio.groups
-    return {kernel for group in groups for kernel in required_kernels(group, job, True, wide, 50 * wide)}
+    return {
+        kernel for group in groups for kernel in required_kernels(group, job, True, wide, 50 * wide)
+    }
 
 
 def every_kernel():
-    plain = [*EXAMPLES.values(), EXAMPLES["barrier"] | {"rebate": 1.0}, EXAMPLES["lookback"] | {"strike_type": "sum"}]
+    plain = [
+        *EXAMPLES.values(),
+        EXAMPLES["barrier"] | {"rebate": 1.0},
+        EXAMPLES["lookback"] | {"strike_type": "sum"},
+    ]
     plain += [EXAMPLES[name] | {"observations": None} for name in ("asian", "barrier", "lookback")]
     plain += [terms | {"years": 0, "coupons": None, "calls": None} for terms in EXAMPLES.values()]
     kernels = kernels_of([terms | {"method": method} for terms in plain for method in METHODS])
@@ -38,13 +44,24 @@ def every_kernel():
         kernels |= kernels_of([terms | model for terms in options], wide=False)
     asian = [EXAMPLES["asian"]]
     for rng in ("philox", "tausworthe", "wallace", "sobol"):
-        kernels |= kernels_of(asian, rng=rng, precision="double") | kernels_of(asian, wide=False, rng=rng, paths=1024)
+        kernels |= kernels_of(asian, rng=rng, precision="double") | kernels_of(
+            asian, wide=False, rng=rng, paths=1024
+        )
         kernels.add(draws.normals_kernel(rng))
-    kernels |= kernels_of([EXAMPLES["clause_convertible"] | {"dividends": "0.1:1"}, EXAMPLES["american"]], wide=False, precision="double")
+    kernels |= kernels_of(
+        [EXAMPLES["clause_convertible"] | {"dividends": "0.1:1"}, EXAMPLES["american"]],
+        wide=False,
+        precision="double",
+    )
     kernels |= kernels_of([EXAMPLES["american"]], wide=False, method="pde", pde_scheme="explicit")
     for precision in ("mixed", "double"):
-        kernels |= kernels_of([EXAMPLES["european"]], method="mc", shared_samples=True, precision=precision)
-    return sorted({*kernels, draws.PRIMITIVES, draws.normals_kernel("constant")}, key=lambda kernel: kernel.entries)
+        kernels |= kernels_of(
+            [EXAMPLES["european"]], method="mc", shared_samples=True, precision=precision
+        )
+    return sorted(
+        {*kernels, draws.PRIMITIVES, draws.normals_kernel("constant")},
+        key=lambda kernel: kernel.entries,
+    )
 
 
 KERNELS = every_kernel()
@@ -57,11 +74,15 @@ def test_kernel_compiles(kernel):
     except SetupError as error:
         pytest.skip(str(error))
     binary = compile_for_gpu(kernel, "90").read_bytes()
-    assert binary.startswith(b"\x7fELF") and all(name.encode() in binary for name, _ in kernel.entries)
+    assert binary.startswith(b"\x7fELF") and all(
+        name.encode() in binary for name, _ in kernel.entries
+    )
 
 
 def test_those_kernels_cover_every_header():
     compiled = "".join(flatten(kernel, "cuda") for kernel in KERNELS)
     for header in data_folder("kernels").rglob("*.hpp"):
         opening = re.match(r".*\n", header.read_text())[0]
-        assert (opening in compiled) != (header.parent.name == "cpu") or header.name == "entry.hpp", header
+        assert (opening in compiled) != (
+            header.parent.name == "cpu"
+        ) or header.name == "entry.hpp", header

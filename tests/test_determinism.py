@@ -5,7 +5,16 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from helpers import DATE, EXAMPLES, assert_same_results, book, mixed_book, priced, run, write_history
+from helpers import (
+    DATE,
+    EXAMPLES,
+    assert_same_results,
+    book,
+    mixed_book,
+    priced,
+    run,
+    write_history,
+)
 
 from riskengine.backends import cpu
 from riskengine.backends.cpu import CpuBackend
@@ -30,12 +39,24 @@ def test_row_order_shards_workers_and_executor(device, risk_options, tmp_path):
     trades = mixed_book()
     first = run(trades, tmp_path / "first", device, shards=1, workers=1, **risk_options)
     assert first.summary["priced"] == len(trades) and first.summary["shards"] == 1
-    plans = [{"shards": 4, "workers": 2}, {"shards": 40}, {"shards": 5, "executor": "dask", "workers": 1}]
+    plans = [
+        {"shards": 4, "workers": 2},
+        {"shards": 40},
+        {"shards": 5, "executor": "dask", "workers": 1},
+    ]
     if device == "cpu":
         plans.append({"shards": 9, "executor": "dask", "workers": 2})
     for number, plan in enumerate(plans):
-        other = run(trades.sample(frac=1, random_state=number), tmp_path / str(number), device, **plan, **risk_options)
-        assert other.summary["shards"] > 1 and other.summary["executor"] == plan.get("executor", "local")
+        other = run(
+            trades.sample(frac=1, random_state=number),
+            tmp_path / str(number),
+            device,
+            **plan,
+            **risk_options,
+        )
+        assert other.summary["shards"] > 1 and other.summary["executor"] == plan.get(
+            "executor", "local"
+        )
         assert_same_results(first, other)
 
 
@@ -49,7 +70,9 @@ def test_a_trade_does_not_depend_on_the_others(device):
 
 
 @pytest.mark.parametrize("rng", GENERATORS)
-@pytest.mark.parametrize("paths", [{"paths": 200_000}, {"target_error": 2e-5}], ids=["fixed", "doubling"])
+@pytest.mark.parametrize(
+    "paths", [{"paths": 200_000}, {"target_error": 2e-5}], ids=["fixed", "doubling"]
+)
 def test_paths_split_over_shards(rng, paths, device, tmp_path):
     heavy = book(EXAMPLES["barrier"])
     whole = run(heavy, tmp_path / "whole", device, shards=1, rng=rng, **paths)
@@ -69,13 +92,22 @@ def test_paths_split_over_shards(rng, paths, device, tmp_path):
 
 def test_greeks_and_scenarios_of_a_split_trade(device, risk_options, tmp_path):
     heavy, options = book(EXAMPLES["asian"], underlying="X"), risk_options | {"paths": 65536}
-    assert_same_results(*(run(heavy, tmp_path / str(n), device, shards=n, **options) for n in (1, 3)))
+    assert_same_results(
+        *(run(heavy, tmp_path / str(n), device, shards=n, **options) for n in (1, 3))
+    )
 
 
 @pytest.mark.parametrize("rng", GENERATORS[:3])
 def test_both_layouts(rng, device):
-    trades = book(EXAMPLES["asian"], EXAMPLES["clause_convertible"]) if rng == "philox" else book(EXAMPLES["asian"])
-    spread, thread = (priced(trades, device, rng=rng, layout=layout, paths=4096) for layout in ("spread", "thread"))
+    trades = (
+        book(EXAMPLES["asian"], EXAMPLES["clause_convertible"])
+        if rng == "philox"
+        else book(EXAMPLES["asian"])
+    )
+    spread, thread = (
+        priced(trades, device, rng=rng, layout=layout, paths=4096)
+        for layout in ("spread", "thread")
+    )
     assert spread.price.tolist() == thread.price.tolist()
     assert spread.std_error.tolist() == thread.std_error.tolist()
 

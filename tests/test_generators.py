@@ -29,7 +29,9 @@ def failed_checks(draw, neighbours_are_independent=True):
     for sign in (-1, 1):
         for level in (3, 4):
             expected = n * ndtr(-level)
-            scores[f"tail {sign * level}"] = abs((sign * z > level).sum() - expected) / np.sqrt(expected)
+            scores[f"tail {sign * level}"] = abs((sign * z > level).sum() - expected) / np.sqrt(
+                expected
+            )
     scores["ks"] = -ndtri(stats.kstest(z.ravel(), "norm").pvalue / 2)
     scores["ks of sums"] = -ndtri(stats.kstest(z.sum(axis=0) / np.sqrt(STEPS), "norm").pvalue / 2)
     for lag in (1, 2, 4, 8):
@@ -53,7 +55,10 @@ def test_draws_are_standard_normal_and_uncorrelated(generator, backend):
 
 def test_sobol_batches_and_keys_have_independent_means(backend):
     means = np.array(
-        [[Draws(backend, key, batch).normals("sobol", 8, 64).mean(axis=1) for batch in range(32)] for key in range(16)]
+        [
+            [Draws(backend, key, batch).normals("sobol", 8, 64).mean(axis=1) for batch in range(32)]
+            for key in range(16)
+        ]
     )
     assert correlation_score(means[:, :-1], means[:, 1:]) < SIGMAS
     assert correlation_score(means[:-1], means[1:]) < SIGMAS
@@ -82,7 +87,9 @@ def test_the_checks_catch_bad_generators():
 
 def test_philox_known_answers(backend):
     for vector in json.loads((REFERENCE / "philox4x32_10_kat.json").read_text())["vectors"]:
-        counter, (low, high), expected = ([int(w, 16) for w in vector[n]] for n in ("counter", "key", "expected"))
+        counter, (low, high), expected = (
+            [int(w, 16) for w in vector[n]] for n in ("counter", "key", "expected")
+        )
         assert Draws(backend, high << 32 | low).philox(counter) == expected
 
 
@@ -94,7 +101,10 @@ def test_philox_counters_hold_position_path_and_batch(backend):
 def test_box_muller_against_numpy(backend):
     draws = Draws(backend, key=3)
     words = draws.words("philox", 8, 4096).view(np.int32).astype(float)
-    radius, angle = np.sqrt(np.abs(2 * np.log((np.abs(words[::2]) + 0.5) / 2**31))), words[1::2] * np.pi / 2**31
+    radius, angle = (
+        np.sqrt(np.abs(2 * np.log((np.abs(words[::2]) + 0.5) / 2**31))),
+        words[1::2] * np.pi / 2**31,
+    )
     expected = np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).reshape(8, -1)
     np.testing.assert_allclose(draws.normals("philox", 8, 4096, "double"), expected, atol=1e-12)
     np.testing.assert_allclose(draws.normals("philox", 8, 4096), expected, atol=1e-4)
@@ -130,7 +140,9 @@ def test_scrambled_sobol_end_points_stay_stratified(backend):
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_any_range_of_paths_can_be_drawn_alone(generator, backend):
     whole = Draws(backend, key=5).normals(generator, 41, 256)
-    np.testing.assert_array_equal(Draws(backend, key=5, first_path=160).normals(generator, 41, 64), whole[:, 160:224])
+    np.testing.assert_array_equal(
+        Draws(backend, key=5, first_path=160).normals(generator, 41, 64), whole[:, 160:224]
+    )
 
 
 @pytest.mark.parametrize("generator", GENERATORS[:3])
@@ -140,9 +152,14 @@ def test_antithetic_paths_are_mirror_images(generator, backend):
     assert len(np.unique(z[0])) == 128
 
 
-@pytest.mark.parametrize(("kind", "tolerance"), [("float", 3e-6), ("spline", 3e-6), ("double", 1e-13)])
+@pytest.mark.parametrize(
+    ("kind", "tolerance"), [("float", 3e-6), ("spline", 3e-6), ("double", 1e-13)]
+)
 def test_inverse_normal_is_finite_symmetric_and_accurate(kind, tolerance, backend):
-    words = np.random.default_rng(0).integers(2**31, size=4096, dtype=np.uint32) >> np.arange(4096, dtype=np.uint32) % 32
+    words = (
+        np.random.default_rng(0).integers(2**31, size=4096, dtype=np.uint32)
+        >> np.arange(4096, dtype=np.uint32) % 32
+    )
     words[:2] = 0, 2**31 - 1
     lower, upper = (Draws(backend).quantiles(w, kind) for w in (words, ~words))
     np.testing.assert_allclose(lower, ndtri((words + 0.5) / 2**32), rtol=0, atol=tolerance)
@@ -150,7 +167,9 @@ def test_inverse_normal_is_finite_symmetric_and_accurate(kind, tolerance, backen
 
 
 def test_colliding_stream_keys_are_refused():
-    assert len(set(streams.stream_keys(0, ["A", "B"])) | set(streams.stream_keys(1, ["A", "B"]))) == 4
+    assert (
+        len(set(streams.stream_keys(0, ["A", "B"])) | set(streams.stream_keys(1, ["A", "B"]))) == 4
+    )
     with pytest.raises(InputError, match="share a key"):
         streams.stream_keys(0, ["A", "A"])
 
@@ -158,7 +177,12 @@ def test_colliding_stream_keys_are_refused():
 ASIAN = CALL | {"product": "asian", "option_type": "put", "strike": 87.0, "spot": 90.0, "vol": 0.13}
 ASIAN |= {"rate": 0.025, "dividend_yield": 0.06, "observations": 12}
 ASIAN_PRICE = 2.11183889635  # open-asian-005
-BARRIER = CALL | {"product": "barrier", "strike": 136.79, "years": 2.1506849315068495, "spot": 170.01}
+BARRIER = CALL | {
+    "product": "barrier",
+    "strike": 136.79,
+    "years": 2.1506849315068495,
+    "spot": 170.01,
+}
 BARRIER |= {"vol": 0.309, "rate": 0.0721, "dividend_yield": 0.0, "observations": 52}
 BARRIER |= {"barrier_type": "up_out", "barrier": 200.63}
 BARRIER_PRICE = 2.198612905343  # open-barrier-046
@@ -169,19 +193,31 @@ def test_intervals_cover_the_truth_for_trades_and_books(rng, device, tmp_path):
     """Each underlying is a fresh stream, so 600 of them stand for 600 seeds. A book's trades share
     their draws, and its error must allow for that."""
     legs = [(ASIAN, 3, ASIAN_PRICE), (ASIAN, 2, ASIAN_PRICE), (BARRIER, -1, BARRIER_PRICE)]
-    rows = [t | {"quantity": q, "book": f"B{n}", "underlying": f"U{n}"} for n in range(600) for t, q, _ in legs]
+    rows = [
+        t | {"quantity": q, "book": f"B{n}", "underlying": f"U{n}"}
+        for n in range(600)
+        for t, q, _ in legs
+    ]
     result = run(book(*rows), tmp_path, device, rng=rng)
     trades, books = result.trades, result.totals.query("level == 'book'")
     width = stats.t.ppf(0.975, 31)
-    covered = [((trades.price[leg::3] - legs[leg][2]).abs() < width * trades.std_error[leg::3]).mean() for leg in (0, 2)]
-    covered.append(((books.value - sum(q * p for _, q, p in legs)).abs() < width * books.std_error).mean())
+    covered = [
+        ((trades.price[leg::3] - legs[leg][2]).abs() < width * trades.std_error[leg::3]).mean()
+        for leg in (0, 2)
+    ]
+    covered.append(
+        ((books.value - sum(q * p for _, q, p in legs)).abs() < width * books.std_error).mean()
+    )
     print(rng, covered)
     assert all(0.92 < share < 0.98 for share in covered), covered
 
 
 def test_hedges_net_only_when_they_share_draws(tmp_path):
     spread = book({"quantity": 1}, {"quantity": -1, "strike": 87.1}, **ASIAN, underlying="X")
-    shared, apart = (run(spread, tmp_path / s, streams=s, rng="philox").summary["std_error"] for s in ("underlying", "trade"))
+    shared, apart = (
+        run(spread, tmp_path / s, streams=s, rng="philox").summary["std_error"]
+        for s in ("underlying", "trade")
+    )
     assert shared < 0.1 * apart
 
 
@@ -196,7 +232,13 @@ def test_hedges_net_only_when_they_share_draws(tmp_path):
     ids=["control", "antithetic", "sobol", "conditioning"],
 )
 def test_variance_reduction_pays(terms, switch, gain):
-    plain = {"rng": "philox", "antithetic": "off", "control_variates": "off", "conditioning": "off", "paths": 16384}
+    plain = {
+        "rng": "philox",
+        "antithetic": "off",
+        "control_variates": "off",
+        "conditioning": "off",
+        "paths": 16384,
+    }
     before, after = (priced(book(*[terms] * 8), **options) for options in (plain, plain | switch))
     assert before.std_error.mean() > gain * after.std_error.mean()
     assert abs(before.price.mean() - after.price.mean()) < 2 * before.std_error.mean()
@@ -206,7 +248,9 @@ def test_variance_reduction_pays(terms, switch, gain):
 def test_shared_samples_match_black_scholes(precision, device):
     generator = np.random.default_rng(0)
     spot, strike, years = (generator.uniform(*limits, 64) for limits in ((5, 50), (10, 25), (1, 5)))
-    options = book(*[CALL] * 64).assign(spot=spot, strike=strike, years=years, vol=0.1, rate=0.06, dividend_yield=0)
+    options = book(*[CALL] * 64).assign(
+        spot=spot, strike=strike, years=years, vol=0.1, rate=0.06, dividend_yield=0
+    )
     found = priced(options, device, method="mc", shared_samples=True, precision=precision)
     upper = (np.log(spot / strike) + 0.065 * years) / (0.1 * np.sqrt(years))
     exact = spot * ndtr(upper) - strike * np.exp(-0.06 * years) * ndtr(upper - 0.1 * np.sqrt(years))
@@ -216,7 +260,10 @@ def test_shared_samples_match_black_scholes(precision, device):
 
 def test_paths_double_to_the_target_and_a_capped_trade_is_flagged(device):
     options = {"rng": "philox", "target_error": 5e-5}
-    met, capped = (priced(book(BARRIER), device, **options, **cap).iloc[0] for cap in ({}, {"max_paths": 16384}))
+    met, capped = (
+        priced(book(BARRIER), device, **options, **cap).iloc[0]
+        for cap in ({}, {"max_paths": 16384})
+    )
     half = priced(book(BARRIER), device, rng="philox", paths=int(met.paths) // 2).iloc[0]
     assert met.std_error <= 5e-5 * met.spot < half.std_error
     assert met.price == priced(book(BARRIER), device, rng="philox", paths=int(met.paths)).price[0]

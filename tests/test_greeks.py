@@ -28,7 +28,14 @@ def test_position_greeks_and_cross_greeks_of_a_call(device):
 
 def test_stock_has_only_delta(device):
     found = priced(book(EXAMPLES["stock"] | {"quantity": 7}), device, **GREEKS).iloc[0]
-    assert found[["delta", "gamma", "vega", "rho", "theta", "cash_delta"]].tolist() == [1, 0, 0, 0, 0, 700]
+    assert found[["delta", "gamma", "vega", "rho", "theta", "cash_delta"]].tolist() == [
+        1,
+        0,
+        0,
+        0,
+        0,
+        700,
+    ]
 
 
 def slope(terms, device, step, move, **options):
@@ -47,7 +54,9 @@ def test_heston_vega_shifts_both_volatilities(device):
 def test_dividend_risk(device):
     terms = EXAMPLES["american"] | {"dividends": "0.4:3"}
     expected = slope(terms, device, 0.05, lambda h: {"dividends": f"0.4:{3 * (1 + h)}"}) / 100
-    assert priced(book(terms), device, **GREEKS).dividend_1pct[0] == pytest.approx(expected, rel=0.01)
+    assert priced(book(terms), device, **GREEKS).dividend_1pct[0] == pytest.approx(
+        expected, rel=0.01
+    )
 
 
 @pytest.mark.parametrize("name", ["bermudan", "asian", "barrier", "lookback"])
@@ -57,19 +66,31 @@ def test_theta_keeps_observation_dates_fixed(name, device):
 
     terms = EXAMPLES[name] | {"underlying": "X"}
     expected = slope(terms, device, 0.04, move, paths=2**19)
-    assert priced(book(terms | move(0)), device, **GREEKS).theta[0] == pytest.approx(expected, rel=0.04, abs=0.1)
+    assert priced(book(terms | move(0)), device, **GREEKS).theta[0] == pytest.approx(
+        expected, rel=0.04, abs=0.1
+    )
 
 
 @pytest.mark.parametrize("model", ["tf", "clause"])
 def test_convertible_greeks_against_the_closed_form(model, device):
     """With no dividend or clause, it is coupons, an asset-or-nothing call and a risky cash put."""
-    terms = BOND | {"model": model, "years": 2.0, "coupons": "0.5:3;1.5:3", "accrual_start": -0.5, "conversion_start": 2.0, "quantity": 10}
+    terms = BOND | {
+        "model": model,
+        "years": 2.0,
+        "coupons": "0.5:3;1.5:3",
+        "accrual_start": -0.5,
+        "conversion_start": 2.0,
+        "quantity": 10,
+    }
 
     def exact(spot=100.0, vol=0.25, rate=0.04, spread=0.02, aged=0.0):
         left = 2 - aged
         upper = (np.log(spot / 105) + (rate + vol**2 / 2) * left) / (vol * np.sqrt(left))
         cash = 100 * norm.cdf(vol * np.sqrt(left) - upper), 3, 3
-        return spot / 1.05 * norm.cdf(upper) + np.exp(-(rate + spread) * (np.array([2, 0.5, 1.5]) - aged)) @ cash
+        return (
+            spot / 1.05 * norm.cdf(upper)
+            + np.exp(-(rate + spread) * (np.array([2, 0.5, 1.5]) - aged)) @ cash
+        )
 
     def derivative(name, at, h=1e-4):
         return (exact(**{name: at + h}) - exact(**{name: at - h})) / (2 * h)
@@ -77,10 +98,23 @@ def test_convertible_greeks_against_the_closed_form(model, device):
     found = priced(book(terms), device, **GREEKS).iloc[0]
     floor = np.exp(-0.06 * np.array([2, 0.5, 1.5])) @ [100, 3, 3]
     assert found.price == pytest.approx(exact(), abs=0.01 + 4.5 * found.std_error)
-    figures = {"dirty_price": found.price, "accrued": 1.5, "clean_price": found.price - 1.5, "bond_floor": floor}
-    figures |= {"parity": 100 / 1.05, "premium": (found.price - 1.5) * 1.05 / 100 - 1, "jump_to_default": 10 * (40 - found.price)}
+    figures = {
+        "dirty_price": found.price,
+        "accrued": 1.5,
+        "clean_price": found.price - 1.5,
+        "bond_floor": floor,
+    }
+    figures |= {
+        "parity": 100 / 1.05,
+        "premium": (found.price - 1.5) * 1.05 / 100 - 1,
+        "jump_to_default": 10 * (40 - found.price),
+    }
     assert found[list(figures)].to_dict() == pytest.approx(figures)
-    greeks = {"delta": derivative("spot", 100), "gamma": exact(101) + exact(99) - 2 * exact(), "vega": derivative("vol", 0.25)}
+    greeks = {
+        "delta": derivative("spot", 100),
+        "gamma": exact(101) + exact(99) - 2 * exact(),
+        "vega": derivative("vol", 0.25),
+    }
     greeks |= {"rho": derivative("rate", 0.04), "cs01": 10 * derivative("spread", 0.02) / 1e4}
     assert found[list(greeks)].to_dict() == pytest.approx(greeks, rel=0.03)
     assert found.theta == pytest.approx(derivative("aged", 0), abs=0.15)
@@ -100,15 +134,21 @@ def test_vega_buckets_add_up(tmp_path):
     result = run(book({"years": 1.0}, {"years": 1.5}, **CALL), tmp_path, **GREEKS)
     buckets = result.table("vega_buckets").query("level == 'total'").set_index("bucket").vega_1pt
     first, second = result.trades.vega_1pt
-    assert buckets[buckets != 0].to_dict() == pytest.approx({"1y": first + second / 2, "2y": second / 2})
+    assert buckets[buckets != 0].to_dict() == pytest.approx(
+        {"1y": first + second / 2, "2y": second / 2}
+    )
 
 
-@pytest.mark.parametrize("name", ["european", "american", "bermudan", "asian", "split_convertible", "clause_convertible"])
+@pytest.mark.parametrize(
+    "name", ["european", "american", "bermudan", "asian", "split_convertible", "clause_convertible"]
+)
 def test_implied_volatility_recovers_the_vol_and_prices_a_row_without_one(name, device):
     terms = EXAMPLES[name] | {"underlying": "X"}
     quote = priced(book(terms | {"vol": 0.37}), device).price[0]
     found = priced(book({"vol": 0.2}, {"vol": None}, **terms | {"market_price": quote}), device)
-    np.testing.assert_allclose(found.implied_vol, 0.37, atol=1e-3 if found.method[0] == "mc" else 1e-5)
+    np.testing.assert_allclose(
+        found.implied_vol, 0.37, atol=1e-3 if found.method[0] == "mc" else 1e-5
+    )
     assert found.price[0] < quote - 1 and found.price[1] == pytest.approx(quote, abs=0.01)
 
 

@@ -42,7 +42,9 @@ SAVED = {
     "gzip": gzip.compress(CLEAN.encode()),
     "semicolons and decimal commas": EUROPEAN.encode(),
     "titles, synonyms and formats": TYPED.encode(),
-    "excel serial dates": CLEAN.replace("2026-06-19", "46192").replace("2026-03-04", "4-Mar-26").encode(),
+    "excel serial dates": CLEAN.replace("2026-06-19", "46192")
+    .replace("2026-03-04", "4-Mar-26")
+    .encode(),
 }
 
 
@@ -59,13 +61,17 @@ def saved(tmp_path, content, name="book.csv"):
 def test_saved_forms_give_the_clean_result(form, tmp_path):
     expected = results_of(saved(tmp_path, CLEAN, "clean.csv"))
     assert expected.trade_id.tolist() == ["007", "NA"] and (expected.status == "priced").all()
-    pd.testing.assert_frame_equal(results_of(saved(tmp_path, SAVED[form])), expected, check_exact=True)
+    pd.testing.assert_frame_equal(
+        results_of(saved(tmp_path, SAVED[form])), expected, check_exact=True
+    )
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet", "folder"])
 def test_typed_formats_give_the_clean_result(suffix, tmp_path):
     clean, path = saved(tmp_path, CLEAN), tmp_path / f"typed.{suffix}"
-    frame = pd.read_csv(clean, dtype={"trade_id": str}, keep_default_na=False, parse_dates=["expiry"])
+    frame = pd.read_csv(
+        clean, dtype={"trade_id": str}, keep_default_na=False, parse_dates=["expiry"]
+    )
     if suffix == "folder":
         path.mkdir()
         for row in range(2):
@@ -76,12 +82,23 @@ def test_typed_formats_give_the_clean_result(suffix, tmp_path):
 
 
 def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path):
-    text = "trade_id;product;option_type;strike;expiry;spot;vol;rate\nA;european;call;1.250;03/04/2026;1200;20;5\n"
+    text = "trade_id;product;option_type;strike;expiry;spot;vol;rate\n"
+    text += "A;european;call;1.250;03/04/2026;1200;20;5\n"
     options = {}
     for flag, value in (("date_order", "dmy"), ("decimal", ","), ("percent", "vol,rate")):
-        assert "--" + flag.replace("_", "-") in results_of(saved(tmp_path, text, f"{flag}.csv"), **options).message[0]
+        assert (
+            "--" + flag.replace("_", "-")
+            in results_of(saved(tmp_path, text, f"{flag}.csv"), **options).message[0]
+        )
         options[flag] = value
-    expected = CALL | {"strike": 1250.0, "spot": 1200.0, "vol": 0.2, "rate": 0.05, "dividend_yield": 0, "years": 91 / 365}
+    expected = CALL | {
+        "strike": 1250.0,
+        "spot": 1200.0,
+        "vol": 0.2,
+        "rate": 0.05,
+        "dividend_yield": 0,
+        "years": 91 / 365,
+    }
     assert results_of(saved(tmp_path, text), **options).price[0] == priced(book(expected)).price[0]
 
 
@@ -113,38 +130,64 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path):
         (BOND | {"model": "tf"}, "put_trigger", "0.7", "other convertible model"),
     ],
 )
-def test_a_bad_row_fails_alone_naming_row_field_value_and_remedy(terms, field, value, remedy, tmp_path):
+def test_a_bad_row_fails_alone_naming_row_field_value_and_remedy(
+    terms, field, value, remedy, tmp_path
+):
     book(CALL, terms | {field: value}, CALL).to_csv(tmp_path / "book.csv", index=False)
     found = results_of(tmp_path / "book.csv")
     assert found.status.tolist() == ["priced", "failed", "priced"] and np.isnan(found.value[1])
-    assert found.message[1].startswith(f"row 3: {field} is '{value}': ") and remedy in found.message[1]
+    assert (
+        found.message[1].startswith(f"row 3: {field} is '{value}': ") and remedy in found.message[1]
+    )
 
 
 def test_stored_nan_is_bad_and_null_is_blank():
-    table = pa.table({"trade_id": ["a", "b", "c"], "product": ["stock"] * 3, "spot": [5.0] * 3, "quantity": [np.nan, None, np.inf]})
+    table = pa.table(
+        {
+            "trade_id": ["a", "b", "c"],
+            "product": ["stock"] * 3,
+            "spot": [5.0] * 3,
+            "quantity": [np.nan, None, np.inf],
+        }
+    )
     found = price(table)
-    assert found["status"].to_pylist() == ["failed", "priced", "failed"] and found["value"].to_pylist() == [None, 5, None]
+    assert found["status"].to_pylist() == ["failed", "priced", "failed"] and found[
+        "value"
+    ].to_pylist() == [None, 5, None]
 
 
 def test_ids_must_be_present_and_unique():
     found = price(book(*({"trade_id": name} for name in ("a", "b", "a", None)), **CALL))
-    assert found.status.tolist() == ["failed", "priced", "failed", "failed"] and "duplicate" in found.message[2]
+    assert (
+        found.status.tolist() == ["failed", "priced", "failed", "failed"]
+        and "duplicate" in found.message[2]
+    )
 
 
 def test_a_row_with_too_many_cells_fails_alone(tmp_path):
     found = results_of(saved(tmp_path, CLEAN.replace("1250.5", "1,250.5")))
-    assert found.status.tolist() == ["failed", "priced"] and "11 cells under 10 headings" in found.message[0]
+    assert (
+        found.status.tolist() == ["failed", "priced"]
+        and "11 cells under 10 headings" in found.message[0]
+    )
 
 
 def test_a_book_of_only_bad_rows_still_has_results(tmp_path):
     result = run(book({"product": "swap"}), tmp_path, measures="price,greeks,stress")
-    assert result.summary["failed"] == 1 and not result.pnl.complete.any() and result.trades.delta.isna().all()
+    assert (
+        result.summary["failed"] == 1
+        and not result.pnl.complete.any()
+        and result.trades.delta.isna().all()
+    )
 
 
 def test_tags_are_carried_and_misspellings_are_noticed(caplog):
     found = priced(book(CALL | {"desk": "rates", "price": 7, "quantiy": 5, "barrier": 90}))
     assert (found.desk[0], found.tag_price[0], found.quantiy[0]) == ("rates", 7, 5)
-    assert "did you mean 'quantity'" in caplog.text and "'barrier', which does not apply" in caplog.text
+    assert (
+        "did you mean 'quantity'" in caplog.text
+        and "'barrier', which does not apply" in caplog.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -162,7 +205,11 @@ def test_a_bad_market_table_is_refused(table, content, words, tmp_path):
 
 
 def test_job_files(tmp_path):
-    job = saved(tmp_path, 'portfolio = "book.csv"\ntarget-error = 1e-3\nseed = 4\nmeasures = ["price", "greeks"]\n', "job.toml")
+    job = saved(
+        tmp_path,
+        'portfolio = "book.csv"\ntarget-error = 1e-3\nseed = 4\nmeasures = ["price", "greeks"]\n',
+        "job.toml",
+    )
     made = make_job(job, seed="9", paths=None)
     assert (made.portfolio, made.target_error, made.seed) == (tmp_path / "book.csv", 1e-3, 9)
     with pytest.raises(InputError, match="did you mean 'measures'"):
@@ -177,7 +224,12 @@ def test_grouped_numbers_round_trip(cents, marks):
 
 
 @settings(derandomize=True, database=None)
-@given(st.dates(datetime.date(1980, 1, 1), datetime.date(2079, 1, 1)), st.sampled_from(["%Y-%m-%d", "%Y%m%d", "%d/%m/%Y", "%d-%b-%y", "%A, %B %d, %Y", "%Y/%m/%d 16:00:00"]))
+@given(
+    st.dates(datetime.date(1980, 1, 1), datetime.date(2079, 1, 1)),
+    st.sampled_from(
+        ["%Y-%m-%d", "%Y%m%d", "%d/%m/%Y", "%d-%b-%y", "%A, %B %d, %Y", "%Y/%m/%d 16:00:00"]
+    ),
+)
 def test_dates_round_trip(date, form):
     assert parse_date(date.strftime(form), "dmy") == date
 

@@ -7,7 +7,9 @@ from scipy.special import ndtr
 
 
 def mean_and_error(*payoffs):
-    return [paid.mean() for paid in payoffs], np.array([4 * paid.std() / np.sqrt(len(paid)) for paid in payoffs])
+    return [paid.mean() for paid in payoffs], np.array(
+        [4 * paid.std() / np.sqrt(len(paid)) for paid in payoffs]
+    )
 
 
 @pytest.mark.parametrize("steps", [8, 61])
@@ -24,14 +26,18 @@ def test_garch(steps, device):
         np.maximum(closes[1:].mean(axis=0) - closes[-1], 0),
         np.maximum(closes - closes[-1], 0).sum(axis=0),
     ]
-    rows = [{}, {"product": "asian", "strike_type": "floating", "option_type": "put"}, {"product": "lookback", "strike_type": "sum", "option_type": "put"}]
+    rows = [
+        {},
+        {"product": "asian", "strike_type": "floating", "option_type": "put"},
+        {"product": "lookback", "strike_type": "sum", "option_type": "put"},
+    ]
     found = priced(book(*rows, **CALL | GARCH, observations=steps), device)
     assert_accurate(found, *mean_and_error(*(np.exp(-0.04) * paid for paid in payoffs)))
 
 
 def test_local_volatility_paths(tmp_path, device):
-    """A displaced diffusion has a skew, and exact paths. Given only its smiles, local volatility must
-    find its dynamics, and so price path payoffs as it does."""
+    """A displaced diffusion has a skew, and exact paths. Given only its smiles, local volatility
+    must find its dynamics, and so price path payoffs as it does."""
     from scipy.optimize import brentq
 
     shift, shifted_vol = 100.0, 0.125
@@ -44,15 +50,35 @@ def test_local_volatility_paths(tmp_path, device):
     for years in np.arange(1, 9) / 8:
         for strike in 100 * np.exp(np.linspace(-1.2, 0.9, 15) * np.sqrt(years)):
             target = call(100 + shift, strike + shift, shifted_vol * np.sqrt(years))
-            vol = brentq(lambda v, k=strike, t=years, c=target: call(100, k, v * np.sqrt(t)) - c, 0.05, 1)
+            vol = brentq(
+                lambda v, k=strike, t=years, c=target: call(100, k, v * np.sqrt(t)) - c, 0.05, 1
+            )
             quotes.append({"underlying": "X", "years": years, "strike": strike, "vol": vol})
     z = np.random.default_rng(2).standard_normal((4, 4_000_000))
-    closes = (100 + shift) * np.exp(np.cumsum(shifted_vol / 2 * z - shifted_vol**2 / 8, axis=0)) - shift
+    closes = (100 + shift) * np.exp(
+        np.cumsum(shifted_vol / 2 * z - shifted_vol**2 / 8, axis=0)
+    ) - shift
     barrier = {"product": "barrier", "barrier_type": "up_out", "barrier": 130.0}
     survives = np.maximum(closes[-1] - 100, 0) * (closes.max(axis=0) < 130)
-    cases = [({"product": "asian"}, np.maximum(closes.mean(axis=0) - 100, 0)), (barrier, survives), (barrier | {"method": "pde"}, survives)]
-    terms = CALL | {"vol": None, "rate": 0.0, "dividend_yield": 0.0, "model": "local_vol", "observations": 4, "underlying": "X"}
-    found = priced(book(*(row for row, _ in cases), **terms), device, market=write_market(tmp_path, vols=quotes), target_error=1e-4)
+    cases = [
+        ({"product": "asian"}, np.maximum(closes.mean(axis=0) - 100, 0)),
+        (barrier, survives),
+        (barrier | {"method": "pde"}, survives),
+    ]
+    terms = CALL | {
+        "vol": None,
+        "rate": 0.0,
+        "dividend_yield": 0.0,
+        "model": "local_vol",
+        "observations": 4,
+        "underlying": "X",
+    }
+    found = priced(
+        book(*(row for row, _ in cases), **terms),
+        device,
+        market=write_market(tmp_path, vols=quotes),
+        target_error=1e-4,
+    )
     assert_accurate(found, *mean_and_error(*(paid for _, paid in cases)))
 
 
@@ -63,8 +89,11 @@ def test_heston_calls_with_infinite_variance_go_through_parity(device):
     assert simulated.paths.max() <= 2**18
 
 
-def clause_paths(paths, days, call, put, reset, spot=100.0, strike=105.0, vol=0.5, rate=0.04, spread=0.15):
-    """The rules of docs/convertibles.md, with whole histories. One coupon of 2 falls at maturity."""
+def clause_paths(
+    paths, days, call, put, reset, spot=100.0, strike=105.0, vol=0.5, rate=0.04, spread=0.15
+):
+    """The rules of docs/convertibles.md, with whole histories. One coupon of 2 falls at
+    maturity."""
     generator, dt = np.random.default_rng(3), 1 / 252
     moves = (rate - vol**2 / 2) * dt + vol * np.sqrt(dt) * generator.standard_normal((days, paths))
     closes = spot * np.exp(np.vstack([np.zeros(paths), moves.cumsum(axis=0)]))
@@ -78,9 +107,16 @@ def clause_paths(paths, days, call, put, reset, spot=100.0, strike=105.0, vol=0.
         value[where], ending[where] = paid[where] * np.exp(-rate * day * dt), how
 
     def try_reset(asked, chance, day):
-        proposal = np.maximum(70, 1.05 * np.maximum(closes[day], closes[max(0, day - 19) : day + 1].mean(axis=0)))
+        proposal = np.maximum(
+            70, 1.05 * np.maximum(closes[day], closes[max(0, day - 19) : day + 1].mean(axis=0))
+        )
         done = asked & (ending == 0) & (generator.random(paths) < chance) & (proposal < strike)
-        strike[done], put_run[done], reset_hits[:, done], was_reset[done] = proposal[done], 0, False, True
+        strike[done], put_run[done], reset_hits[:, done], was_reset[done] = (
+            proposal[done],
+            0,
+            False,
+            True,
+        )
         return done
 
     for day in range(days):
@@ -91,7 +127,13 @@ def clause_paths(paths, days, call, put, reset, spot=100.0, strike=105.0, vol=0.
         puttable = put_run >= put
         puttable &= ~try_reset(puttable, 0.4, day)
         floor = 102 * np.exp(-(rate + spread) * (days - day) * dt)
-        end(puttable & (cash > np.maximum(floor, 100 * closes[day] / strike)), 2, day, cash, converts=False)
+        end(
+            puttable & (cash > np.maximum(floor, 100 * closes[day] / strike)),
+            2,
+            day,
+            cash,
+            converts=False,
+        )
         put_run[puttable], put_open[puttable] = 0, False
         triggered = reset_hits[max(0, day - reset[1] + 1) : day + 1].sum(axis=0) >= reset[0]
         try_reset(triggered, 0.25, day)
@@ -102,11 +144,31 @@ def clause_paths(paths, days, call, put, reset, spot=100.0, strike=105.0, vol=0.
 
 @pytest.mark.parametrize(("call", "put", "reset"), [((40, 60), 20, (25, 64)), ((1, 1), 3, (5, 33))])
 def test_clause_convertible_with_long_and_short_windows(call, put, reset, device):
-    terms = BOND | {"vol": 0.5, "credit_spread": 0.15, "coupons": "0.5:2", "call_trigger": 1.15, "put_trigger": 0.8}
-    terms |= {"call_days": call[0], "call_window": call[1], "put_days": put, "put_reset_probability": 0.4}
-    terms |= {"reset_trigger": 0.9, "reset_days": reset[0], "reset_window": reset[1], "reset_probability": 0.25}
+    terms = BOND | {
+        "vol": 0.5,
+        "credit_spread": 0.15,
+        "coupons": "0.5:2",
+        "call_trigger": 1.15,
+        "put_trigger": 0.8,
+    }
+    terms |= {
+        "call_days": call[0],
+        "call_window": call[1],
+        "put_days": put,
+        "put_reset_probability": 0.4,
+    }
+    terms |= {
+        "reset_trigger": 0.9,
+        "reset_days": reset[0],
+        "reset_window": reset[1],
+        "reset_probability": 0.25,
+    }
     terms |= {"reset_markup": 1.05, "reset_floor": 70.0}
     found = priced(book(terms), device, measures="price,greeks", paths=131_072)
     (value, *chances), errors = mean_and_error(*clause_paths(100_000, 126, call, put, reset))
     assert_accurate(found, [value], errors[0])
-    np.testing.assert_allclose(found[["call_probability", "put_probability", "reset_probability"]].iloc[0], chances, atol=0.008)
+    np.testing.assert_allclose(
+        found[["call_probability", "put_probability", "reset_probability"]].iloc[0],
+        chances,
+        atol=0.008,
+    )

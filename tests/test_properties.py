@@ -34,17 +34,27 @@ def test_every_product_has_an_example():
 def test_put_call_parity(terms, device):
     options = random_options(60, 1, **terms)
     call, put = (priced(options.assign(option_type=kind), device).price for kind in ("call", "put"))
-    forward = 100 * np.exp(-options.dividend_yield * options.years) - options.strike * np.exp(-options.rate * options.years)
+    forward = 100 * np.exp(-options.dividend_yield * options.years) - options.strike * np.exp(
+        -options.rate * options.years
+    )
     np.testing.assert_allclose(call - put, forward, atol=2e-3 if "method" in terms else 1e-9)
 
 
-@pytest.mark.parametrize(("method", "observations"), [("analytic", None), ("auto", 30), ("auto", 6), ("pde", 9)])
+@pytest.mark.parametrize(
+    ("method", "observations"), [("analytic", None), ("auto", 30), ("auto", 6), ("pde", 9)]
+)
 @pytest.mark.parametrize(("side", "barrier"), [("down", 88.0), ("up", 120.0)])
 def test_in_plus_out_is_the_vanilla(side, barrier, method, observations, device):
     options = random_options(30, 2).query("vol > 0.15")
     barriers = options.assign(product="barrier", barrier=barrier, observations=observations)
-    knock_in, knock_out = (priced(barriers.assign(barrier_type=f"{side}_{k}"), device, method=method) for k in ("in", "out"))
-    assert ((knock_in.price + knock_out.price - priced(options, device).price).abs() <= slack(knock_in, knock_out)).all()
+    knock_in, knock_out = (
+        priced(barriers.assign(barrier_type=f"{side}_{k}"), device, method=method)
+        for k in ("in", "out")
+    )
+    assert (
+        (knock_in.price + knock_out.price - priced(options, device).price).abs()
+        <= slack(knock_in, knock_out)
+    ).all()
 
 
 def test_american_above_bermudan_above_european_above_zero(device):
@@ -59,8 +69,14 @@ def test_american_above_bermudan_above_european_above_zero(device):
 
 @pytest.mark.parametrize("method", ["auto", "pde"])
 def test_random_american_puts_against_quantlib(method, device):
-    puts = random_options(300, 4, product="american", option_type="put").query("rate > 0").reset_index(drop=True)
-    expected, _ = quantlib_puts({name: puts[name].to_numpy() for name in puts}, "precise", len(puts))
+    puts = (
+        random_options(300, 4, product="american", option_type="put")
+        .query("rate > 0")
+        .reset_index(drop=True)
+    )
+    expected, _ = quantlib_puts(
+        {name: puts[name].to_numpy() for name in puts}, "precise", len(puts)
+    )
     assert_accurate(priced(puts, device, method=method), expected)
 
 
@@ -68,7 +84,9 @@ def test_random_american_puts_against_quantlib(method, device):
 def test_monotone_in_strike_and_volatility(name, device):
     put = EXAMPLES[name] | {"option_type": "put", "underlying": "X"}
     for column, values in (("strike", np.linspace(70, 130, 25)), ("vol", np.linspace(0.05, 1, 25))):
-        assert (np.diff(priced(book(*({column: v} for v in values), **put), device).price) > 0).all()
+        assert (
+            np.diff(priced(book(*({column: v} for v in values), **put), device).price) > 0
+        ).all()
 
 
 def observed_order(prices):
@@ -76,13 +94,18 @@ def observed_order(prices):
 
 
 def test_orders_of_convergence(device):
-    crank_nicolson = [priced(book(CALL), device, method="pde", steps=n).price[0] for n in (20, 40, 80)]
+    crank_nicolson = [
+        priced(book(CALL), device, method="pde", steps=n).price[0] for n in (20, 40, 80)
+    ]
     tree = [priced(book(CALL), device, method="lattice", steps=n).price[0] for n in (200, 400, 800)]
     assert observed_order(crank_nicolson) == pytest.approx(2, abs=0.25)
     assert observed_order(tree) == pytest.approx(1, abs=0.05)
     asians = book(*[EXAMPLES["asian"]] * 16)
     errors = {
-        rng: [priced(asians, device, rng=rng, paths=n, control_variates="off").std_error.mean() for n in (4096, 65536)]
+        rng: [
+            priced(asians, device, rng=rng, paths=n, control_variates="off").std_error.mean()
+            for n in (4096, 65536)
+        ]
         for rng in ("philox", "sobol")
     }
     assert np.log2(np.divide(*errors["philox"])) / 4 == pytest.approx(0.5, abs=0.06)
@@ -102,19 +125,30 @@ def textbook_tree(steps, spot=100, strike=100, rate=0.04, dividend_yield=0.01, v
 @pytest.mark.parametrize("walk", ["tiled", "wavefront", "hybrid", "threads", "serial"])
 @pytest.mark.parametrize("steps", [3, 31, 500, 1023, 1024, 1500])
 def test_every_walk_gives_the_textbook_tree(walk, steps, device):
-    options = book({"option_type": "put"}, {"dividend_yield": 0.07}, **CALL | {"product": "american"})
+    options = book(
+        {"option_type": "put"}, {"dividend_yield": 0.07}, **CALL | {"product": "american"}
+    )
     expected = textbook_tree(steps), textbook_tree(steps, dividend_yield=0.07, sign=1)
-    np.testing.assert_allclose(priced(options, device, method="lattice", steps=steps, lattice=walk).price, expected, rtol=1e-10)
+    np.testing.assert_allclose(
+        priced(options, device, method="lattice", steps=steps, lattice=walk).price,
+        expected,
+        rtol=1e-10,
+    )
 
 
 def test_a_tree_of_100_000_steps(device):
     put = CALL | {"product": "american", "option_type": "put", "vol": 1.5, "years": 3.0}
     (expected,), _ = quantlib_puts(put, "precise", 1)
-    assert priced(book(put), device, method="lattice", steps=100_000).price[0] == pytest.approx(expected, abs=1e-3)
+    assert priced(book(put), device, method="lattice", steps=100_000).price[0] == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 def test_explicit_stencil_refuses_an_unstable_step(device):
-    few, enough = (price(book(CALL), device, method="pde", pde_scheme="explicit", steps=n) for n in (100, 20_000))
+    few, enough = (
+        price(book(CALL), device, method="pde", pde_scheme="explicit", steps=n)
+        for n in (100, 20_000)
+    )
     assert few.status[0] == "failed" and "unstable" in few.message[0]
     assert_accurate(enough, priced(book(CALL), device).price)
 
@@ -124,7 +158,11 @@ def test_explicit_stencil_refuses_an_unstable_step(device):
     [
         (EXAMPLES["american"], "mc", "cannot price this product"),
         (EXAMPLES["american"] | {"dividends": "0.5:2"}, "lattice", "cash dividends"),
-        (EXAMPLES["american"] | {"rate": -0.01, "dividend_yield": -0.03}, "collocation", "boundary"),
+        (
+            EXAMPLES["american"] | {"rate": -0.01, "dividend_yield": -0.03},
+            "collocation",
+            "boundary",
+        ),
         (EXAMPLES["asian"], "analytic", "arithmetic"),
         (CALL | GARCH, "auto", "observations"),
         (EXAMPLES["american"] | GARCH, "auto", "garch"),
@@ -152,9 +190,13 @@ def test_extreme_but_valid_terms_give_finite_results(name, device):
         "dividend_yield": [-0.1, 0, 0.3],
     }
     trades = book(*[EXAMPLES[name] | {"coupons": None, "calls": None}] * 60)
-    trades = trades.assign(**{column: generator.choice(values, 60) for column, values in extremes.items()})
+    trades = trades.assign(
+        **{column: generator.choice(values, 60) for column, values in extremes.items()}
+    )
     found = priced(trades, device, measures="price,greeks", paths=1024)
-    assert np.isfinite(found[["price", "std_error", "delta", "gamma", "vega", "rho", "theta"]]).all(axis=None)
+    assert np.isfinite(found[["price", "std_error", "delta", "gamma", "vega", "rho", "theta"]]).all(
+        axis=None
+    )
     assert (found.price >= -5e-5 * found.spot - 4.5 * found.std_error).all()
 
 
@@ -166,7 +208,11 @@ def test_zero_volatility_prices_the_forward_and_no_time_the_intrinsic_value(devi
         (CALL | {"dividends": "0.5:1"}, discount * (forward - np.exp(0.015) - 100)),
         (CALL | {"dividends": "0.5:500", "option_type": "put"}, discount * 100),
         (EXAMPLES["asian"], discount * (100 * np.exp(0.03 * np.arange(1, 41) / 40).mean() - 100)),
-        (EXAMPLES["barrier"] | {"observations": None, "barrier_type": "up_out", "barrier": 102.0, "rebate": 5.0}, 5 * 1.02 ** (-4 / 3)),
+        (
+            EXAMPLES["barrier"]
+            | {"observations": None, "barrier_type": "up_out", "barrier": 102.0, "rebate": 5.0},
+            5 * 1.02 ** (-4 / 3),
+        ),
         (EXAMPLES["lookback"] | {"observations": None}, discount * (forward - 95)),
         (EXAMPLES["digital"] | {"years": 0, "strike": 99.0}, 10),
         (EXAMPLES["lookback"] | {"years": 0}, 5),
@@ -179,14 +225,30 @@ def test_zero_volatility_prices_the_forward_and_no_time_the_intrinsic_value(devi
 def test_far_heston_parameters_against_quantlib(device):
     generator, today = np.random.default_rng(6), ql.Date(2, 1, 2026)
     ql.Settings.instance().evaluationDate = today
-    limits = {"v0": (0.003, 0.5), "kappa": (0.05, 8), "theta": (0.003, 0.5), "xi": (0.01, 2.5), "rho": (-0.97, 0.9)}
-    options = random_options(80, 6, model="heston", **{f"heston_{n}": generator.uniform(*limits[n], 80) for n in limits})
+    limits = {
+        "v0": (0.003, 0.5),
+        "kappa": (0.05, 8),
+        "theta": (0.003, 0.5),
+        "xi": (0.01, 2.5),
+        "rho": (-0.97, 0.9),
+    }
+    options = random_options(
+        80, 6, model="heston", **{f"heston_{n}": generator.uniform(*limits[n], 80) for n in limits}
+    )
     expected = []
     for row in options.to_dict("records"):
-        curves = (ql.YieldTermStructureHandle(ql.FlatForward(today, row[n], ql.Actual365Fixed())) for n in ("rate", "dividend_yield"))
-        process = ql.HestonProcess(*curves, ql.QuoteHandle(ql.SimpleQuote(100)), *(row[f"heston_{n}"] for n in limits))
+        curves = (
+            ql.YieldTermStructureHandle(ql.FlatForward(today, row[n], ql.Actual365Fixed()))
+            for n in ("rate", "dividend_yield")
+        )
+        process = ql.HestonProcess(
+            *curves, ql.QuoteHandle(ql.SimpleQuote(100)), *(row[f"heston_{n}"] for n in limits)
+        )
         kind = ql.Option.Call if row["option_type"] == "call" else ql.Option.Put
-        option = ql.VanillaOption(ql.PlainVanillaPayoff(kind, row["strike"]), ql.EuropeanExercise(today + round(365 * row["years"])))
+        option = ql.VanillaOption(
+            ql.PlainVanillaPayoff(kind, row["strike"]),
+            ql.EuropeanExercise(today + round(365 * row["years"])),
+        )
         option.setPricingEngine(ql.AnalyticHestonEngine(ql.HestonModel(process), 1e-10, 100_000))
         expected.append(option.NPV())
     np.testing.assert_allclose(priced(options, device).price, expected, atol=1e-6)

@@ -17,7 +17,9 @@ GREEKS = {
 
 
 def load(*names):
-    return pd.concat([pd.read_csv(REFERENCE / f"{n}.csv", dtype=str) for n in names], ignore_index=True)
+    return pd.concat(
+        [pd.read_csv(REFERENCE / f"{n}.csv", dtype=str) for n in names], ignore_index=True
+    )
 
 
 def terms_of(reference):
@@ -25,17 +27,28 @@ def terms_of(reference):
 
 
 def check(reference, device, greeks=False, **options):
-    found = priced(terms_of(reference), device, measures="price,greeks" if greeks else "price", **options)
+    found = priced(
+        terms_of(reference), device, measures="price,greeks" if greeks else "price", **options
+    )
     expected = reference.expected.astype(float)
     assert_accurate(found, expected, reference.expected_error.astype(float))
     scale = np.maximum(found.spot, expected.abs())
-    assert (found.std_error <= np.where(found["product"] == "convertible", 0.1, 5e-4 * np.maximum(found.spot, found.price))).all()
+    assert (
+        found.std_error
+        <= np.where(
+            found["product"] == "convertible", 0.1, 5e-4 * np.maximum(found.spot, found.price)
+        )
+    ).all()
     for name, (relative, absolute, power) in GREEKS.items():
         if greeks and f"expected_{name}" in reference:
             want = reference[f"expected_{name}"].astype(float)
-            allowed = (relative * want.abs() + absolute * scale / found.spot**power) * np.where(found.std_error > 0, 3, 1)
+            allowed = (relative * want.abs() + absolute * scale / found.spot**power) * np.where(
+                found.std_error > 0, 3, 1
+            )
             off = want.notna() & ~((found[name] - want).abs() <= allowed)
-            assert not off.any(), found.assign(want=want)[off][["trade_id", name, "want"]].to_string()
+            assert not off.any(), found.assign(want=want)[off][
+                ["trade_id", name, "want"]
+            ].to_string()
     return found
 
 
@@ -68,7 +81,9 @@ def test_forced_methods_give_prices_and_greeks(names, options, device):
 
 
 def test_simulated_barrier_greeks(device):
-    check(load("barrier").query("observations in ('4', '12', '26')"), device, greeks=True, method="mc")
+    check(
+        load("barrier").query("observations in ('4', '12', '26')"), device, greeks=True, method="mc"
+    )
 
 
 def test_all_double_precision_paths(device):
@@ -79,7 +94,11 @@ def test_all_double_precision_paths(device):
 @pytest.mark.parametrize("method", ["mc", "pde"])
 def test_heston_by_other_methods(method, device):
     reference = load("heston").query("product == 'european'")
-    check(reference if method == "mc" else reference[reference.years.astype(float) < 3], device, method=method)
+    check(
+        reference if method == "mc" else reference[reference.years.astype(float) < 3],
+        device,
+        method=method,
+    )
 
 
 def test_dividends_by_simulation(device):
@@ -89,16 +108,20 @@ def test_dividends_by_simulation(device):
 def test_real_convertibles(device):
     reference = pd.read_csv(shared_file("data/china_convertibles_2023-06-09.csv"), dtype=str)
     found = check(reference.drop(columns="market_price"), device)
-    np.testing.assert_allclose(found.bond_floor, reference.vendor_bond_floor.astype(float), atol=0.05)
+    np.testing.assert_allclose(
+        found.bond_floor, reference.vendor_bond_floor.astype(float), atol=0.05
+    )
 
 
 @pytest.mark.gpu
 def test_cpu_and_gpu_agree():
-    """The tolerances of docs/methodology.md. A path that rounding takes across a trigger changes its
-    whole payoff, which is why simulations are compared by their error."""
+    """The tolerances of docs/methodology.md. A path that rounding takes across a trigger changes
+    its whole payoff, which is why simulations are compared by their error."""
     terms = terms_of(load(*FILES))
     cpu, gpu = (price(terms, device, paths=16384) for device in ("cpu", "gpu"))
     scale, gap = np.maximum(cpu.spot, cpu.price), (cpu.price - gpu.price).abs()
     print((gap / scale).groupby([cpu["product"], cpu.method]).max())
-    allowed = cpu.method.map({"analytic": 1e-11, "pde": 1e-7, "collocation": 1e-6, "mc": 2e-6}) * scale
+    allowed = (
+        cpu.method.map({"analytic": 1e-11, "pde": 1e-7, "collocation": 1e-6, "mc": 2e-6}) * scale
+    )
     assert (gap <= allowed + 0.25 * cpu.std_error).all()

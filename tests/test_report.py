@@ -11,7 +11,9 @@ import pandas as pd
 import pytest
 from helpers import CALL, DATE, book, command, run, write_history
 
-HOSTILE = "<img src=x onerror=\"document.title='hacked'\"><script>document.title='hacked'</script>$x^$"
+HOSTILE = (
+    "<img src=x onerror=\"document.title='hacked'\"><script>document.title='hacked'</script>$x^$"
+)
 # Loads the report in a frame, and writes down what the browser made of it.
 PROBE = """<iframe src="report.html" width="1300" height="900" onload="
   const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
@@ -29,40 +31,89 @@ def result(tmp_path_factory):
     write_history(folder / "history.csv")
     rows = [{"trade_id": "=1+1", "book": HOSTILE}, {"trade_id": "@bad", "vol": HOSTILE}]
     rows += [{"trade_id": f"T{n}", "book": f"B{n}", "quantity": 1e-3} for n in range(3000)]
-    options = {"measures": "greeks,stress,var,mcvar", "mcvar_scenarios": 50, "window": 40, "date": DATE}
-    return run(book(*rows, **CALL, underlying="X"), folder / "run", history=folder / "history.csv", **options)
+    options = {
+        "measures": "greeks,stress,var,mcvar",
+        "mcvar_scenarios": 50,
+        "window": 40,
+        "date": DATE,
+    }
+    return run(
+        book(*rows, **CALL, underlying="X"),
+        folder / "run",
+        history=folder / "history.csv",
+        **options,
+    )
 
 
 def test_the_report_in_a_browser(result, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    browser = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     if browser is None:
         pytest.skip("needs Chromium")
     shutil.copy(result.path / "report.html", tmp_path)
     (tmp_path / "probe.html").write_text(PROBE)
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]
+    flags += [
+        "--disable-component-update",
+        "--disable-sync",
+        "--allow-file-access-from-files",
+        f"--user-data-dir={tmp_path / 'profile'}",
+    ]
     flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    dumped = subprocess.run([browser, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()], capture_output=True, text=True, check=True, timeout=120)
+    dumped = subprocess.run(
+        [browser, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()],
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=120,
+    )
     from urllib.parse import unquote
 
     page = json.loads(unquote(re.search(r"<body>(%7B.*%7D)", dumped.stdout)[1]))
-    assert page["sections"] == ["completeness", "headlines", "positions", "tail", "tail", "stress", "run"]
+    assert page["sections"] == [
+        "completeness",
+        "headlines",
+        "positions",
+        "tail",
+        "tail",
+        "stress",
+        "run",
+    ]
     assert page["images"] == [["data:", True]] * 3 and not page["overflows"]
-    assert page["title"] == f"Risk report {DATE}" and page["scripts"] == 0 and HOSTILE in page["text"]
-    for text in ("Incomplete", "@bad", f"{result.summary['risk'][0]['value']:,.2f}", "Worst scenarios", "Timings"):
+    assert (
+        page["title"] == f"Risk report {DATE}" and page["scripts"] == 0 and HOSTILE in page["text"]
+    )
+    for text in (
+        "Incomplete",
+        "@bad",
+        f"{result.summary['risk'][0]['value']:,.2f}",
+        "Worst scenarios",
+        "Timings",
+    ):
         assert text in page["text"]
 
 
 def test_the_report_stays_small_and_can_be_written_again(result):
     report = result.path / "report.html"
-    assert report.stat().st_size < 400_000 and not re.search(r"""(src|href)=["']http""", report.read_text())
+    assert report.stat().st_size < 400_000 and not re.search(
+        r"""(src|href)=["']http""", report.read_text()
+    )
     report.unlink()
     assert command("report", result.path).returncode == 0 and report.exists()
 
 
 def test_exports_keep_text_as_text(result, tmp_path):
     assert command("export", result.path, tmp_path / "csv").returncode == 0
-    trades = pd.read_csv(tmp_path / "csv/trades.csv", converters={"theta": lambda text: float(text or "nan")})
+    trades = pd.read_csv(
+        tmp_path / "csv/trades.csv", converters={"theta": lambda text: float(text or "nan")}
+    )
     assert trades.trade_id[:2].tolist() == ["'=1+1", "'@bad"]
     pd.testing.assert_series_equal(trades.theta, result.trades.theta, check_exact=True)
     assert command("export", result.path, tmp_path / "csv").returncode == 2

@@ -19,8 +19,10 @@ INLINE int count_below(const Item* items, int count, double bound, Key key) {
     int low = 0, high = count;
     while (low < high) {
         const int middle = (low + high) / 2;
-        if (key(items[middle]) < bound) low = middle + 1;
-        else high = middle;
+        if (key(items[middle]) < bound)
+            low = middle + 1;
+        else
+            high = middle;
     }
     return low;
 }
@@ -95,8 +97,12 @@ public:
     INLINE double remaining(double time) const { return positive_part(time - shock.elapsed); }
     INLINE double log_discount(double time) const { return -accrued(base.rate, shock.rate, time); }
     INLINE double discount(double time) const { return exp(log_discount(time)); }
-    INLINE double log_survival(double time) const { return -accrued(base.spread, shock.spread, time); }
-    INLINE double risky_discount(double time) const { return exp(log_discount(time) + log_survival(time)); }
+    INLINE double log_survival(double time) const {
+        return -accrued(base.spread, shock.spread, time);
+    }
+    INLINE double risky_discount(double time) const {
+        return exp(log_discount(time) + log_survival(time));
+    }
     // Of the forward, leaving out cash dividends.
     INLINE double log_growth(double time) const {
         return -log_discount(time) - accrued(base.carry, shock.carry, time);
@@ -145,7 +151,8 @@ public:
 
     INLINE const Smile& smile(int i) const { return cells.smiles[base.smiles.start + i]; }
     INLINE int smiles_before(double time) const {
-        return count_below(&smile(0), base.smiles.count, time, [](const Smile& s) { return s.time; });
+        return count_below(&smile(0), base.smiles.count, time,
+                           [](const Smile& s) { return s.time; });
     }
 
     // From the base valuation date, whatever time has elapsed.
@@ -187,7 +194,8 @@ private:
     // neighbouring quote below zero.
     static OUTLINE double interpolate_smile(const Quote* quotes, int count, double strike,
                                             double ratio, double shift) {
-        const int next = count_below(quotes, count, strike, [](const Quote& q) { return q.strike; });
+        const int next =
+            count_below(quotes, count, strike, [](const Quote& q) { return q.strike; });
         const Quote &left = quotes[max(next - 1, 0)], &right = quotes[min(next, count - 1)];
         const double left_vol = left.vol * ratio + shift, right_vol = right.vol * ratio + shift;
         if (next == 0 || next == count || strike == right.strike) return right_vol;

@@ -30,8 +30,10 @@ INLINE int ceiling_divide(int count, int size) { return (count + size - 1) / siz
 
 // Coefficients from the constant term upwards.
 template <class V, class... Rest> INLINE V polynomial(const V& x, double first, Rest... rest) {
-    if constexpr (sizeof...(rest) == 0) return V(Scalar<V>(first));
-    else return fma(polynomial(x, rest...), x, V(Scalar<V>(first)));
+    if constexpr (sizeof...(rest) == 0)
+        return V(Scalar<V>(first));
+    else
+        return fma(polynomial(x, rest...), x, V(Scalar<V>(first)));
 }
 
 // Runs scalar code on the items of one warp: a thread each on the GPU.

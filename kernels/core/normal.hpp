@@ -11,8 +11,10 @@ template <class V> INLINE V normal_density(const V& x) {
 // exp(x^2 / 2) P(Z > x), for x >= 0.
 template <class V> INLINE V scaled_tail(const V& x) {
     const V inverse = reciprocal(x + 4), t = fma(inverse, V(-8), V(1));
-    if constexpr (same_type<Scalar<V>, float>) return scaled_tail_single(t) * inverse;
-    else return scaled_tail_double(t) * inverse;
+    if constexpr (same_type<Scalar<V>, float>)
+        return scaled_tail_single(t) * inverse;
+    else
+        return scaled_tail_double(t) * inverse;
 }
 
 // P(Z > |x|), with full relative accuracy.

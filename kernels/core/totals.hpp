@@ -26,7 +26,8 @@ INLINE void add_profit(const TotalsLaunch& launch, i64 warp) {
         const double fx = 1 + launch.fx_moves[i64(position.fx_row) * launch.scenarios + scenario];
         const double profit = position.size * (prices[scenario + 1] * fx - prices[0]);
         add_limbs(launch.limbs + 3 * (i64(position.book) * launch.scenarios + scenario), profit);
-        add_limbs(launch.limbs + 3 * (i64(position.underlying) * launch.scenarios + scenario), profit);
+        add_limbs(launch.limbs + 3 * (i64(position.underlying) * launch.scenarios + scenario),
+                  profit);
     });
 }
 

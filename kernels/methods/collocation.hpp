@@ -16,7 +16,9 @@ template <class Real, class Product, int NODES, int POINTS, int PRICE_POINTS> st
 
     // Quadrature over s = horizon sin^2(angle) in [0, horizon], which removes the square-root
     // behaviour at both ends. `basis` interpolates the boundary at s from the nodes.
-    template <class T> struct Abscissa { T time, root_gap, weight, basis[NODES]; };
+    template <class T> struct Abscissa {
+        T time, root_gap, weight, basis[NODES];
+    };
     struct Rule {
         Abscissa<double> price[PRICE_POINTS];
         Abscissa<Real> boundary[NODES][POINTS];
@@ -33,13 +35,16 @@ template <class Real, class Product, int NODES, int POINTS, int PRICE_POINTS> st
     static INLINE void run(const CollocationLaunch& launch, i64 warp) {
         const Rule& rule = *static_cast<const Rule*>(launch.rule);
         Put puts[ON_GPU ? 1 : LANES];
-        const auto put_of = [&](i64 item) LAMBDA -> Put& { return puts[ON_GPU ? 0 : item % LANES]; };
+        const auto put_of = [&](i64 item) LAMBDA -> Put& {
+            return puts[ON_GPU ? 0 : item % LANES];
+        };
         each_item(warp, cell_count(launch.cells), [&](i64 cell) {
             const i64 trade = cell / launch.cells.scenarios;
             const auto& terms = terms_of<Product>(launch.cells, trade);
-            put_of(cell) = as_put(terms.sign, terms.strike, launch.iterations[trade], market_of(launch.cells, cell));
+            put_of(cell) = as_put(terms.sign, terms.strike, launch.iterations[trade],
+                                  market_of(launch.cells, cell));
         });
-        const auto field = [&](double Put::*member) LAMBDA {
+        const auto field = [&](double Put::* member) LAMBDA {
             return per_lane([&](int lane) LAMBDA { return put_of(lane).*member; });
         };
         const Wide rate = field(&Put::rate), yield = field(&Put::yield);
@@ -48,17 +53,19 @@ template <class Real, class Product, int NODES, int POINTS, int PRICE_POINTS> st
         const Wide log_top = select(yield > rate, log(rate / max(yield, rate + 1e-300)), Wide(0));
 
         V depth[NODES];  // the square of log(boundary / top), which is smooth
-        const V change = find_boundary(rule, convert<Real>(rate), convert<Real>(yield),
-                                       convert<Real>(deviation), convert<Real>(log_top),
-                                       convert<Real>(field(&Put::iterations)), depth);
-        const Wide price = put_price(rule, field(&Put::spot), rate, yield, deviation, log_top, depth);
+        const V change =
+            find_boundary(rule, convert<Real>(rate), convert<Real>(yield), convert<Real>(deviation),
+                          convert<Real>(log_top), convert<Real>(field(&Put::iterations)), depth);
+        const Wide price =
+            put_price(rule, field(&Put::spot), rate, yield, deviation, log_top, depth);
 
         each_item(warp, cell_count(launch.cells), [&](i64 cell) {
             const Put& put = put_of(cell);
             const int lane = int(cell % LANES);
             const bool converged = lane_value(change, lane) < launch.tolerance;
             const bool solved = put.needs_boundary && converged;
-            report(launch.results, cell, solved ? put.scale * lane_value(price, lane) : put.settled);
+            report(launch.results, cell,
+                   solved ? put.scale * lane_value(price, lane) : put.settled);
         });
     }
 
@@ -67,30 +74,40 @@ private:
         const FlatMarket flat(market);
         const bool call = sign > 0;
         const double dividend = flat.rate_time - flat.drift_time, deviation = sqrt(flat.variance);
-        const double rate = call ? dividend : flat.rate_time, yield = call ? flat.rate_time : dividend;
+        const double rate = call ? dividend : flat.rate_time,
+                     yield = call ? flat.rate_time : dividend;
         Put put;
         if (const Status status = market.check()) {
             put.settled = status;
         } else if (rate <= 1e-14 && rate <= yield + 1e-14) {  // never exercised early
-            const double european = black(sign, market.forward(market.years), strike, flat.variance);
+            const double european =
+                black(sign, market.forward(market.years), strike, flat.variance);
             put.settled = market.discount(market.years) * european;
         } else if (rate > 1e-14 && strike > 0 && abs(rate - yield) < 8 * deviation &&
                    max(rate, abs(yield)) < 2 && deviation < 4) {
-            put = {call ? flat.spot : strike, call ? strike / flat.spot : flat.spot / strike,
-                   rate, yield, deviation, double(iterations), HAND_OVER, true};
+            put = {call ? flat.spot : strike,
+                   call ? strike / flat.spot : flat.spot / strike,
+                   rate,
+                   yield,
+                   deviation,
+                   double(iterations),
+                   HAND_OVER,
+                   true};
         }
         // Anything else has two boundaries, or one too steep for this rule: the PDE takes it.
         return put;
     }
 
     // Returns how far the last iteration moved the boundary, weighted by what that is worth.
-    static INLINE V find_boundary(const Rule& rule, const V& rate, const V& yield, const V& deviation,
-                                  const V& log_top, const V& iterations, V (&depth)[NODES]) {
+    static INLINE V find_boundary(const Rule& rule, const V& rate, const V& yield,
+                                  const V& deviation, const V& log_top, const V& iterations,
+                                  V (&depth)[NODES]) {
         const V variance = deviation * deviation, inverse = reciprocal(deviation);
         const V drift = rate - yield - variance * Real(0.5);
 
         // Start from a curve that falls from the top towards the perpetual put's boundary.
-        const V exponent = (drift + sqrt(drift * drift + 2 * rate * variance)) * reciprocal(variance);
+        const V exponent =
+            (drift + sqrt(drift * drift + 2 * rate * variance)) * reciprocal(variance);
         const V floor = exponent * reciprocal(exponent + 1) * exp(-log_top);
         const V room = max(V(Real(1e-6)), 1 - floor);
         const V pace = select(yield > rate, V(Real(0.9)), V(2)) * deviation * reciprocal(room);
@@ -111,13 +128,15 @@ private:
                 ROLLED for (int k = 0; k < POINTS; ++k) {
                     const Abscissa<Real>& at = rule.boundary[i][k];
                     const V gain = sqrt(interpolate(at, depth)) - fall[i];
-                    const V d = fma(gain, V(reciprocal(at.root_gap)), drift * at.root_gap) * inverse;
+                    const V d =
+                        fma(gain, V(reciprocal(at.root_gap)), drift * at.root_gap) * inverse;
                     cash = fma(rate * exp(rate * at.time) * at.weight, normal_cdf(d), cash);
                     shares = fma(yield * exp(yield * at.time) * at.weight,
                                  normal_cdf(fma(deviation, V(at.root_gap), d)), shares);
                 }
                 const V ratio = cash * reciprocal(max(V(Real(1e-30)), shares));
-                const V next = select(active, positive_part(log_top + (rate - yield) * time - log(ratio)), fall[i]);
+                const V next = select(
+                    active, positive_part(log_top + (rate - yield) * time - log(ratio)), fall[i]);
                 change = max(change, abs(next - fall[i]));
                 fall[i] = next;
             }
@@ -139,15 +158,18 @@ private:
         Wide depth[NODES];
         UNROLL for (int i = 0; i < NODES; ++i) depth[i] = convert<double>(found[i]);
         const Wide log_spot = log(spot), inverse = reciprocal(deviation);
-        const Wide drift = rate - yield - 0.5 * deviation * deviation, lower = (log_spot + drift) * inverse;
-        Wide price = exp(-rate) * normal_cdf(-lower) - spot * exp(-yield) * normal_cdf(-lower - deviation);
+        const Wide drift = rate - yield - 0.5 * deviation * deviation,
+                   lower = (log_spot + drift) * inverse;
+        Wide price =
+            exp(-rate) * normal_cdf(-lower) - spot * exp(-yield) * normal_cdf(-lower - deviation);
         ROLLED for (int k = 0; k < PRICE_POINTS; ++k) {
             const Abscissa<double>& at = rule.price[k];
             const double gap = at.root_gap * at.root_gap;
             const Wide above = log_spot - log_top + sqrt(interpolate(at, depth));
             const Wide d = (above + drift * gap) * inverse * reciprocal(at.root_gap);
-            price += at.weight * (rate * exp(-rate * gap) * normal_cdf(-d) -
-                                  yield * spot * exp(-yield * gap) * normal_cdf(-d - deviation * at.root_gap));
+            price += at.weight *
+                     (rate * exp(-rate * gap) * normal_cdf(-d) -
+                      yield * spot * exp(-yield * gap) * normal_cdf(-d - deviation * at.root_gap));
         }
         const Mask exercised = log_spot <= log_top - sqrt(depth[NODES - 1]);
         return select(exercised, 1 - spot, max(price, positive_part(1 - spot)));

@@ -16,7 +16,8 @@ INLINE Stream stream_of(const DrawLaunch& launch, i64 warp) {
 }
 
 // Writes the draws by step and path; or, with KEEP off, only each path's sum.
-template <class Real, class Normals, bool KEEP> INLINE void draw_normals(const DrawLaunch& launch, i64 warp) {
+template <class Real, class Normals, bool KEEP>
+INLINE void draw_normals(const DrawLaunch& launch, i64 warp) {
     const PathShape shape = {launch.steps, 1, launch.first_path + launch.paths, tables_of(launch)};
     Real* output = static_cast<Real*>(launch.output) + warp * LANES;
     typename Normals::Storage storage;
@@ -27,8 +28,10 @@ template <class Real, class Normals, bool KEEP> INLINE void draw_normals(const D
         Lanes<Real> z[4];
         normals.next(z, storage);
         UNROLL for (int i = 0; i < 4; ++i) {
-            if (!KEEP) sum += z[i];
-            else if (step + i < launch.steps) store_lanes(output + i64(step + i) * launch.paths, z[i]);
+            if (!KEEP)
+                sum += z[i];
+            else if (step + i < launch.steps)
+                store_lanes(output + i64(step + i) * launch.paths, z[i]);
         }
     }
     if (!KEEP) store_lanes(output, sum);
@@ -43,8 +46,9 @@ template <bool TAUSWORTHE> INLINE void draw_words(const DrawLaunch& launch, i64 
         Words words[4];
         if (!TAUSWORTHE) stream.draw(DIFFUSION, 0, u32(step / 4), words);
         UNROLL for (int i = 0; i < 4; ++i)
-            store_lanes(static_cast<u32*>(launch.output) + i64(step + i) * launch.paths + warp * LANES,
-                        TAUSWORTHE ? hybrid.next() : words[i]);
+            store_lanes(
+                static_cast<u32*>(launch.output) + i64(step + i) * launch.paths + warp * LANES,
+                TAUSWORTHE ? hybrid.next() : words[i]);
     }
 }
 
@@ -62,8 +66,10 @@ template <class Real, bool SPLINE> INLINE void sum_quantiles(const DrawLaunch& l
     Words bits = load_lanes(launch.words + warp * LANES);
     Lanes<Real> sum = 0;
     for (int step = 0; step < launch.steps; ++step, bits = bits * 1664525u + 1013904223u) {
-        if constexpr (SPLINE) sum += spline_quantile(tables_of(launch)->quantile_spline, bits);
-        else sum += polynomial_quantile<Real>(bits);
+        if constexpr (SPLINE)
+            sum += spline_quantile(tables_of(launch)->quantile_spline, bits);
+        else
+            sum += polynomial_quantile<Real>(bits);
     }
     store_lanes(static_cast<Real*>(launch.output) + warp * LANES, sum);
 }

@@ -26,8 +26,9 @@ INLINE void estimate(const EstimateLaunch& launch, i64 cell) {
     const double from_fixed_point = scaling.size * 0x1p-32;
     Lanes<double> batches = means(launch.sums, 0, launch.paths) * from_fixed_point;
     if (launch.pilot_sums && scaling.has_control) {
-        const double coefficient = control_coefficient(means(launch.pilot_sums, 0, launch.pilot_paths),
-                                                       means(launch.pilot_sums, 1, launch.pilot_paths));
+        const double coefficient =
+            control_coefficient(means(launch.pilot_sums, 0, launch.pilot_paths),
+                                means(launch.pilot_sums, 1, launch.pilot_paths));
         const Lanes<double> controls = means(launch.sums, 1, launch.paths) * from_fixed_point;
         batches -= (controls - scaling.control_mean) * coefficient;
     }

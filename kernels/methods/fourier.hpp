@@ -17,7 +17,8 @@ OUTLINE Complex heston_transform(const HestonParameters heston, double years, do
     const Complex reach = years * decay_ratio(root * years);
     const Complex limit = (pull + root).norm() > 0 ? -quadratic / (pull + root) : Complex(0);
     const Complex bend = 0.5 * xi2 * limit * reach;
-    const Complex from_theta = heston.kappa * heston.theta * limit * (years - reach * log_ratio(bend));
+    const Complex from_theta =
+        heston.kappa * heston.theta * limit * (years - reach * log_ratio(bend));
     return complex_exp(from_theta - 0.5 * heston.v0 * quadratic * reach / (1 + bend));
 }
 
@@ -48,7 +49,8 @@ struct FourierCorrection {
                 if (i == launch.quadrature_size / 2 && transform.norm() > 1e-200) {
                     const Complex turn = transform / previous;
                     const double step = launch.quadrature[i].time - launch.quadrature[i - 1].time;
-                    turning = abs(moneyness) + abs(angle_of(turn.real, turn.imaginary)) / (width * step);
+                    turning =
+                        abs(moneyness) + abs(angle_of(turn.real, turn.imaginary)) / (width * step);
                 }
                 previous = transform;
             }
@@ -73,8 +75,10 @@ template <class Product> INLINE void heston_formula(const FormulaLaunch& launch,
         const auto payoff = Product::payoff(terms);
         // Puts differ from calls by a forward or a bond, which need no correction.
         const double jump = payoff.shares * terms.strike + payoff.cash;
-        const double extra = payoff.sign * (payoff.shares * correction.call + jump * correction.probability);
-        return market.discount(market.years) * positive_part(payoff.mean(forward, variance) + extra);
+        const double extra =
+            payoff.sign * (payoff.shares * correction.call + jump * correction.probability);
+        return market.discount(market.years) *
+               positive_part(payoff.mean(forward, variance) + extra);
     });
 }
 

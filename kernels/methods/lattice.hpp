@@ -58,8 +58,9 @@ struct Tree {
         const double price = node(first[0], first[1], exercise_strike - spot);
         const double low = level_at(2, 0.0), high = level_at(2, 2.0);
         const double slope = (first[1] - first[0]) / (level_at(1, 1.0) - level_at(1, 0.0));
-        const double bend = 2 * ((nodes[2] - nodes[1]) / (high - spot) -
-                                 (nodes[1] - nodes[0]) / (spot - low)) / (high - low);
+        const double bend =
+            2 * ((nodes[2] - nodes[1]) / (high - spot) - (nodes[1] - nodes[0]) / (spot - low)) /
+            (high - low);
         if (!call) return {scale * price, slope, bend / scale};
         return {scale * price, price - spot * slope, spot * spot * bend / market_spot};
     }
@@ -99,7 +100,8 @@ template <class Product> struct Lattice {
     static INLINE void wavefront(const LatticeLaunch& launch, i64 warp) {
         const Piece piece(launch, warp, LANES);
         const Tree& tree = piece.tree;
-        const V stock = tree.level_at(launch.level - 1, convert<double>(lane_index() + piece.first));
+        const V stock =
+            tree.level_at(launch.level - 1, convert<double>(lane_index() + piece.first));
         store_lanes(piece.target, tree.node(load_lanes(piece.source), load_lanes(piece.source + 1),
                                             tree.exercise_strike - stock));
     }
@@ -118,7 +120,8 @@ template <class Product> struct Lattice {
         });
     }
 
-    // A warp for each tree, from a level of at most 1,023, or from its leaves if there is no source.
+    // A warp for each tree, from a level of at most 1,023, or from its leaves if there is no
+    // source.
     static INLINE void top(const LatticeLaunch& launch, i64 cell) {
         const Tree tree = tree_of(launch, cell);
         double* nodes = warp_memory<Lattice, double, TOP_NODES + LANES>();
@@ -127,14 +130,18 @@ template <class Product> struct Lattice {
             if (first <= launch.level && launch.source)
                 values = load_lanes(launch.source + cell * launch.stride + first);
             else if (first <= launch.level)
-                values = tree.leaf(launch.level, convert<double>(lane_index() + first), launch.smoothed);
+                values =
+                    tree.leaf(launch.level, convert<double>(lane_index() + first), launch.smoothed);
             store_lanes(nodes + first, values);
         }
         int level = launch.level;
-        if constexpr (ON_GPU) narrow<32, 28, 24, 20, 16, 13, 10, 7, 5, 3, 2, 1>(tree, nodes, level);
-        else sweep(tree, nodes, level);
+        if constexpr (ON_GPU)
+            narrow<32, 28, 24, 20, 16, 13, 10, 7, 5, 3, 2, 1>(tree, nodes, level);
+        else
+            sweep(tree, nodes, level);
         sync_lanes();
-        once_per_warp([&] { report(launch.results, cell, tree.status ? tree.status : tree.root(nodes)); });
+        once_per_warp(
+            [&] { report(launch.results, cell, tree.status ? tree.status : tree.root(nodes)); });
     }
 
     // The textbook loop, a node at a time. A warp for each tree, of which one lane works.
@@ -169,7 +176,8 @@ private:
         double* target;
 
         INLINE Piece(const LatticeLaunch& launch, i64 warp, int nodes)
-            : tree(tree_of(launch, warp / launch.pieces)), first(int(warp % launch.pieces) * nodes) {
+            : tree(tree_of(launch, warp / launch.pieces)),
+              first(int(warp % launch.pieces) * nodes) {
             const i64 offset = warp / launch.pieces * launch.stride + first;
             source = launch.source + offset;
             target = launch.target + offset;
@@ -199,8 +207,9 @@ private:
         while (--level >= 2) {
             V stock = bottom *= up;
             for (int first = 0; first <= level; first += LANES, stock *= stride)
-                store_lanes(nodes + first, tree.node(load_lanes(nodes + first), load_lanes(nodes + first + 1),
-                                                     tree.exercise_strike - stock));
+                store_lanes(nodes + first,
+                            tree.node(load_lanes(nodes + first), load_lanes(nodes + first + 1),
+                                      tree.exercise_strike - stock));
         }
     }
 };

@@ -64,7 +64,8 @@ struct Paths {
     // `chunks` warps for each tile of each trade, striding over its dates and scenarios.
     static INLINE void prepare_steps(const PathLaunch& launch, i64 warp) {
         const int size = tile_size(launch), tile = int(warp / launch.chunks % tiles(launch));
-        const i64 trade = warp / launch.chunks / tiles(launch), first = first_entry(launch, trade, tile);
+        const i64 trade = warp / launch.chunks / tiles(launch),
+                  first = first_entry(launch, trade, tile);
         const Timeline timeline = timeline_of(launch, trade);
         each_lane([&](int lane) {
             for (int entry = int(warp % launch.chunks) * LANES + lane;
@@ -85,8 +86,10 @@ struct Paths {
     static INLINE void simulate(const PathLaunch& launch, i64 warp) {
         constexpr int BATCHES_APART = THREAD_PER_ESTIMATE ? 1 : BATCHES;
         constexpr int PATHS_AT_ONCE = THREAD_PER_ESTIMATE ? 1 : LANES;
-        const int batch = int(warp % BATCHES_APART), chunk = int(warp / BATCHES_APART % launch.chunks);
-        const i64 trade_tile = warp / BATCHES_APART / launch.chunks, trade = trade_tile / tiles(launch);
+        const int batch = int(warp % BATCHES_APART),
+                  chunk = int(warp / BATCHES_APART % launch.chunks);
+        const i64 trade_tile = warp / BATCHES_APART / launch.chunks,
+                  trade = trade_tile / tiles(launch);
         const int size = tile_size(launch), tile = int(trade_tile % tiles(launch));
         const int scenarios = min(size, launch.cells.scenarios - tile * size);
         const PathPlan plan = launch.plans[trade];
@@ -94,7 +97,9 @@ struct Paths {
         const Tables tables = {static_cast<const Constants*>(launch.constants) + trade_tile * size,
                                static_cast<const Step*>(launch.steps) + first,
                                static_cast<const Date*>(launch.dates) + first,
-                               launch.events + plan.first_event, size, ON_GPU ? TILE : scenarios};
+                               launch.events + plan.first_event,
+                               size,
+                               ON_GPU ? TILE : scenarios};
         const PathShape shape = {plan.steps, Model::FACTORS, launch.end_path,
                                  static_cast<const SobolTables*>(launch.sobol_tables)};
         const Words lane = reinterpret<u32>(lane_index());
@@ -243,7 +248,8 @@ private:
         };
         const auto arrival = [&](int s, int date, const V& level, const V& previous,
                                  const V& variance) LAMBDA {
-            return Arrival<Real>{level, previous, variance, date, date == shape.steps, stream, memory[s]};
+            return Arrival<Real>{level,  previous, variance, date, date == shape.steps,
+                                 stream, memory[s]};
         };
 
         if constexpr (Payoff::REPLAYS) {
@@ -262,7 +268,8 @@ private:
                                              step.deviation);
             },
             [&](int s, int date, const V& level, const V& previous, const V& variance) LAMBDA {
-                payoffs[s].observe(terms(s), on(s, date), arrival(s, date, level, previous, variance));
+                payoffs[s].observe(terms(s), on(s, date),
+                                   arrival(s, date, level, previous, variance));
             },
             [&]() LAMBDA {
                 if constexpr (Payoff::STOPS_EARLY) {

@@ -20,7 +20,9 @@ struct Timeline {
     INLINE double time(int date) const {
         return date == 0 ? 0 : events ? events[date - 1].time : years * date / steps;
     }
-    INLINE bool observed(int date) const { return date > 0 && (!events || events[date - 1].observed); }
+    INLINE bool observed(int date) const {
+        return date > 0 && (!events || events[date - 1].observed);
+    }
 };
 
 // A path arriving at a date.
@@ -33,10 +35,12 @@ template <class Real> struct Arrival {
 };
 
 // The control is a second payoff, of known mean, that the estimator may use to cancel noise.
-template <class Real> struct Settlement { Lanes<Real> amount, control; };
+template <class Real> struct Settlement {
+    Lanes<Real> amount, control;
+};
 
 struct PathPayoff {
-    static constexpr int MEMORY = 0;           // values that need a run-time index
+    static constexpr int MEMORY = 0;            // values that need a run-time index
     static constexpr bool STOPS_EARLY = false;  // has running()
     static constexpr bool REPLAYS = false;      // has foresee(), which takes the path's last level
     static constexpr bool CONDITIONS = false;   // has condition(), which changes the draws
@@ -48,8 +52,8 @@ struct PathPayoff {
 
 // What the simulation's law lets a payoff assume.
 struct Law {
-    bool lognormal;    // Black-Scholes without cash dividends: formulas hold
-    bool known_mean;   // no cash dividends: the stock's mean is its forward
+    bool lognormal;     // Black-Scholes without cash dividends: formulas hold
+    bool known_mean;    // no cash dividends: the stock's mean is its forward
     bool heavy_tailed;  // a call's variance may be infinite, so it should go through parity
 };
 

@@ -8,7 +8,8 @@
 
 namespace re {
 
-template <class Real, class Product, int TILE> INLINE void shared_samples(const SampleLaunch& launch, i64 warp) {
+template <class Real, class Product, int TILE>
+INLINE void shared_samples(const SampleLaunch& launch, i64 warp) {
     using V = Lanes<Real>;
     constexpr int BLOCK = 32;
     const i64 first = warp * TILE, count = min(i64(TILE), cell_count(launch.cells) - first);
@@ -31,7 +32,8 @@ template <class Real, class Product, int TILE> INLINE void shared_samples(const 
     const Real* samples = static_cast<const Real*>(launch.samples);
     for (int start = 0; start < launch.sample_count; start += BLOCK * LANES) {
         V z[BLOCK];
-        UNROLL_ON_GPU for (int i = 0; i < BLOCK; ++i) z[i] = load_lanes(samples + start + i * LANES);
+        UNROLL_ON_GPU for (int i = 0; i < BLOCK; ++i)
+            z[i] = load_lanes(samples + start + i * LANES);
         UNROLL_ON_GPU for (int t = 0; t < TILE; ++t) {
             V sum = 0;
             UNROLL_ON_GPU for (int i = 0; i < BLOCK; ++i) {

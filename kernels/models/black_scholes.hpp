@@ -13,7 +13,9 @@ template <class Real> struct BlackScholes {
     static constexpr bool LOGNORMAL = true;
 
     struct Constants {};
-    struct alignas(2 * sizeof(Real)) Step { Real drift, deviation; };
+    struct alignas(2 * sizeof(Real)) Step {
+        Real drift, deviation;
+    };
 
     static INLINE Status prepare(const Market& market, double, Constants&) {
         return market.check_term_structure();

@@ -9,8 +9,12 @@ template <class Real> struct Garch {
     static constexpr int FACTORS = 1;
     static constexpr bool LOGNORMAL = false;
 
-    struct Constants { Real first_variance, omega, alpha, beta; };
-    struct Step { Real drift, share; };  // the share of the step that has not elapsed
+    struct Constants {
+        Real first_variance, omega, alpha, beta;
+    };
+    struct Step {
+        Real drift, share;
+    };  // the share of the step that has not elapsed
 
     static INLINE Status prepare(const Market& market, double first_step, Constants& constants) {
         const double variance = market.quoted_variance(market.years) / market.years * first_step;

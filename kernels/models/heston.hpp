@@ -8,7 +8,8 @@ namespace re {
 
 // (1 - exp(-x)) / x
 INLINE double mean_decay(double x) {
-    return abs(x) < 1e-3 ? polynomial(x, 1, -1. / 2, 1. / 6, -1. / 24, 1. / 120) : (1 - exp(-x)) / x;
+    return abs(x) < 1e-3 ? polynomial(x, 1, -1. / 2, 1. / 6, -1. / 24, 1. / 120)
+                         : (1 - exp(-x)) / x;
 }
 
 // Volatility shocks move sqrt(v0) and sqrt(theta) together.
@@ -16,7 +17,8 @@ struct ShockedHeston : HestonParameters {
     Status status;
 
     INLINE explicit ShockedHeston(const Market& market) : HestonParameters(market.base.heston) {
-        const double today = market.shocked_vol(sqrt(v0)), eventual = market.shocked_vol(sqrt(theta));
+        const double today = market.shocked_vol(sqrt(v0)),
+                     eventual = market.shocked_vol(sqrt(theta));
         status = today < 0 || eventual < 0 ? NEGATIVE_VOL : PRICED;
         v0 = square(today);
         theta = square(eventual);
@@ -31,7 +33,9 @@ template <class Real> struct Heston {
     static constexpr int FACTORS = 2;
     static constexpr bool LOGNORMAL = false;
 
-    struct Constants { Real v0, xi, uncorrelated; };
+    struct Constants {
+        Real v0, xi, uncorrelated;
+    };
     struct Affine {
         Real constant, slope;
         INLINE V operator()(const V& v) const { return fma(v, V(slope), V(constant)); }

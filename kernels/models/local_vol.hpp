@@ -13,7 +13,8 @@ public:
     INLINE LocalVariance(const Market& market, double time) : market(market) {
         const int count = market.base.smiles.count, next = count ? market.smiles_before(time) : 0;
         if (!count) return;
-        const Market today(market.cells, &market.base - market.cells.underliers, unaged(market.shock));
+        const Market today(market.cells, &market.base - market.cells.underliers,
+                           unaged(market.shock));
         left = &market.smile(max(next - 1, 0));
         right = &market.smile(min(next, count - 1));
         const double origin = log(market.spot / market.smile_shift());
@@ -43,11 +44,14 @@ public:
         const double density = square(1 - 0.5 * k * slope / w) -
                                0.25 * square(slope) * (1 / w + 0.25) + 0.5 * curvature;
         // Trades are refused if the quotes hold arbitrage; these floors guard the far wings.
-        return positive_part(left_rate * early.value + right_rate * late.value) / max(0.02, density);
+        return positive_part(left_rate * early.value + right_rate * late.value) /
+               max(0.02, density);
     }
 
 private:
-    struct Jet { double value, slope, curvature; };
+    struct Jet {
+        double value, slope, curvature;
+    };
 
     const Market& market;
     const Smile *left = nullptr, *right = nullptr;
@@ -65,8 +69,8 @@ private:
         const int count = smile.quotes.count;
         if (count == 1) return {quotes[0].vol, 0, 0};
         const double inside = clamp(log_strike, quotes[0].log_strike, quotes[count - 1].log_strike);
-        const int next = max(1, count_below(quotes, count, inside,
-                                            [](const Quote& q) { return q.log_strike; }));
+        const int next =
+            max(1, count_below(quotes, count, inside, [](const Quote& q) { return q.log_strike; }));
         const Quote &a = quotes[next - 1], &b = quotes[next];
         const double width = b.log_strike - a.log_strike, x = inside - a.log_strike;
         const double third = (b.curvature - a.curvature) / width;
@@ -75,8 +79,9 @@ private:
                          first + x * (a.curvature + x * third / 2), a.curvature + x * third};
         if (inside == log_strike) return vol;
 
-        const double reach = min(2 * vol.value * sqrt(smile.time),
-                                 0.5 * vol.value / max(1e-12, abs(vol.slope))) + 1e-12;
+        const double reach =
+            min(2 * vol.value * sqrt(smile.time), 0.5 * vol.value / max(1e-12, abs(vol.slope))) +
+            1e-12;
         const double u = (log_strike - inside) / reach, damping = 1 / sqrt(1 + u * u);
         const double slope = vol.slope * damping * damping * damping;
         return {vol.value + vol.slope * reach * u * damping, slope,
@@ -99,14 +104,17 @@ template <class Real> struct LocalVol {
     static constexpr bool LOGNORMAL = false;
 
     struct Constants {};
-    struct Step { Real drift, nodes_per_unit, deviation[NODES]; };
+    struct Step {
+        Real drift, nodes_per_unit, deviation[NODES];
+    };
 
     static INLINE Status prepare(const Market& market, double, Constants&) {
         return market.check_term_structure();
     }
     static INLINE void prepare_step(const Market& market, double start, double end, Step& step) {
         const double length = market.remaining(end) - market.remaining(start);
-        const double reach = 7 * sqrt(market.variance(end)) + 1e-6, spacing = 2 * reach / (NODES - 1);
+        const double reach = 7 * sqrt(market.variance(end)) + 1e-6,
+                     spacing = 2 * reach / (NODES - 1);
         const LocalVariance local(market, end - 0.5 * length);
         step.drift = Real(LOG2E * market.log_growth(end));
         step.nodes_per_unit = Real(LN2 / spacing);

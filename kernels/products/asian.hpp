@@ -20,7 +20,8 @@ struct GeometricMean {
     // The mean of max(sign (scale G^power - other), 0), where `other` is S_T or else the strike.
     INLINE double option(const Market& market, double sign, double scale, double power,
                          bool floating, double strike) const {
-        const double own = power * power * variance, forward = scale * exp(power * log_mean + 0.5 * own);
+        const double own = power * power * variance,
+                     forward = scale * exp(power * log_mean + 0.5 * own);
         if (!floating) return black(sign, forward, strike, own);
         return black(sign, forward, market.growth(market.years),
                      own + market.variance(market.years) - 2 * power * covariance);
@@ -36,17 +37,20 @@ struct Asian {
         double sign, share, past, strike;
 
         INLINE Shape(const Terms& terms, const Market& market)
-            : sign(terms.floating ? -terms.sign : terms.sign), share(1 - terms.past_share),
+            : sign(terms.floating ? -terms.sign : terms.sign),
+              share(1 - terms.past_share),
               strike(terms.floating ? 0 : terms.strike / market.spot) {
             const double average = terms.past_share > 0 ? terms.past_average / market.spot : 1;
-            past = terms.geometric ? exp2(terms.past_share * log2(average)) : terms.past_share * average;
+            past = terms.geometric ? exp2(terms.past_share * log2(average))
+                                   : terms.past_share * average;
         }
     };
 
     static INLINE double intrinsic(const Terms& terms, const Market& market) {
         const Shape shape(terms, market);
         const double mean = terms.geometric ? shape.past : shape.past + shape.share;
-        return market.spot * positive_part(shape.sign * (mean - (terms.floating ? 1 : shape.strike)));
+        return market.spot *
+               positive_part(shape.sign * (mean - (terms.floating ? 1 : shape.strike)));
     }
 
     // Geometric means only; continuous ones only in a flat market.
@@ -56,59 +60,76 @@ struct Asian {
         for (int i = 0; i < dates.count; ++i) mean.add(market, dates.time(i), 1.0 / dates.count);
         if (terms.continuous) {
             const FlatMarket flat(market);
-            mean = {0.5 * flat.drift_time - 0.25 * flat.variance, flat.variance / 3, flat.variance / 2};
+            mean = {0.5 * flat.drift_time - 0.25 * flat.variance, flat.variance / 3,
+                    flat.variance / 2};
         }
         const Shape shape(terms, market);
         return market.discount(market.years) * market.spot *
-               mean.option(market, shape.sign, shape.past, shape.share, terms.floating, shape.strike);
+               mean.option(market, shape.sign, shape.past, shape.share, terms.floating,
+                           shape.strike);
     }
 
     // Continuous averaging is the trapezoid rule over the time that is left.
-    static INLINE double weight(const Terms& terms, const Market& market, const Timeline& timeline, int date) {
+    static INLINE double weight(const Terms& terms, const Market& market, const Timeline& timeline,
+                                int date) {
         if (!terms.continuous) return timeline.observed(date) ? 1.0 / terms.observations : 0;
         const double left = market.remaining(market.years);
         if (left == 0) return date == timeline.steps;
-        return 0.5 * (market.remaining(timeline.time(min(date + 1, timeline.steps))) -
-                      market.remaining(timeline.time(max(date - 1, 0)))) / left;
+        return 0.5 *
+               (market.remaining(timeline.time(min(date + 1, timeline.steps))) -
+                market.remaining(timeline.time(max(date - 1, 0)))) /
+               left;
     }
 
     // The control is the same option on the geometric mean, or else the arithmetic mean itself.
     template <class Real, bool WEIGHTED> struct Averaging : PathPayoff {
         using V = Lanes<Real>;
-        struct Date { Real weight; };
+        struct Date {
+            Real weight;
+        };
         struct Constants {
-            Real sign, share, past, strike, last_weight, equal_weight, control_scale, control_strike;
+            Real sign, share, past, strike, last_weight, equal_weight, control_scale,
+                control_strike;
             bool geometric, geometric_control;
         };
 
-        static INLINE void prepare_date(const Terms& terms, const Market& market, const Timeline& timeline,
-                                        int date, Date& entry) {
+        static INLINE void prepare_date(const Terms& terms, const Market& market,
+                                        const Timeline& timeline, int date, Date& entry) {
             if (WEIGHTED) entry.weight = Real(weight(terms, market, timeline, date));
         }
 
-        static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline& timeline,
-                                      const Law& law, Constants& constants) {
+        static INLINE Scaling prepare(const Terms& terms, const Market& market,
+                                      const Timeline& timeline, const Law& law,
+                                      Constants& constants) {
             Shape shape(terms, market);
             GeometricMean geometric;
             double mean = 0;
             for (int date = 0; date <= timeline.steps; ++date) {
-                const double share = weight(terms, market, timeline, date), time = timeline.time(date);
+                const double share = weight(terms, market, timeline, date),
+                             time = timeline.time(date);
                 if (share == 0) continue;
-                if (law.lognormal) geometric.add(market, time, share);
-                else mean += share * market.growth(time);
+                if (law.lognormal)
+                    geometric.add(market, time, share);
+                else
+                    mean += share * market.growth(time);
             }
-            const double growth = market.growth(market.years), unit = market.discount(market.years) * market.spot;
+            const double growth = market.growth(market.years),
+                         unit = market.discount(market.years) * market.spot;
             Scaling result = scaling(unit, 1 + growth + shape.past + shape.strike);
-            if (law.heavy_tailed && law.known_mean && !terms.geometric && !terms.floating && shape.sign > 0) {
+            if (law.heavy_tailed && law.known_mean && !terms.geometric && !terms.floating &&
+                shape.sign > 0) {
                 result.offset = unit * (shape.past + shape.share * mean - shape.strike);
                 shape.sign = -1;
             }
-            // A seasoned floating option has no geometric formula, so its control scales G up instead.
+            // A seasoned floating option has no geometric formula, so its control scales G up
+            // instead.
             const double control_scale = terms.floating ? shape.past + shape.share : shape.share;
             const double control_strike = terms.floating ? 0 : shape.strike - shape.past;
-            constants = {Real(shape.sign), Real(shape.share), Real(shape.past), Real(shape.strike),
+            constants = {Real(shape.sign),     Real(shape.share),
+                         Real(shape.past),     Real(shape.strike),
                          Real(terms.floating), Real(WEIGHTED ? 1 : 1.0 / timeline.steps),
-                         Real(control_scale), Real(control_strike), terms.geometric != 0, law.lognormal};
+                         Real(control_scale),  Real(control_strike),
+                         terms.geometric != 0, law.lognormal};
             if (terms.geometric || !law.known_mean || law.heavy_tailed) return result;
             if (!law.lognormal) return with_control(result, mean);
             return with_control(result, geometric.option(market, shape.sign, control_scale, 1,
@@ -124,15 +145,19 @@ struct Asian {
         INLINE void observe(const Constants&, const Date& date, const Arrival<Real>& path) {
             const V stock = exp2(path.log2_level);
             sum = WEIGHTED ? fma(stock, V(date.weight), sum) : sum + stock;
-            log2_sum = WEIGHTED ? fma(path.log2_level, V(date.weight), log2_sum) : log2_sum + path.log2_level;
+            log2_sum = WEIGHTED ? fma(path.log2_level, V(date.weight), log2_sum)
+                                : log2_sum + path.log2_level;
         }
         INLINE Settlement<Real> settle(const Constants& c, const Date&, const V& log2_level) const {
             const V arithmetic = sum * c.equal_weight, log2_geometric = log2_sum * c.equal_weight;
             const V last = exp2(log2_level) * c.last_weight;
             const V geometric = exp2(log2_geometric * (c.geometric ? c.share : 1));
-            const V mean = c.geometric ? geometric * c.past : fma(arithmetic, V(c.share), V(c.past));
-            const V control = positive_part((geometric * c.control_scale - last - c.control_strike) * c.sign);
-            return {positive_part((mean - last - c.strike) * c.sign), c.geometric_control ? control : arithmetic};
+            const V mean =
+                c.geometric ? geometric * c.past : fma(arithmetic, V(c.share), V(c.past));
+            const V control =
+                positive_part((geometric * c.control_scale - last - c.control_strike) * c.sign);
+            return {positive_part((mean - last - c.strike) * c.sign),
+                    c.geometric_control ? control : arithmetic};
         }
     };
     template <class Real> using Payoff = Averaging<Real, false>;

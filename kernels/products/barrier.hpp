@@ -30,12 +30,14 @@ struct Barrier {
     static INLINE double formula(const Terms& terms, const Market& market) {
         const FlatMarket flat(market);
         const double discount = exp(-flat.rate_time);
-        const double plain = discount * payoff(terms).mean(market.forward(market.years), flat.variance);
+        const double plain =
+            discount * payoff(terms).mean(market.forward(market.years), flat.variance);
         if (breached(terms, market)) return terms.knock_in ? plain : terms.rebate;
         const Reflection image(flat, terms.side, terms.barrier);
         const double surviving = discount * image.if_never_hit(payoff(terms));
         if (terms.knock_in)
-            return positive_part(plain - surviving) + terms.rebate * discount * image.if_never_hit({1, 0, 0, 1});
+            return positive_part(plain - surviving) +
+                   terms.rebate * discount * image.if_never_hit({1, 0, 0, 1});
         return positive_part(surviving) + (terms.rebate ? terms.rebate * image.paid_at_hit() : 0);
     }
 
@@ -46,25 +48,34 @@ struct Barrier {
         bool monitored;
         double extra, rebate;
 
-        INLINE Observations dates() const { return market.observations(terms.observations, terms.dates); }
+        INLINE Observations dates() const {
+            return market.observations(terms.observations, terms.dates);
+        }
         INLINE AxisShape shape() const {
             if (!monitored) return {};
             if (terms.continuous) return {terms.barrier, int(terms.side)};
-            return {terms.barrier, 0, clamp(2.5 / sqrt(double(max(1, terms.observations))), 0.1, 0.7)};
+            return {terms.barrier, 0,
+                    clamp(2.5 / sqrt(double(max(1, terms.observations))), 0.1, 0.7)};
         }
-        INLINE double date_before(double time) const { return monitored ? dates().date_before(time) : 0; }
-        INLINE double wall_value(double time) const { return rebate ? rebate * market.discount(time) : 0; }
+        INLINE double date_before(double time) const {
+            return monitored ? dates().date_before(time) : 0;
+        }
+        INLINE double wall_value(double time) const {
+            return rebate ? rebate * market.discount(time) : 0;
+        }
 
         template <int M> INLINE void at_expiry(const Axis<M>& axis, Wide (&fields)[1][M]) const {
             const double discount = market.discount(market.years);
             payoff(terms).fill(axis, discount, fields[0]);
             UNROLL_ON_GPU for (int i = 0; i < M; ++i) fields[0][i] += extra * discount;
         }
-        template <int M> INLINE void at_date(double time, const Axis<M>& axis, Wide (&fields)[1][M]) const {
+        template <int M>
+        INLINE void at_date(double time, const Axis<M>& axis, Wide (&fields)[1][M]) const {
             if (!monitored || !dates().falls_on(time)) return;
             const Wide paid = wall_value(time);
             UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                fields[0][i] = select((axis.stock(i) - terms.barrier) * terms.side >= 0.0, paid, fields[0][i]);
+                fields[0][i] =
+                    select((axis.stock(i) - terms.barrier) * terms.side >= 0.0, paid, fields[0][i]);
         }
     };
 
@@ -75,7 +86,11 @@ struct Barrier {
         Value total = hit && !terms.knock_in ? terms.rebate : 0.0;
         ROLLED for (int monitored = !terms.knock_in; monitored <= !hit; ++monitored) {
             const bool subtracted = monitored && terms.knock_in;
-            const Value part = solve(Rules{{}, terms, market, monitored != 0, subtracted ? -terms.rebate : 0,
+            const Value part = solve(Rules{{},
+                                           terms,
+                                           market,
+                                           monitored != 0,
+                                           subtracted ? -terms.rebate : 0,
                                            terms.knock_in ? 0 : terms.rebate});
             if (part.status) return part;
             const double sign = subtracted ? -1 : 1;
@@ -87,29 +102,34 @@ struct Barrier {
     }
 
     enum Watch {
-        EXTREME,     // tracks only the furthest level, so it cannot time a rebate
+        EXTREME,  // tracks only the furthest level, so it cannot time a rebate
         EACH_DATE,
-        BRIDGE,      // continuous: the chance of a hit between dates, from the Brownian bridge
-        SURVIVAL,    // draws each step conditional on surviving it (Glasserman and Staum, 2001)
+        BRIDGE,    // continuous: the chance of a hit between dates, from the Brownian bridge
+        SURVIVAL,  // draws each step conditional on surviving it (Glasserman and Staum, 2001)
     };
 
     // The control is the plain option.
     template <class Real, Watch WATCH> struct Watching : PathPayoff {
         using V = Lanes<Real>;
         static constexpr bool CONDITIONS = WATCH == SURVIVAL;
-        struct Date { Real discount; };  // over that of expiry
+        struct Date {
+            Real discount;
+        };  // over that of expiry
         struct Constants {
             Terminal<Real> payoff;
             Real side, limit, alive;  // a path hits when side * log2 level reaches the limit
-            Real if_hit, if_missed, rebate_if_missed, rebate_at_hit;  // weights of the payoff, and amounts
+            Real if_hit, if_missed, rebate_if_missed,
+                rebate_at_hit;  // weights of the payoff, and amounts
         };
 
-        static INLINE void prepare_date(const Terms&, const Market& market, const Timeline& timeline,
-                                        int date, Date& entry) {
+        static INLINE void prepare_date(const Terms&, const Market& market,
+                                        const Timeline& timeline, int date, Date& entry) {
             if (WATCH == EXTREME) return;
             // A continuous hit falls, on average, in the middle of its step.
-            const double hit = 0.5 * (timeline.time(date) + timeline.time(max(0, date - (WATCH == BRIDGE))));
-            entry.discount = Real(exp(market.log_discount(hit) - market.log_discount(market.years)));
+            const double hit =
+                0.5 * (timeline.time(date) + timeline.time(max(0, date - (WATCH == BRIDGE))));
+            entry.discount =
+                Real(exp(market.log_discount(hit) - market.log_discount(market.years)));
         }
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
@@ -117,14 +137,23 @@ struct Barrier {
             const double spot = market.spot, forward = market.forward(market.years);
             const double discount = market.discount(market.years), rebate = terms.rebate / spot;
             const bool hit = breached(terms, market), in = terms.knock_in;
-            const double plain = law.lognormal ? payoff(terms).mean(forward, market.variance(market.years)) : 0;
+            const double plain =
+                law.lognormal ? payoff(terms).mean(forward, market.variance(market.years)) : 0;
             // Conditioned paths never hit, so a knock-in goes through parity with the plain option.
             const bool parity = CONDITIONS && in;
-            constants = {payoff(terms).template per_unit_of<Real>(spot), Real(terms.side),
-                         Real(terms.side * log2(terms.barrier / spot)), Real(!hit),
-                         Real(in && !parity), Real(parity ? -1 : !in), Real(in ? rebate : 0), Real(in ? 0 : rebate)};
-            const Scaling result = scaling(discount * spot, payoff(terms).size(forward) / spot + rebate * (1 + 1 / discount),
-                                           parity ? discount * plain : hit && !in ? terms.rebate : 0);
+            constants = {payoff(terms).template per_unit_of<Real>(spot),
+                         Real(terms.side),
+                         Real(terms.side * log2(terms.barrier / spot)),
+                         Real(!hit),
+                         Real(in && !parity),
+                         Real(parity ? -1 : !in),
+                         Real(in ? rebate : 0),
+                         Real(in ? 0 : rebate)};
+            const Scaling result = scaling(
+                discount * spot, payoff(terms).size(forward) / spot + rebate * (1 + 1 / discount),
+                parity       ? discount * plain
+                : hit && !in ? terms.rebate
+                             : 0);
             return law.lognormal && !CONDITIONS ? with_control(result, plain / spot) : result;
         }
 
@@ -140,9 +169,11 @@ struct Barrier {
             alive *= chance;
             rebates = fma(before - alive, V(date.discount), rebates);
         }
-        INLINE V condition(const Constants& c, const Date& date, const V& z, const V& centre, Real deviation) {
+        INLINE V condition(const Constants& c, const Date& date, const V& z, const V& centre,
+                           Real deviation) {
             const V room = (c.limit - centre * c.side) * reciprocal(max(Real(1e-20), deviation));
-            const V outward = z * c.side, room_tail = smaller_tail(room), draw_tail = smaller_tail(outward);
+            const V outward = z * c.side, room_tail = smaller_tail(room),
+                    draw_tail = smaller_tail(outward);
             const V safe = select(room < V(0), room_tail, 1 - room_tail);
             const V unsafe = select(room < V(0), 1 - room_tail, room_tail);
             const V below = select(outward < V(0), draw_tail, 1 - draw_tail);
@@ -153,10 +184,13 @@ struct Barrier {
         INLINE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
             const V outward = path.log2_level * c.side;
             if constexpr (WATCH == EXTREME) extreme = max(extreme, outward);
-            if constexpr (WATCH == EACH_DATE) survive(select(outward < V(c.limit), V(1), V(0)), date);
+            if constexpr (WATCH == EACH_DATE)
+                survive(select(outward < V(c.limit), V(1), V(0)), date);
             if constexpr (WATCH == BRIDGE) {
-                const V gaps = positive_part(c.limit - outward) * positive_part(c.limit - path.previous_log2_level * c.side);
-                const V crossing = exp2(gaps * reciprocal(path.variance + Real(1e-20)) * Real(-2 * LOG2E));
+                const V gaps = positive_part(c.limit - outward) *
+                               positive_part(c.limit - path.previous_log2_level * c.side);
+                const V crossing =
+                    exp2(gaps * reciprocal(path.variance + Real(1e-20)) * Real(-2 * LOG2E));
                 survive(1 - crossing, date);
             }
         }

@@ -8,8 +8,11 @@ namespace re {
 class Reflection {
 public:
     INLINE Reflection(const FlatMarket& market, double side, double barrier)
-        : market(market), side(side), distance(log(barrier / market.spot)),
-          deviation(sqrt(market.variance)), mean(market.drift_time - 0.5 * market.variance) {}
+        : market(market),
+          side(side),
+          distance(log(barrier / market.spot)),
+          deviation(sqrt(market.variance)),
+          mean(market.drift_time - 0.5 * market.variance) {}
 
     // The undiscounted mean of the payoff over the paths that never hit.
     INLINE double if_never_hit(const Terminal<double>& payoff) const {
@@ -22,23 +25,27 @@ public:
             const double centre = start + mean;
             return payoff.cash * band(weight, centre, low, high) +
                    payoff.shares * market.spot *
-                       band(weight + start + market.drift_time, centre + market.variance, low, high);
+                       band(weight + start + market.drift_time, centre + market.variance, low,
+                            high);
         };
         return from(0, 0) - from(2 * distance, 2 * distance * mean / market.variance);
     }
 
     // Today's value of one unit paid at the hit.
     INLINE double paid_at_hit() const {
-        if (certain()) return side * (mean - distance) < 0 ? 0 : exp(-market.rate_time * distance / mean);
+        if (certain())
+            return side * (mean - distance) < 0 ? 0 : exp(-market.rate_time * distance / mean);
         const double gap = abs(distance) / deviation, pull = side * mean / deviation;
         const double speed2 = pull * pull + 2 * market.rate_time;
         if (speed2 >= 0) {
             const double speed = sqrt(speed2);
             // pull - speed, without the cancellation that a small volatility brings
             const double lag = pull > 0 ? -2 * market.rate_time / (pull + speed) : pull - speed;
-            return weighted_cdf(gap * lag, speed - gap) + weighted_cdf(gap * (pull + speed), -speed - gap);
+            return weighted_cdf(gap * lag, speed - gap) +
+                   weighted_cdf(gap * (pull + speed), -speed - gap);
         }
-        // Negative rates can make the root complex. Expand the discount in moments of the hitting time.
+        // Negative rates can make the root complex. Expand the discount in moments of the hitting
+        // time.
         if (gap > 8) return 0;
         double moment = normal_cdf(-gap), coefficient = 1, sum = moment;
         for (int n = 1; n < 24; ++n) {

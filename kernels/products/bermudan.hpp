@@ -11,16 +11,20 @@ struct Bermudan : TerminalProduct<Bermudan, BermudanTerms> {
     }
 
     struct Rules : ExpiryRules {
-        INLINE Observations dates() const { return market.observations(terms.observations, terms.dates); }
+        INLINE Observations dates() const {
+            return market.observations(terms.observations, terms.dates);
+        }
         INLINE double date_before(double time) const { return dates().date_before(time); }
 
-        template <int M> INLINE void at_date(double time, const Axis<M>& axis, Wide (&fields)[1][M]) const {
+        template <int M>
+        INLINE void at_date(double time, const Axis<M>& axis, Wide (&fields)[1][M]) const {
             if (time == market.years || !dates().falls_on(time)) return;
             const double weight = terms.sign * market.discount(time);
             Wide gain[M];
             UNROLL_ON_GPU for (int i = 0; i < M; ++i)
                 gain[i] = (axis.stock(i) - terms.strike) * weight - fields[0][i];
-            axis.where_positive(gain, [&](int i, const Wide&, const Wide& mean) LAMBDA { fields[0][i] += mean; });
+            axis.where_positive(
+                gain, [&](int i, const Wide&, const Wide& mean) LAMBDA { fields[0][i] += mean; });
         }
     };
 };

@@ -13,7 +13,8 @@ template <class Terms> INLINE double parity_per_share(const Terms& terms) {
 
 template <class Terms> INLINE double value_at_maturity(const Terms& terms, const Market& market) {
     if (terms.question == BOND_FLOOR) return terms.redemption;
-    return terms.question == PRICE ? max(terms.redemption, parity_per_share(terms) * market.spot) : 0;
+    return terms.question == PRICE ? max(terms.redemption, parity_per_share(terms) * market.spot)
+                                   : 0;
 }
 
 }  // namespace re

@@ -7,8 +7,8 @@
 
 namespace re {
 
-// The hits of the last few days, one bit each. A hit enters at the bit that leaves the top of the 64
-// after exactly a window's length, so the count needs no population count.
+// The hits of the last few days, one bit each. A hit enters at the bit that leaves the top of the
+// 64 after exactly a window's length, so the count needs no population count.
 template <class Bits, class Count> struct HitWindow {
     Bits high, low;
     Count hits;
@@ -49,17 +49,23 @@ struct ClauseConvertible {
         INLINE int coupon_day(int i) const { return clamp(day(coupons[i].time), 1, terms.days); }
 
         // Coupons are valued today, at the issuer's rate.
-        struct Coupons { double paid = 0, later = 0, today = 0, accrued = 0; int next_day = NEVER; };
+        struct Coupons {
+            double paid = 0, later = 0, today = 0, accrued = 0;
+            int next_day = NEVER;
+        };
         SHARED_CODE Coupons coupons_on(int today) const {
             Coupons sums;
             int last_day = day(terms.accrual_start);
             double next_amount = 0;
             for (int i = 0; i < coupons.count; ++i) {
                 const int due = coupon_day(i);
-                (due <= today ? sums.paid : sums.later) += coupons[i].value * market.risky_discount(time(due));
+                (due <= today ? sums.paid : sums.later) +=
+                    coupons[i].value * market.risky_discount(time(due));
                 if (due == today) sums.today += coupons[i].value;
-                if (due <= today) last_day = due;
-                else sums.next_day = min(sums.next_day, due);
+                if (due <= today)
+                    last_day = due;
+                else
+                    sums.next_day = min(sums.next_day, due);
                 if (due == sums.next_day) next_amount += coupons[i].value;
             }
             sums.accrued = next_amount * (today - last_day) / (double(sums.next_day) - last_day);
@@ -87,16 +93,20 @@ struct ClauseConvertible {
         static constexpr bool STOPS_EARLY = true;
 
         // The issuer resets with some chance at each triggering. The number of refusals before the
-        // next reset is geometric, so one draw serves until then, and a bumped market meets the same
-        // decisions even where its triggers fall on other days.
-        struct Odds { Real per_log2_uniform, never; };
+        // next reset is geometric, so one draw serves until then, and a bumped market meets the
+        // same decisions even where its triggers fall on other days.
+        struct Odds {
+            Real per_log2_uniform, never;
+        };
         struct Issuer {
             V refusals;
             Words draws;
 
-            SHARED_CODE void draw(const Mask& where, const Odds& odds, Purpose purpose, const Stream& stream) {
+            SHARED_CODE void draw(const Mask& where, const Odds& odds, Purpose purpose,
+                                  const Stream& stream) {
                 const V rarity = abs(log2(stream.uniform<Real>(purpose, draws)));
-                refusals = select(where, fma(rarity, V(odds.per_log2_uniform), V(odds.never)), refusals);
+                refusals =
+                    select(where, fma(rarity, V(odds.per_log2_uniform), V(odds.never)), refusals);
                 draws += select(where, Words(1), Words(0));
             }
             INLINE Mask agrees(const Mask& asked) {
@@ -128,48 +138,81 @@ struct ClauseConvertible {
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
                                       const Law& law, Constants& c) {
             const Calendar calendar(terms, market);
-            const double call_trigger = terms.call_trigger > 0 ? terms.call_trigger * (1 - TIE) : 1e20;
-            const double put_trigger = terms.put_trigger * (1 - TIE), reset_trigger = terms.reset_trigger * (1 - TIE);
+            const double call_trigger =
+                terms.call_trigger > 0 ? terms.call_trigger * (1 - TIE) : 1e20;
+            const double put_trigger = terms.put_trigger * (1 - TIE),
+                         reset_trigger = terms.reset_trigger * (1 - TIE);
             const double strike = terms.conversion_price;
-            c = {Real(strike / market.spot), Real(call_trigger), Real(put_trigger), Real(reset_trigger),
-                 Real(terms.reset_markup), Real(terms.reset_floor / market.spot),
-                 calendar.opening(terms.conversion_start), calendar.opening(terms.put_start),
-                 terms.call_days, terms.put_days, terms.reset_days, 0, terms.question,
-                 window_entry(terms.call_window), window_entry(terms.reset_window), {}, {},
-                 odds(terms.put_reset_probability), odds(terms.reset_probability), {}};
+            c = {Real(strike / market.spot),
+                 Real(call_trigger),
+                 Real(put_trigger),
+                 Real(reset_trigger),
+                 Real(terms.reset_markup),
+                 Real(terms.reset_floor / market.spot),
+                 calendar.opening(terms.conversion_start),
+                 calendar.opening(terms.put_start),
+                 terms.call_days,
+                 terms.put_days,
+                 terms.reset_days,
+                 0,
+                 terms.question,
+                 window_entry(terms.call_window),
+                 window_entry(terms.reset_window),
+                 {},
+                 {},
+                 odds(terms.put_reset_probability),
+                 odds(terms.reset_probability),
+                 {}};
 
-            // History, and today's close, are scored here in double precision, where ties are exact.
+            // History, and today's close, are scored here in double precision, where ties are
+            // exact.
             const Schedule history = market.schedule(terms.history);
             int next = 0;
             for (int day = history.count ? int(history[0].time) : 0; day <= 0; ++day) {
-                const bool known = day == 0 || (next < history.count && int(history[next].time) == day);
+                const bool known =
+                    day == 0 || (next < history.count && int(history[next].time) == day);
                 const double close = day == 0 ? market.spot : known ? history[next++].value : 0;
-                c.calls.score(known && day >= c.call_from && close >= call_trigger * strike, c.call_entry);
+                c.calls.score(known && day >= c.call_from && close >= call_trigger * strike,
+                              c.call_entry);
                 c.resets.score(known && close < reset_trigger * strike, c.reset_entry);
-                c.put_run = known && day >= c.put_from && close < put_trigger * strike ? c.put_run + 1 : 0;
-                if (day > -MEAN_DAYS) c.closes[(day + MEAN_DAYS) % MEAN_DAYS] = Real(close / market.spot);
+                c.put_run =
+                    known && day >= c.put_from && close < put_trigger * strike ? c.put_run + 1 : 0;
+                if (day > -MEAN_DAYS)
+                    c.closes[(day + MEAN_DAYS) % MEAN_DAYS] = Real(close / market.spot);
             }
 
             if (terms.question != PRICE) return scaling(1, 1);
-            const double size = 4 * (100 * market.spot / strike + terms.redemption + terms.call_price + terms.put_price);
+            const double size = 4 * (100 * market.spot / strike + terms.redemption +
+                                     terms.call_price + terms.put_price);
             return law.known_mean ? with_control(scaling(1, size), 100) : scaling(1, size);
         }
 
-        static INLINE void prepare_date(const Terms& terms, const Market& market, const Timeline&, int day,
-                                        Date& date) {
+        static INLINE void prepare_date(const Terms& terms, const Market& market, const Timeline&,
+                                        int day, Date& date) {
             const Calendar calendar(terms, market);
             const Calendar::Coupons coupons = calendar.coupons_on(day);
             const double time = calendar.time(day), cash_discount = market.risky_discount(time);
-            const double floor = (coupons.later + terms.redemption * market.risky_discount(market.years)) / cash_discount;
-            const double put_cash = terms.put_price + coupons.accrued, beaten = put_cash * (1 - TIE);
+            const double floor =
+                (coupons.later + terms.redemption * market.risky_discount(market.years)) /
+                cash_discount;
+            const double put_cash = terms.put_price + coupons.accrued,
+                         beaten = put_cash * (1 - TIE);
             const Schedule history = market.schedule(terms.history);
-            const int known = min(day + 1, MEAN_DAYS) + history.count - history.count_through(day - MEAN_DAYS);
+            const int known =
+                min(day + 1, MEAN_DAYS) + history.count - history.count_through(day - MEAN_DAYS);
             const bool matures = day == terms.days;  // converting then gives up the last coupon
-            date = {Real(matures ? terms.redemption + coupons.today : terms.call_price + coupons.accrued),
-                    Real(put_cash), Real(terms.put_always ? 1e30 : floor < beaten ? beaten : 0),
-                    Real(market.discount(time)), Real(cash_discount),
+            date = {Real(matures ? terms.redemption + coupons.today
+                                 : terms.call_price + coupons.accrued),
+                    Real(put_cash),
+                    Real(terms.put_always ? 1e30
+                         : floor < beaten ? beaten
+                                          : 0),
+                    Real(market.discount(time)),
+                    Real(cash_discount),
                     Real(coupons.paid - (matures ? coupons.today * cash_discount : 0)),
-                    Real(100 / market.growth(time)), Real(1.0 / known), coupons.next_day};
+                    Real(100 / market.growth(time)),
+                    Real(1.0 / known),
+                    coupons.next_day};
         }
 
         enum Ending { RUNNING, CALLED, PUT, MATURED };
@@ -200,18 +243,23 @@ struct ClauseConvertible {
             if (path.last) return;
             const V close = exp2(path.log2_level);
             path.memory[u32(path.date) % MEAN_DAYS] = close;
-            calls.score((close >= conversion * c.call_trigger) & Mask(path.date >= c.call_from), c.call_entry);
+            calls.score((close >= conversion * c.call_trigger) & Mask(path.date >= c.call_from),
+                        c.call_entry);
             resets.score(close < conversion * c.reset_trigger, c.reset_entry);
-            put_run = select((close < conversion * c.put_trigger) & (put_from <= path.date), put_run + 1, Count(0));
+            put_run = select((close < conversion * c.put_trigger) & (put_from <= path.date),
+                             put_run + 1, Count(0));
             apply_clauses(c, date, path, close);
         }
 
-        INLINE Settlement<Real> settle(const Constants& c, const Date& maturity, const V& log2_level) {
+        INLINE Settlement<Real> settle(const Constants& c, const Date& maturity,
+                                       const V& log2_level) {
             const V close = exp2(log2_level);
-            finish(running(), MATURED, better_of_shares_and(maturity.call_cash, maturity, close), maturity, close);
+            finish(running(), MATURED, better_of_shares_and(maturity.call_cash, maturity, close),
+                   maturity, close);
             if (c.question == PRICE) return {amount, control};
-            const Mask happened = c.question == RESET_CHANCE ? reset_count > 0
-                                                             : ending == i32(c.question == CALL_CHANCE ? CALLED : PUT);
+            const Mask happened = c.question == RESET_CHANCE
+                                      ? reset_count > 0
+                                      : ending == i32(c.question == CALL_CHANCE ? CALLED : PUT);
             return {select(happened, V(1), V(0)), 0};
         }
 
@@ -220,9 +268,11 @@ struct ClauseConvertible {
         SHARED_CODE V better_of_shares_and(Real cash, const Date& date, const V& close) const {
             const V shares = parity(close);
             constexpr Real ROUNDING = same_type<Real, float> ? Real(3e-7) : Real(TIE);
-            return select(shares >= V(cash * (1 - ROUNDING)), shares * date.share_discount, V(cash * date.cash_discount));
+            return select(shares >= V(cash * (1 - ROUNDING)), shares * date.share_discount,
+                          V(cash * date.cash_discount));
         }
-        SHARED_CODE void finish(const Mask& where, Ending how, const V& proceeds, const Date& date, const V& close) {
+        SHARED_CODE void finish(const Mask& where, Ending how, const V& proceeds, const Date& date,
+                                const V& close) {
             amount = select(where, proceeds + date.coupons_paid, amount);
             control = select(where, close * date.per_growth, control);
             ending = select(where, Count(how), ending);
@@ -233,8 +283,8 @@ struct ClauseConvertible {
         }
 
         // Returns where the proposal is low enough to count as a reset.
-        SHARED_CODE Mask reset(const Mask& agreed, const Constants& c, const Date& date, const Arrival<Real>& path,
-                          const V& close) {
+        SHARED_CODE Mask reset(const Mask& agreed, const Constants& c, const Date& date,
+                               const Arrival<Real>& path, const V& close) {
             V sum = 0;
             UNROLL for (int i = 0; i < MEAN_DAYS; ++i) sum += path.memory[i];
             const V proposal = max(V(c.floor), max(close, sum * date.per_close) * c.markup);
@@ -246,7 +296,8 @@ struct ClauseConvertible {
             return lowered;
         }
 
-        SHARED_CODE void apply_clauses(const Constants& c, const Date& date, const Arrival<Real>& path, const V& close) {
+        SHARED_CODE void apply_clauses(const Constants& c, const Date& date,
+                                       const Arrival<Real>& path, const V& close) {
             if (any(running() & ((calls.hits >= c.call_days) | (put_run >= c.put_days)))) {
                 finish(running() & (calls.hits >= c.call_days), CALLED,
                        better_of_shares_and(date.call_cash, date, close), date, close);
@@ -255,8 +306,8 @@ struct ClauseConvertible {
                     put_issuer.draw(agreed, c.put_odds, PUT_DECISION, path.stream);
                     puttable = puttable & !reset(agreed, c, date, path, close);
                 }
-                finish(puttable & (parity(close) < V(date.put_below)), PUT, V(date.put_cash * date.cash_discount),
-                       date, close);
+                finish(puttable & (parity(close) < V(date.put_below)), PUT,
+                       V(date.put_cash * date.cash_discount), date, close);
                 put_run = select(puttable, Count(0), put_run);
                 put_from = select(puttable, Count(date.next_coupon), put_from);
             }

@@ -34,7 +34,8 @@ struct Lookback {
         if (terms.summed) return unit * forward_starts(terms, market);
         const Shape shape(terms, market);
         const double other = terms.floating ? market.growth(market.years) : shape.strike;
-        return unit * positive_part(shape.side * (shape.record - other) + beyond_record(shape, FlatMarket(market)));
+        return unit * positive_part(shape.side * (shape.record - other) +
+                                    beyond_record(shape, FlatMarket(market)));
     }
 
     // Each term of the sum is an option that starts at the money on its observation date.
@@ -51,24 +52,32 @@ struct Lookback {
 
     // How far, on average, a continuous extreme passes the record (Conze and Viswanathan, 1991).
     static INLINE double beyond_record(const Shape& shape, const FlatMarket& market) {
-        const double side = shape.side, growth = exp(market.drift_time), deviation = sqrt(market.variance);
+        const double side = shape.side, growth = exp(market.drift_time),
+                     deviation = sqrt(market.variance);
         const double at_expiry = black(side, growth, shape.record, market.variance);
         if (deviation < 1e-7 || shape.record <= 0) return at_expiry;
-        const double log_record = log(shape.record), power = 2 * market.drift_time / market.variance;
+        const double log_record = log(shape.record),
+                     power = 2 * market.drift_time / market.variance;
         const double d = (market.drift_time - log_record) / deviation + 0.5 * deviation;
         if (abs(power) * deviation > 1e-4)
-            return at_expiry + side * (growth * normal_cdf(side * d) -
-                                       weighted_cdf(power * log_record, side * (d - power * deviation))) / power;
+            return at_expiry +
+                   side *
+                       (growth * normal_cdf(side * d) -
+                        weighted_cdf(power * log_record, side * (d - power * deviation))) /
+                       power;
         // As r - q goes to zero that is 0 / 0. Write it as an integral over the power, by midpoint.
         const double half = 0.5 * power * deviation, centre = d - half;
         const double weight = exp(power * (0.5 * log_record + 0.25 * market.variance));
-        return at_expiry + deviation * weight * (normal_density(centre) + side * centre * normal_cdf(side * centre));
+        return at_expiry + deviation * weight *
+                               (normal_density(centre) + side * centre * normal_cdf(side * centre));
     }
 
     // The control is the vanilla struck at the record.
     template <class Real, bool CONTINUOUS> struct Extreme : PathPayoff {
         using V = Lanes<Real>;
-        struct Constants { Real side, log2_record, record, strike, last_weight; };
+        struct Constants {
+            Real side, log2_record, record, strike, last_weight;
+        };
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
                                       const Law& law, Constants& constants) {
@@ -79,25 +88,33 @@ struct Lookback {
             const Scaling result = scaling(market.discount(market.years) * market.spot,
                                            1 + growth + shape.record + shape.strike);
             if (!law.lognormal) return result;
-            return with_control(result, black(terms.sign, growth, shape.record, market.variance(market.years)));
+            return with_control(
+                result, black(terms.sign, growth, shape.record, market.variance(market.years)));
         }
 
         V extreme;  // of side * log2 level
 
-        INLINE void start(const Constants& c, const Date&, const Arrival<Real>&) { extreme = c.log2_record; }
+        INLINE void start(const Constants& c, const Date&, const Arrival<Real>&) {
+            extreme = c.log2_record;
+        }
         INLINE void observe(const Constants& c, const Date&, const Arrival<Real>& path) {
             V reached = path.log2_level * c.side;
-            if constexpr (CONTINUOUS) {  // draws the extreme of the Brownian bridge between the dates
+            if constexpr (CONTINUOUS) {  // draws the extreme of the Brownian bridge between the
+                                         // dates
                 const V before = path.previous_log2_level * c.side;
-                const V rarity = abs(log(path.stream.template uniform<Real>(EXTREMUM, u32(path.date))));
-                reached = (reached + before + sqrt(square(reached - before) + 2 * path.variance * rarity)) * Real(0.5);
+                const V rarity =
+                    abs(log(path.stream.template uniform<Real>(EXTREMUM, u32(path.date))));
+                reached = (reached + before +
+                           sqrt(square(reached - before) + 2 * path.variance * rarity)) *
+                          Real(0.5);
             }
             extreme = max(extreme, reached);
         }
         INLINE Settlement<Real> settle(const Constants& c, const Date&, const V& log2_level) const {
             const V last = exp2(log2_level), other = fma(last, V(c.last_weight), V(c.strike));
             const Real sign = c.last_weight ? -c.side : c.side;
-            return {positive_part((exp2(extreme * c.side) - other) * c.side), positive_part((last - c.record) * sign)};
+            return {positive_part((exp2(extreme * c.side) - other) * c.side),
+                    positive_part((last - c.record) * sign)};
         }
     };
     template <class Real> using Payoff = Extreme<Real, false>;
@@ -107,7 +124,9 @@ struct Lookback {
     template <class Real> struct SumPayoff : PathPayoff {
         using V = Lanes<Real>;
         static constexpr bool REPLAYS = true;
-        struct Constants { Real sign; };
+        struct Constants {
+            Real sign;
+        };
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
                                       const Law& law, Constants& constants) {
@@ -127,7 +146,9 @@ struct Lookback {
         INLINE void observe(const Constants& c, const Date&, const Arrival<Real>& path) {
             sum += positive_part((last - exp2(path.log2_level)) * c.sign);
         }
-        INLINE Settlement<Real> settle(const Constants&, const Date&, const V&) const { return {sum, last}; }
+        INLINE Settlement<Real> settle(const Constants&, const Date&, const V&) const {
+            return {sum, last};
+        }
     };
 };
 

@@ -29,7 +29,8 @@ template <bool CHANCES> struct SplitModel {
         if (terms.question == ACCRUED) return accrued(terms, market, 0);
         const Schedule coupons = market.schedule(terms.coupons);
         double floor = terms.redemption * market.risky_discount(market.years);
-        for (int i = 0; i < coupons.count; ++i) floor += coupons[i].value * market.risky_discount(coupons[i].time);
+        for (int i = 0; i < coupons.count; ++i)
+            floor += coupons[i].value * market.risky_discount(coupons[i].time);
         return floor;
     }
 
@@ -39,15 +40,19 @@ template <bool CHANCES> struct SplitModel {
         const Terms& terms;
         const Market& market;
 
-        INLINE bool convertible_at(double time) const { return time > terms.conversion_start - SAME_DATE; }
+        INLINE bool convertible_at(double time) const {
+            return time > terms.conversion_start - SAME_DATE;
+        }
         INLINE Linear exercise(double time) const {
             if (!convertible_at(time)) return {0, -1e30};
             return {parity_per_share(terms) * market.discount(time), 0};
         }
         INLINE double date_before(double time) const {
-            const double opening = terms.conversion_start < time - SAME_DATE ? terms.conversion_start : 0;
+            const double opening =
+                terms.conversion_start < time - SAME_DATE ? terms.conversion_start : 0;
             return max(max(opening, market.schedule(terms.coupons).date_before(time)),
-                       max(market.schedule(terms.calls).date_before(time), market.schedule(terms.puts).date_before(time)));
+                       max(market.schedule(terms.calls).date_before(time),
+                           market.schedule(terms.puts).date_before(time)));
         }
 
         template <int M> INLINE void at_expiry(const Axis<M>&, Wide (&fields)[FIELDS][M]) const {
@@ -56,28 +61,34 @@ template <bool CHANCES> struct SplitModel {
                     fields[f][i] = f == CASH ? terms.redemption * market.discount(market.years) : 0;
         }
 
-        template <int M> INLINE void at_date(double time, const Axis<M>& axis, Wide (&fields)[FIELDS][M]) const {
+        template <int M>
+        INLINE void at_date(double time, const Axis<M>& axis, Wide (&fields)[FIELDS][M]) const {
             const double discount = market.discount(time), interest = accrued(terms, market, time);
             const double shares = convertible_at(time) ? parity_per_share(terms) * discount : 0;
             Wide gain[M], allowed[M];
             // Moves each node's `share` of its cell to a new outcome, and the value by `change`.
-            const auto settle = [&](int i, const Wide& share, const Wide& change, double cash, bool asked) LAMBDA {
+            const auto settle = [&](int i, const Wide& share, const Wide& change, double cash,
+                                    bool asked) LAMBDA {
                 const Wide total = worth(fields, i) + change;
                 fields[CASH][i] += (cash - fields[CASH][i]) * share;
                 fields[EQUITY][i] = total - fields[CASH][i];
-                if constexpr (CHANCES) fields[CHANCE][i] += (double(asked) - fields[CHANCE][i]) * share;
+                if constexpr (CHANCES)
+                    fields[CHANCE][i] += (double(asked) - fields[CHANCE][i]) * share;
             };
 
             if (const double price = market.schedule(terms.calls).amount_on(time); price > 0) {
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                    gain[i] = axis.stock(i) - terms.call_trigger * terms.conversion_price * (1 - TIE);
+                    gain[i] =
+                        axis.stock(i) - terms.call_trigger * terms.conversion_price * (1 - TIE);
                 axis.where_positive(gain, [&](int i, const Wide& share, const Wide&) LAMBDA {
                     allowed[i] = terms.call_trigger > 0 ? share : Wide(1);
                 });
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                    gain[i] = worth(fields, i) - max(axis.stock(i) * shares, Wide((price + interest) * discount));
+                    gain[i] = worth(fields, i) -
+                              max(axis.stock(i) * shares, Wide((price + interest) * discount));
                 axis.where_positive(gain, [&](int i, const Wide& share, const Wide& mean) LAMBDA {
-                    settle(i, share * allowed[i], -mean * allowed[i], 0, terms.question == CALL_CHANCE);
+                    settle(i, share * allowed[i], -mean * allowed[i], 0,
+                           terms.question == CALL_CHANCE);
                 });
             }
             if (const double price = market.schedule(terms.puts).amount_on(time); price > 0) {
@@ -99,8 +110,10 @@ template <bool CHANCES> struct SplitModel {
                 });
         }
 
-        // Both parts are held discounted at the riskless rate, so the cash part pays its spread here.
-        template <int M> INLINE void decay(double earlier, double later, Wide (&fields)[FIELDS][M]) const {
+        // Both parts are held discounted at the riskless rate, so the cash part pays its spread
+        // here.
+        template <int M>
+        INLINE void decay(double earlier, double later, Wide (&fields)[FIELDS][M]) const {
             const double survival = exp(market.log_survival(later) - market.log_survival(earlier));
             UNROLL_ON_GPU for (int i = 0; i < M; ++i) fields[CASH][i] *= survival;
         }

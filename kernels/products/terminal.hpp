@@ -1,4 +1,5 @@
-// A payment at expiry that depends on the last price alone. Vanillas, digitals and barriers share it.
+// A payment at expiry that depends on the last price alone. Vanillas, digitals and barriers share
+// it.
 #pragma once
 #include "methods/grid/axis.hpp"
 #include "methods/payoff.hpp"
@@ -46,15 +47,16 @@ template <class Product, class ProductTerms> struct TerminalProduct {
     }
     static INLINE double formula(const Terms& terms, const Market& market) {
         const double years = market.years;
-        return market.discount(years) *
-               positive_part(Product::payoff(terms).mean(market.forward(years), market.variance(years)));
+        return market.discount(years) * positive_part(Product::payoff(terms).mean(
+                                            market.forward(years), market.variance(years)));
     }
 
     struct ExpiryRules : GridRules {
         const Terms& terms;
         const Market& market;
 
-        template <class Axis, class Fields> INLINE void at_expiry(const Axis& axis, Fields& fields) const {
+        template <class Axis, class Fields>
+        INLINE void at_expiry(const Axis& axis, Fields& fields) const {
             Product::payoff(terms).fill(axis, market.discount(market.years), fields[0]);
         }
     };
@@ -70,12 +72,16 @@ template <class Product, class ProductTerms> struct TerminalProduct {
     // The stock itself is the control.
     template <class Real> struct Payoff : PathPayoff {
         using V = Lanes<Real>;
-        struct Constants { Terminal<Real> payoff; Real control_weight; };
+        struct Constants {
+            Terminal<Real> payoff;
+            Real control_weight;
+        };
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
                                       const Law& law, Constants& constants) {
             Terminal<double> payoff = Product::payoff(terms);
-            const double discount = market.discount(market.years), forward = market.forward(market.years);
+            const double discount = market.discount(market.years),
+                         forward = market.forward(market.years);
             double offset = 0;
             if (law.heavy_tailed && law.known_mean && payoff.sign > 0) {
                 // Paying above the strike is paying everywhere, less paying below it.
@@ -84,14 +90,16 @@ template <class Product, class ProductTerms> struct TerminalProduct {
             }
             const double size = payoff.size(forward) / market.spot, growth = forward / market.spot;
             const bool controlled = law.known_mean && !law.heavy_tailed;
-            constants = {payoff.template per_unit_of<Real>(market.spot), Real(controlled ? size / growth : 0)};
+            constants = {payoff.template per_unit_of<Real>(market.spot),
+                         Real(controlled ? size / growth : 0)};
             const Scaling plain = scaling(discount * market.spot, size, offset);
             return controlled ? with_control(plain, size) : plain;
         }
 
         INLINE void start(const Constants&, const Date&, const Arrival<Real>&) {}
         INLINE void observe(const Constants&, const Date&, const Arrival<Real>&) {}
-        INLINE Settlement<Real> settle(const Constants& constants, const Date&, const V& log2_level) const {
+        INLINE Settlement<Real> settle(const Constants& constants, const Date&,
+                                       const V& log2_level) const {
             const V stock = exp2(log2_level);
             return {constants.payoff.at(stock), stock * constants.control_weight};
         }

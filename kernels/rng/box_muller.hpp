@@ -12,8 +12,8 @@ template <class Real>
 INLINE void box_muller(const Words& first, const Words& second, Lanes<Real>& z0, Lanes<Real>& z1) {
     using V = Lanes<Real>;
     // In (0, 1]: the radius is finite, and at most 6.7.
-    const V uniform = fma(abs(convert<Real>(reinterpret<i32>(first))), V(Real(0x1p-31)),
-                          V(Real(0x1p-32)));
+    const V uniform =
+        fma(abs(convert<Real>(reinterpret<i32>(first))), V(Real(0x1p-31)), V(Real(0x1p-32)));
     const V radius = sqrt(abs(log2(uniform) * Real(2 * LN2)));
     V sine, cosine;
     sin_cos_turns(convert<Real>(reinterpret<i32>(second)), Real(0x1p-32), sine, cosine);

@@ -29,7 +29,8 @@ struct Stream {
     bool pilot;
 
     // The counter is (position, path, batch, purpose | factor << 8 | pilot << 16).
-    SHARED_CODE void draw(Purpose purpose, u32 factor, const Words& position, Words (&words)[4]) const {
+    SHARED_CODE void draw(Purpose purpose, u32 factor, const Words& position,
+                          Words (&words)[4]) const {
         words[0] = position;
         words[1] = path;
         words[2] = batch;

@@ -30,15 +30,19 @@ INLINE Lanes<float> spline_quantile(const float* spline, const Words& bits) {
         const Lanes<i32> piece = ((tail >> 20) - 126 * 8) * 4;
         const Lanes<float> place = convert<float>(tail & 0xfffff) * 0x1p-20f;
         Lanes<float> z = gather(pieces + 3, piece);
-        UNROLL for (int power = 2; power >= 0; --power) z = fma(z, place, gather(pieces + power, piece));
+        UNROLL for (int power = 2; power >= 0; --power)
+            z = fma(z, place, gather(pieces + power, piece));
         return z;
     });
 }
 
-// Table look-ups are cheap on the GPU and dear on the CPU; `riskengine bench generators` compares them.
+// Table look-ups are cheap on the GPU and dear on the CPU; `riskengine bench generators` compares
+// them.
 template <class Real> INLINE Lanes<Real> normal_from_bits(const float* spline, const Words& bits) {
-    if constexpr (ON_GPU && same_type<Real, float>) return spline_quantile(spline, bits);
-    else return polynomial_quantile<Real>(bits);
+    if constexpr (ON_GPU && same_type<Real, float>)
+        return spline_quantile(spline, bits);
+    else
+        return polynomial_quantile<Real>(bits);
 }
 
 }  // namespace re

@@ -34,7 +34,9 @@ SHARED_CODE Words scramble(Words digits, const Words& multiplier, const Words& o
 
 template <class Real> struct SobolNormals {
     using V = Lanes<Real>;
-    struct Storage { V walk[SOBOL_ANCHORS + 1]; };
+    struct Storage {
+        V walk[SOBOL_ANCHORS + 1];
+    };
 
     PhiloxNormals<Real> filler;
     V left_to_go;  // of the walk, until the next anchor
@@ -60,7 +62,8 @@ template <class Real> struct SobolNormals {
             }
             const u32* directions = shape.tables->directions[used++ * shape.factors + factor];
             const Words digits = sobol_digits(directions, stream.path, shape.path_bound);
-            return normal_from_bits<Real>(shape.tables->quantile_spline, scramble(digits, seeds[0], seeds[1]));
+            return normal_from_bits<Real>(shape.tables->quantile_spline,
+                                          scramble(digits, seeds[0], seeds[1]));
         };
 
         V* walk = storage.walk;

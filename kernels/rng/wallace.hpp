@@ -1,4 +1,5 @@
-// Wallace's method (1996): new normals from old by orthogonal maps, with no transcendental function.
+// Wallace's method (1996): new normals from old by orthogonal maps, with no transcendental
+// function.
 //
 // A warp's 32 paths share a pool of 256. A pass permutes it through shared memory, flips signs at
 // random, and mixes each lane's eight values by a Walsh-Hadamard block. The pool's length never

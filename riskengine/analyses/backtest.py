@@ -8,11 +8,11 @@ from scipy.special import xlogy
 from scipy.stats import binom, chi2
 
 from riskengine.columns import Array
-from riskengine.executors import coordinator
-from riskengine.measures.tail import value_at_risk
 from riskengine.errors import InputError
-from riskengine.run.folder import RunFolder, write_json
+from riskengine.executors import coordinator
 from riskengine.files import published
+from riskengine.measures.tail import value_at_risk
+from riskengine.run.folder import RunFolder, write_json
 from riskengine.settings import Job
 
 
@@ -24,26 +24,42 @@ def _log_likelihood(hits: float, misses: float, chance: float | None = None) -> 
 
 
 def coverage_tests(exceeded: Array, confidence: float) -> dict[str, Any]:
-    """Kupiec's test of the rate (1995), Christoffersen's of independence (1998), and Basel's zone."""
+    """Kupiec's test of the rate (1995), Christoffersen's of independence (1998), and Basel's
+    zone."""
     days, hits, chance = len(exceeded), int(exceeded.sum()), 1 - confidence
     rate = 2 * (_log_likelihood(hits, days - hits) - _log_likelihood(hits, days - hits, chance))
-    calm, after_calm, recovered, repeated = np.bincount(2 * exceeded[:-1] + exceeded[1:], minlength=4)
+    calm, after_calm, recovered, repeated = np.bincount(
+        2 * exceeded[:-1] + exceeded[1:], minlength=4
+    )
     apart = _log_likelihood(after_calm, calm) + _log_likelihood(repeated, recovered)
     clustering = 2 * (apart - _log_likelihood(after_calm + repeated, calm + recovered))
     below = binom.cdf(hits, days, chance)
-    statistics = {"kupiec": (rate, 1), "christoffersen": (clustering, 1), "conditional_coverage": (rate + clustering, 2)}
+    statistics = {
+        "kupiec": (rate, 1),
+        "christoffersen": (clustering, 1),
+        "conditional_coverage": (rate + clustering, 2),
+    }
     found = {"confidence": confidence, "days": days, "exceptions": hits, "expected": days * chance}
     for name, (statistic, degrees) in statistics.items():
-        found |= {f"{name}_statistic": max(0.0, statistic), f"{name}_p_value": float(chi2.sf(statistic, degrees))}
-    return found | {"basel_zone": "green" if below < 0.95 else "yellow" if below < 0.9999 else "red"}
+        found |= {
+            f"{name}_statistic": max(0.0, statistic),
+            f"{name}_p_value": float(chi2.sf(statistic, degrees)),
+        }
+    return found | {
+        "basel_zone": "green" if below < 0.95 else "yellow" if below < 0.9999 else "red"
+    }
 
 
-def backtest(job: Job, days: int, observer: coordinator.Observer | None = None) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def backtest(
+    job: Job, days: int, observer: coordinator.Observer | None = None
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Revalues the book over `days` more than the window, and adds backtest.parquet and
     backtest.json to that run. Returns its summary, and the tests at each confidence."""
     if job.history is None or job.horizon != 1:
         raise InputError("A backtest needs --history, and a horizon of one day.")
-    summary = coordinator.run(job.model_copy(update={"measures": ("price", "var"), "window": job.window + days}), observer)
+    summary = coordinator.run(
+        job.model_copy(update={"measures": ("price", "var"), "window": job.window + days}), observer
+    )
     assert job.out is not None
     folder = RunFolder(job.out)
     total = pd.read_parquet(folder / "pnl.parquet", filters=[("level", "=", "total")])
@@ -53,9 +69,22 @@ def backtest(job: Job, days: int, observer: coordinator.Observer | None = None) 
     for confidence in job.var_confidence:
         var, realised = value_at_risk(windows, confidence), profits[job.window :]
         dates = total["scenario"].to_numpy()[job.window :]
-        tables.append(pd.DataFrame({"date": dates, "confidence": confidence, "var": var, "pnl": realised, "exception": -realised > var}))
+        tables.append(
+            pd.DataFrame(
+                {
+                    "date": dates,
+                    "confidence": confidence,
+                    "var": var,
+                    "pnl": realised,
+                    "exception": -realised > var,
+                }
+            )
+        )
         tests.append(coverage_tests(-realised > var, confidence))
     with published(folder / "backtest.parquet") as draft:
         pd.concat(tables).to_parquet(draft, index=False)
-    write_json(folder / "backtest.json", {"window": job.window, "complete": summary["complete"], "tests": tests})
+    write_json(
+        folder / "backtest.json",
+        {"window": job.window, "complete": summary["complete"], "tests": tests},
+    )
     return summary, tests

@@ -46,7 +46,11 @@ class _Side:
         for group in stored_groups(self.folder, wanted):
             own = self.trades.iloc[group["row"]]
             group = with_implied_vols(group, own["vol"].to_numpy())
-            found.append(group.with_columns({"paths": own["paths"].to_numpy(np.int64), "price": own["price"].to_numpy()}))
+            found.append(
+                group.with_columns(
+                    {"paths": own["paths"].to_numpy(np.int64), "price": own["price"].to_numpy()}
+                )
+            )
         return found
 
 
@@ -64,7 +68,9 @@ def _prices(engine: Engine, trades: Trades, shocks: Array = BASE) -> Array:
         groups = [trades.take(fits), *choose_methods(others, automatic, engine.numerics)[0]]
     for group in filter(len, groups):
         valuation, download = value_cells(engine, group, shocks), engine.backend.download
-        prices[group["place"]] = np.where(download(valuation.status), np.nan, download(valuation.price))[:, 0]
+        prices[group["place"]] = np.where(
+            download(valuation.status), np.nan, download(valuation.price)
+        )[:, 0]
     return prices
 
 
@@ -72,8 +78,19 @@ def _joined_pools(later: Pools, earlier: Pools) -> tuple[Pools, dict[str, int]]:
     """Also returns how far each of the earlier run's indices moves."""
     smiles = earlier.smiles.copy()
     smiles["quotes"]["start"] += len(later.quotes)
-    pools = Pools(*(np.concatenate(pair) for pair in ((later.knots, earlier.knots), (later.smiles, smiles), (later.quotes, earlier.quotes))))
-    return pools, {"smiles.start": len(later.smiles)} | {f"{n}.knots.start": len(later.knots) for n in ("rate", "spread")}
+    pools = Pools(
+        *(
+            np.concatenate(pair)
+            for pair in (
+                (later.knots, earlier.knots),
+                (later.smiles, smiles),
+                (later.quotes, earlier.quotes),
+            )
+        )
+    )
+    return pools, {"smiles.start": len(later.smiles)} | {
+        f"{n}.knots.start": len(later.knots) for n in ("rate", "spread")
+    }
 
 
 def _elapsed_years(first: RunFolder, second: RunFolder) -> float:
@@ -91,19 +108,30 @@ def _revalue(first: _Side, second: _Side, pairs: pd.DataFrame, device: str) -> d
     places = [np.full(len(side.trades), -1) for side in (first, second)]
     for place, column in zip(places, ("row_a", "row_b"), strict=True):
         place[pairs[column].to_numpy(int)] = np.arange(len(pairs))
-    backend, elapsed = backend_for(second.folder, device), _elapsed_years(first.folder, second.folder)
+    backend, elapsed = (
+        backend_for(second.folder, device),
+        _elapsed_years(first.folder, second.folder),
+    )
     earlier, later = (Pools.load(side.folder / "plan/market.npz") for side in (first, second))
     pools, offsets = _joined_pools(later, earlier)
 
-    engine, old, kinds = Engine(backend, first.folder.job(), earlier), dict[str, Array](), np.empty(len(pairs), object)
+    engine, old, kinds = (
+        Engine(backend, first.folder.job(), earlier),
+        dict[str, Array](),
+        np.empty(len(pairs), object),
+    )
     for group in first.groups(places[0] >= 0):
         own = places[0][group["row"]]
         kinds[own] = f"{group.product.key} {group.model} {group.method == 'intrinsic'}"
         for name, column in group.columns.items():
             if name.startswith(_MARKET):
-                old.setdefault(name, np.zeros(len(pairs), column.dtype))[own] = column + offsets[name] if name in offsets else column
+                old.setdefault(name, np.zeros(len(pairs), column.dtype))[own] = (
+                    column + offsets[name] if name in offsets else column
+                )
         if elapsed:
-            effects["time"][own] = (_prices(engine, group, shock_table({"elapsed": elapsed})) - group["price"]) * group["size"]
+            effects["time"][own] = (
+                _prices(engine, group, shock_table({"elapsed": elapsed})) - group["price"]
+            ) * group["size"]
 
     engine = replace(engine, numerics=second.folder.job(), pools=pools, _constants={})
     for group in second.groups(places[1] >= 0):
@@ -111,7 +139,10 @@ def _revalue(first: _Side, second: _Side, pairs: pd.DataFrame, device: str) -> d
         size, price = old["size"][own], group["price"]
         moved = size / old["fx"][own] * group["fx"]
         effects["fx"][own] = (moved - size) * price
-        effects["resized"][own] = np.where(np.isclose(group["size"], moved, rtol=1e-14, atol=0), 0, group["size"] - moved) * price
+        effects["resized"][own] = (
+            np.where(np.isclose(group["size"], moved, rtol=1e-14, atol=0), 0, group["size"] - moved)
+            * price
+        )
         alike = kinds[own] == f"{group.product.key} {group.model} {group.method == 'intrinsic'}"
         for factor, prefixes in _FACTORS.items():
             swapped = {
@@ -133,16 +164,25 @@ def compare(first: RunFolder, second: RunFolder, device: str = "auto") -> pd.Dat
     a, b = _Side.open(first), _Side.open(second)
     currencies = [folder.read_json("summary.json")["currency"] for folder in (first, second)]
     if None not in currencies and currencies[0] != currencies[1]:
-        raise InputError(f"The runs report in {currencies[0]} and {currencies[1]}; give both the same --currency.")
+        raise InputError(
+            f"The runs report in {currencies[0]} and {currencies[1]}; give "
+            "both the same --currency."
+        )
     sides = (
-        side.trades[["trade_id", "book", "status", "value"]].assign(row=np.arange(len(side.trades))).drop_duplicates("trade_id")
+        side.trades[["trade_id", "book", "status", "value"]]
+        .assign(row=np.arange(len(side.trades)))
+        .drop_duplicates("trade_id")
         for side in (a, b)
     )
     both = pd.merge(*sides, on="trade_id", how="outer", suffixes=("_a", "_b"))
     failed = (both["status_a"] == "failed") | (both["status_b"] == "failed")
     before, after = (both[f"value_{side}"].fillna(0).mask(failed) for side in "ab")
-    table = pd.DataFrame({"trade_id": both["trade_id"], "book": both["book_b"].fillna(both["book_a"])})
-    table = table.assign(before=before, after=after, change=after - before, **dict.fromkeys(EFFECTS, 0.0))
+    table = pd.DataFrame(
+        {"trade_id": both["trade_id"], "book": both["book_b"].fillna(both["book_a"])}
+    )
+    table = table.assign(
+        before=before, after=after, change=after - before, **dict.fromkeys(EFFECTS, 0.0)
+    )
     table["new"] = after.where(both["status_a"].isna(), 0)
     table["dropped"] = 0 - before.where(both["status_b"].isna(), 0)
     table["time"] = 0 - before.where(both["status_b"] == "expired", 0)

@@ -29,23 +29,43 @@ class Explanation:
 
 def _plain(column: Any) -> Any:
     if isinstance(column, Ragged):
-        return "; ".join(f"{t:.6g}:{v:.6g}" if v else f"{t:.6g}" for t, v in zip(column.times, column.values, strict=True)) or "none"
+        return (
+            "; ".join(
+                f"{t:.6g}:{v:.6g}" if v else f"{t:.6g}"
+                for t, v in zip(column.times, column.values, strict=True)
+            )
+            or "none"
+        )
     return column[0].item()
 
 
 def _market(trade: Trades, pools: Pools) -> dict[str, Any]:
-    found = {name: _plain(trade[name]) for name in ("spot", "years", "fx", "dividends") if name in trade.columns}
-    for name, label in (("rate", "zero rate"), ("carry", "yield and borrow"), ("spread", "credit spread")):
+    found: dict[str, Any] = {
+        name: _plain(trade[name])
+        for name in ("spot", "years", "fx", "dividends")
+        if name in trade.columns
+    }
+    for name, label in (
+        ("rate", "zero rate"),
+        ("carry", "yield and borrow"),
+        ("spread", "credit spread"),
+    ):
         if f"{name}.flat" in trade.columns:
             start, count = (int(trade[f"{name}.knots.{part}"][0]) for part in ("start", "count"))
-            knots = "; ".join(f"{t:.6g}:{rate:.6g}" for t, rate in pools.knots[start : start + count].tolist())
+            knots = "; ".join(
+                f"{t:.6g}:{rate:.6g}" for t, rate in pools.knots[start : start + count].tolist()
+            )
             found[label] = knots or _plain(trade[f"{name}.flat"])
     if "vol" in trade.columns:
         vol, smiles = _plain(trade["vol"]), int(trade["smiles.count"][0])
         found["vol"] = "implied from market_price" if np.isnan(vol) else vol
         if smiles:
-            found["surface"] = f"{smiles} expiries, read at {_plain(trade['smile_strike']) or 'the forward'}"
-    return found | {n: _plain(c) for n, c in trade.columns.items() if n.startswith(("heston.", "garch."))}
+            found["surface"] = (
+                f"{smiles} expiries, read at {_plain(trade['smile_strike']) or 'the forward'}"
+            )
+    return found | {
+        n: _plain(c) for n, c in trade.columns.items() if n.startswith(("heston.", "garch."))
+    }
 
 
 def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanation:
@@ -53,16 +73,34 @@ def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanati
     wanted = pc.equal(trades["trade_id"], trade_id).fill_null(False).to_numpy()
     if not wanted.any():
         raise InputError(f"{folder.path} has no trade '{trade_id}'.")
-    result = {name: value for name, value in trades.filter(wanted).to_pylist()[0].items() if value is not None}
+    result = {
+        name: value
+        for name, value in trades.filter(wanted).to_pylist()[0].items()
+        if value is not None
+    }
     found = Explanation({"Result": result}, result.get("price"))
     for trade in stored_groups(folder, wanted):
-        manifest, job, pools = folder.manifest(), folder.job(), Pools.load(folder / "plan/market.npz")
+        manifest, job, pools = (
+            folder.manifest(),
+            folder.job(),
+            Pools.load(folder / "plan/market.npz"),
+        )
         engine = Engine(backend_for(folder, device), job, pools)
-        terms = {name: _plain(trade[name]) for name in trade.product.terms.fields if name in trade.columns}
+        terms = {
+            name: _plain(trade[name])
+            for name in trade.product.terms.fields
+            if name in trade.columns
+        }
         method = {"model": trade.model} | PRICERS[trade.method].describe(trade, job)
-        found.sections |= {"Resolved terms": terms, "Market": _market(trade, pools), "Method": method}
+        found.sections |= {
+            "Resolved terms": terms,
+            "Market": _market(trade, pools),
+            "Method": method,
+        }
         again = appraise(engine, trade, False, Scenarios())
         if found.stored is not None and not again.faults:
             found.reproduced = float(again.numbers["price"][0])
-        found.comparable = manifest["device"] == engine.backend.name and manifest["code_sha256"] == code_digest()
+        found.comparable = (
+            manifest["device"] == engine.backend.name and manifest["code_sha256"] == code_digest()
+        )
     return found

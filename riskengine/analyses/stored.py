@@ -28,7 +28,9 @@ def device_for(folder: RunFolder, requested: str) -> str:
     own = folder.manifest()["device"]
     device = resolve_device("cpu" if requested == "auto" and own == "cpu" else requested)
     if device != own:
-        log.warning("The run used the %s and this uses the %s, so last digits will differ.", own, device)
+        log.warning(
+            "The run used the %s and this uses the %s, so last digits will differ.", own, device
+        )
     return device
 
 

@@ -16,29 +16,57 @@ _LEVELS = [("level", "in", ["total", "book"])]
 
 
 def what_if(folder: RunFolder, trades: Path, out: Path, device: str = "auto") -> pd.DataFrame:
-    """Runs `trades` into `out` on the run's own market, history and draws. Returns each figure of the
-    total and of the books that they touch: before, after, the change, and for them alone."""
+    """Runs `trades` into `out` on the run's own market, history and draws. Returns each figure
+    of the total and of the books that they touch: before, after, the change, and for them
+    alone."""
     job, summary = snapshot_job(folder), folder.read_json("summary.json")
     measures = tuple(measure for measure in job.measures if measure in ("var", "mcvar"))
     if not measures:
         raise InputError(f"{folder.path} has no VaR; run it with --measures price,var.")
     own = {"portfolio": trades, "out": out, "measures": measures, "currency": summary["currency"]}
-    plain = {"stress": None, "replays": (), "ladder": None, "group_by": (), "strict": False, "overwrite": False}
-    here = {"device": device_for(folder, device), "executor": "auto", "scheduler": None, "workers": None, "shards": None}
+    plain = {
+        "stress": None,
+        "replays": (),
+        "ladder": None,
+        "group_by": (),
+        "strict": False,
+        "overwrite": False,
+    }
+    here = {
+        "device": device_for(folder, device),
+        "executor": "auto",
+        "scheduler": None,
+        "workers": None,
+        "shards": None,
+    }
     coordinator.run(job.model_copy(update=own | plain | here))
 
     keys = ["level", "name", "kind"]
     held, added = (
-        pd.read_parquet(run / "pnl.parquet", filters=_LEVELS).groupby(keys) for run in (folder.path, out)
+        pd.read_parquet(run / "pnl.parquet", filters=_LEVELS).groupby(keys)
+        for run in (folder.path, out)
     )
     rows = []
     for figure in pd.read_parquet(out / "risk.parquet", filters=_LEVELS).to_dict("records"):
-        key, read, level = tuple(figure[k] for k in keys), _READ[figure["measure"]], figure["confidence"]
+        key, read, level = (
+            tuple(figure[k] for k in keys),
+            _READ[figure["measure"]],
+            figure["confidence"],
+        )
         extra = added.get_group(key)["pnl"].to_numpy()
         base = held.get_group(key) if key in held.groups else None
         profits = 0 * extra if base is None else base["pnl"].to_numpy()
         before, after = float(read(profits, level)), float(read(profits + extra, level))
         complete = figure["complete"] and (base is None or bool(base["complete"].all()))
-        figures = {"before": before, "after": after, "change": after - before, "alone": figure["value"]}
-        rows.append({k: figure[k] for k in (*keys, "measure", "confidence")} | figures | {"complete": complete})
+        figures = {
+            "before": before,
+            "after": after,
+            "change": after - before,
+            "alone": figure["value"],
+        }
+        rows.append(
+            {k: figure[k] for k in (*keys, "measure", "confidence")}
+            | figures
+            | {"complete": complete}
+        )
     return pd.DataFrame(rows)

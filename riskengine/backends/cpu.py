@@ -6,8 +6,8 @@ import os
 import platform
 import shutil
 import subprocess
-import time
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

@@ -56,7 +56,8 @@ class Record:
         return _rebuild, (self.name, self.fields)
 
     def leaves(self, array: Any, prefix: str = "") -> Iterator[tuple[str, FieldType, Any]]:
-        """Each field's dotted name, type and view into `array`; a record comes before its fields."""
+        """Each field's dotted name, type and view into `array`; a record comes before its
+        fields."""
         for field, kind in self.fields.items():
             yield prefix + field, kind, array[field]
             if isinstance(kind, Record):

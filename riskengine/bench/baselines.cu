@@ -2,7 +2,10 @@
 // These share no code with the engine. Each thread runs many paths, so seeding is not counted much.
 #include <curand_kernel.h>
 
-struct Option { float spot, strike, barrier, drift, deviation; int steps, paths_per_thread; };
+struct Option {
+    float spot, strike, barrier, drift, deviation;
+    int steps, paths_per_thread;
+};
 
 __device__ int thread_number() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
@@ -22,7 +25,8 @@ struct Xorwow {
     }
 };
 
-template <class Generator, class Step> __device__ void each_draw(Generator& generator, int steps, Step step) {
+template <class Generator, class Step>
+__device__ void each_draw(Generator& generator, int steps, Step step) {
     int done = 0;
     for (; done + 4 <= steps; done += 4) {
         const float4 z = generator.four();
@@ -45,8 +49,12 @@ template <class Generator> __device__ void asian(const Option& option, float* me
     }
     means[thread_number()] = total / option.paths_per_thread;
 }
-extern "C" __global__ void asian_philox(Option option, float* means) { asian<Philox>(option, means); }
-extern "C" __global__ void asian_xorwow(Option option, float* means) { asian<Xorwow>(option, means); }
+extern "C" __global__ void asian_philox(Option option, float* means) {
+    asian<Philox>(option, means);
+}
+extern "C" __global__ void asian_xorwow(Option option, float* means) {
+    asian<Xorwow>(option, means);
+}
 
 extern "C" __global__ void down_and_in(Option option, float* means) {
     Philox generator;
@@ -63,7 +71,8 @@ extern "C" __global__ void down_and_in(Option option, float* means) {
 }
 
 // Drift and deviation are of log S here. The path is stored, in registers if it is short.
-template <int STEPS> __device__ void garch_sum_put(const Option& option, float3 garch, float* means) {
+template <int STEPS>
+__device__ void garch_sum_put(const Option& option, float3 garch, float* means) {
     Philox generator;
     float total = 0, closes[STEPS];
     for (int path = 0; path < option.paths_per_thread; ++path) {
@@ -78,10 +87,12 @@ template <int STEPS> __device__ void garch_sum_put(const Option& option, float3 
     }
     means[thread_number()] = total / option.paths_per_thread;
 }
-extern "C" __global__ void sum_lookback_8(Option option, float* means, float omega, float alpha, float beta) {
+extern "C" __global__ void sum_lookback_8(Option option, float* means, float omega, float alpha,
+                                          float beta) {
     garch_sum_put<8>(option, {omega, alpha, beta}, means);
 }
-extern "C" __global__ void sum_lookback_252(Option option, float* means, float omega, float alpha, float beta) {
+extern "C" __global__ void sum_lookback_252(Option option, float* means, float omega, float alpha,
+                                            float beta) {
     garch_sum_put<252>(option, {omega, alpha, beta}, means);
 }
 
@@ -91,7 +102,8 @@ struct Trips {
     __device__ void add(int trips) {
         own += trips;
         if (__any_sync(~0u, trips > 1))
-            for (int half = 16; half; half /= 2) trips = max(trips, __shfl_xor_sync(~0u, trips, half));
+            for (int half = 16; half; half /= 2)
+                trips = max(trips, __shfl_xor_sync(~0u, trips, half));
         warp += trips;
     }
 };
@@ -152,8 +164,12 @@ template <bool COUNT> __device__ void ziggurat(int draws, float* output, const f
     }
     ((float4*)output)[thread_number()] = {sum, squares, float(trips.own), float(trips.warp)};
 }
-extern "C" __global__ void polar_timed(int draws, float* output, const float*) { polar<false>(draws, output); }
-extern "C" __global__ void polar_counted(int draws, float* output, const float*) { polar<true>(draws, output); }
+extern "C" __global__ void polar_timed(int draws, float* output, const float*) {
+    polar<false>(draws, output);
+}
+extern "C" __global__ void polar_counted(int draws, float* output, const float*) {
+    polar<true>(draws, output);
+}
 extern "C" __global__ void ziggurat_timed(int draws, float* output, const float* table) {
     ziggurat<false>(draws, output, table);
 }
@@ -166,16 +182,19 @@ extern "C" __global__ void ziggurat_counted(int draws, float* output, const floa
 extern "C" __global__ void crr_in_shared_memory(const double* options, int steps, double* prices) {
     __shared__ double levels[2][1024], exercise[2048];
     const double* option = options + 6 * blockIdx.x;
-    const double dt = option[2] / steps, jump = option[5] * sqrt(dt), discount = exp(-option[3] * dt);
-    const double up = discount * (exp((option[3] - option[4]) * dt) - exp(-jump)) / (2 * sinh(jump));
+    const double dt = option[2] / steps, jump = option[5] * sqrt(dt),
+                 discount = exp(-option[3] * dt);
+    const double up =
+        discount * (exp((option[3] - option[4]) * dt) - exp(-jump)) / (2 * sinh(jump));
     const double down = discount - up;
     for (int i = threadIdx.x; i <= 2 * steps; i += blockDim.x)  // even and odd heights apart
         exercise[i % 2 * 1024 + i / 2] = option[1] - option[0] * exp((i - steps) * jump);
     __syncthreads();
-    for (int j = threadIdx.x; j <= steps; j += blockDim.x) levels[steps % 2][j] = fmax(exercise[j], 0.0);
+    for (int j = threadIdx.x; j <= steps; j += blockDim.x)
+        levels[steps % 2][j] = fmax(exercise[j], 0.0);
     for (int level = steps - 1; level >= 0; --level) {
         __syncthreads();
-        const double *later = levels[(level + 1) % 2];
+        const double* later = levels[(level + 1) % 2];
         const double* now = exercise + (steps - level) % 2 * 1024 + (steps - level) / 2;
         for (int j = threadIdx.x; j <= level; j += blockDim.x)
             levels[level % 2][j] = fmax(up * later[j + 1] + down * later[j], now[j]);
@@ -185,10 +204,16 @@ extern "C" __global__ void crr_in_shared_memory(const double* options, int steps
 
 // The clause convertible with each path's whole history in global memory, and its windows counted
 // from there. Clauses are the usual ones: 15 of 30 at 1.3 and 0.85, and 30 in a row at 0.7.
-struct BondDay { double accrued, floor, coupons_paid, share_discount, cash_discount, next_coupon; };
-struct Bond { double spot, strike, drift, deviation, final_cash, put_chance, reset_chance; int days, put_start; };
+struct BondDay {
+    double accrued, floor, coupons_paid, share_discount, cash_discount, next_coupon;
+};
+struct Bond {
+    double spot, strike, drift, deviation, final_cash, put_chance, reset_chance;
+    int days, put_start;
+};
 
-template <class Real> __device__ void convertible(const Bond& bond, const BondDay* days, Real* history, double* values) {
+template <class Real>
+__device__ void convertible(const Bond& bond, const BondDay* days, Real* history, double* values) {
     const size_t paths = size_t(gridDim.x) * blockDim.x;
     Real* closes = history + thread_number();
     Philox generator;
@@ -215,28 +240,33 @@ template <class Real> __device__ void convertible(const Bond& bond, const BondDa
         const BondDay& today = days[day];
         const auto end = [&](double cash, bool may_convert) {
             const double parity = 100.0 * stock / strike;
-            values[thread_number()] = today.coupons_paid + (may_convert && parity >= cash ? parity * today.share_discount
-                                                                                         : cash * today.cash_discount);
+            values[thread_number()] =
+                today.coupons_paid + (may_convert && parity >= cash ? parity * today.share_discount
+                                                                    : cash * today.cash_discount);
         };
         if (day == bond.days) return end(bond.final_cash, true);
         closes[day * paths] = stock;
         call_hits = (call_hits << 1 | (stock >= Real(1.3) * strike)) & 0x3fffffff;
         if (__popc(call_hits) >= 15) return end(100 + today.accrued, true);
         if (count(put_from, day, Real(0.7) * strike) == 30 && !reset(day, bond.put_chance)) {
-            if (100 + today.accrued > max(100.0 * stock / strike, today.floor)) return end(100 + today.accrued, false);
+            if (100 + today.accrued > max(100.0 * stock / strike, today.floor))
+                return end(100 + today.accrued, false);
             put_from = int(today.next_coupon);
         }
         if (count(resets_from, day, Real(0.85) * strike) >= 15) {
             reset(day, bond.reset_chance);
             resets_from = day + 1;
         }
-        const Real z = sizeof(Real) == 8 ? curand_normal_double(&generator.state) : curand_normal(&generator.state);
+        const Real z = sizeof(Real) == 8 ? curand_normal_double(&generator.state)
+                                         : curand_normal(&generator.state);
         stock *= exp(Real(bond.drift) + Real(bond.deviation) * z);
     }
 }
-extern "C" __global__ void convertible_double(Bond bond, const BondDay* days, double* history, double* values) {
+extern "C" __global__ void convertible_double(Bond bond, const BondDay* days, double* history,
+                                              double* values) {
     convertible(bond, days, history, values);
 }
-extern "C" __global__ void convertible_mixed(Bond bond, const BondDay* days, float* history, double* values) {
+extern "C" __global__ void convertible_mixed(Bond bond, const BondDay* days, float* history,
+                                             double* values) {
     convertible(bond, days, history, values);
 }

@@ -13,7 +13,7 @@ from riskengine.backends.base import Backend
 from riskengine.columns import Array
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.pricers import value_cells
-from riskengine.pricers.engine import BASE, Engine
+from riskengine.pricers.engine import BASE, Engine, Valuation
 from riskengine.products.base import Trades
 from riskengine.run.portfolio import HEADINGS
 from riskengine.run.preparation import prepare
@@ -52,14 +52,18 @@ class Bench:
         full = gpu if self.backend.on_gpu else cpu
         return max(least, full // 64) if self.quick else full
 
-    def book(self, columns: Mapping[str, Any], count: int = 1, **options: Any) -> tuple[Engine, Trades]:
+    def book(
+        self, columns: Mapping[str, Any], count: int = 1, **options: Any
+    ) -> tuple[Engine, Trades]:
         arrays = {name: np.array(np.broadcast_to(value, count)) for name, value in columns.items()}
         table = pa.table({"trade_id": np.arange(count), **arrays})
         job = Job(**options)
         portfolio = prepare(job, table_from_arrow("bench", table, HEADINGS)).portfolio
         portfolio.rows.refuse_faults()
         (trades,) = portfolio.groups
-        return Engine(self.backend, job, portfolio.pools), trades.with_columns({"paths": job.paths or 0})
+        return Engine(self.backend, job, portfolio.pools), trades.with_columns(
+            {"paths": job.paths or 0}
+        )
 
     def seconds(self, work: Callable[[], object], wall: bool = False) -> float:
         """The median kernel time, or wall time, after one run to warm up."""
@@ -73,9 +77,11 @@ class Bench:
                 break
         return statistics.median(times[1:])
 
-    def price(self, engine: Engine, trades: Trades, shocks: Array = BASE, wall: bool = False) -> tuple[Array, float]:
+    def price(
+        self, engine: Engine, trades: Trades, shocks: Array = BASE, wall: bool = False
+    ) -> tuple[Array, float]:
         """The base prices, and the time of all the kernels that it takes to get every cell."""
-        latest = []
+        latest: list[Valuation] = []
 
         def work() -> None:
             latest[:] = [value_cells(engine, trades, shocks)]

@@ -24,7 +24,9 @@ SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
 }
 
 
-def _plot(path: Path, lines: dict[str, list[tuple[float, float]]], x_label: str, y_label: str) -> None:
+def _plot(
+    path: Path, lines: dict[str, list[tuple[float, float]]], x_label: str, y_label: str
+) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6.4, 4.2), layout="constrained")
@@ -40,10 +42,21 @@ def _plot(path: Path, lines: dict[str, list[tuple[float, float]]], x_label: str,
 def write_results(folder: Path, bench: Bench, rows: list[Row]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     listed = [asdict(row) | {"ratio": row.ratio} for row in rows]
-    header = {"device": bench.backend.description, "versions": library_versions(), "quick": bench.quick}
+    header = {
+        "device": bench.backend.description,
+        "versions": library_versions(),
+        "quick": bench.quick,
+    }
     write_json(folder / "bench.json", header | {"rows": listed})
-    if curves := {row.details["generator"]: row.details["curve"] for row in rows if "curve" in row.details}:
-        _plot(folder / "convergence.png", curves, "kernel time, ms", "standard error of the 256-step Asian")
+    if curves := {
+        row.details["generator"]: row.details["curve"] for row in rows if "curve" in row.details
+    }:
+        _plot(
+            folder / "convergence.png",
+            curves,
+            "kernel time, ms",
+            "standard error of the 256-step Asian",
+        )
     walks: dict[str, list[tuple[float, float]]] = {}
     for row in rows:
         if "walk" in row.details:

@@ -40,7 +40,12 @@ class ProgressBar(Observer):
 
 @contextmanager
 def progress_bar() -> Iterator[Observer]:
-    columns = TextColumn("{task.description:<9}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    columns = (
+        TextColumn("{task.description:<9}"),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
     with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as progress:
         yield ProgressBar(progress)
 
@@ -55,7 +60,9 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], labels: i
     """The first `labels` columns are text, and the rest are figures."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for place, heading in enumerate(headings):
-        table.add_column(Text(heading), justify="left" if place < labels else "right", overflow="fold")
+        table.add_column(
+            Text(heading), justify="left" if place < labels else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*map(_cell, row))
     # A log file has no width to fit, and figures must never be cut.
@@ -73,7 +80,11 @@ def show_faults(faults: Sequence[tuple[str | None, str]], count: int) -> None:
 def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
     totals = pq.read_table(folder / "totals.parquet", filters=[("level", "in", ["book", "total"])])
     total, *books = totals.to_pylist()
-    columns = [c for c in ("trades", "failed", "value", "std_error", "cash_delta", "vega_1pt") if c in total]
+    columns = [
+        c
+        for c in ("trades", "failed", "value", "std_error", "cash_delta", "vega_1pt")
+        if c in total
+    ]
     shown = sorted(books, key=lambda book: -abs(book["value"]))[:_MOST_BOOKS]
     rows = [[book["name"], *(book[c] for c in columns)] for book in books if book in shown]
     if len(books) > len(shown):
@@ -82,7 +93,8 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
     for risk in summary.get("risk", []):
         out.print(f"{KIND_NAMES[risk['kind']]} {risk_label(risk)}: {risk['value']:,.2f}")
     out.print(
-        f"{summary['priced']:,} priced, {summary['expired']:,} expired, {summary['failed']:,} failed, in "
+        f"{summary['priced']:,} priced, {summary['expired']:,} expired, "
+        f"{summary['failed']:,} failed, in "
         f"{summary['seconds']:.1f} s on the {summary['device'].upper()} ({summary['executor']}). "
         f"Results are in {folder.path}"
     )
@@ -94,8 +106,12 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
 
 def show_failed_trades(folder: RunFolder) -> None:
     failed = pq.read_table(
-        folder / "trades.parquet", columns=["trade_id", "message"], filters=[("status", "=", "failed")]
+        folder / "trades.parquet",
+        columns=["trade_id", "message"],
+        filters=[("status", "=", "failed")],
     )
     if len(failed):
         err.print("Totals are incomplete. These trades failed:")
-        show_faults([tuple(row.values()) for row in failed.slice(0, MOST_FAULTS).to_pylist()], len(failed))
+        show_faults(
+            [tuple(row.values()) for row in failed.slice(0, MOST_FAULTS).to_pylist()], len(failed)
+        )

@@ -37,7 +37,10 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _start(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log each step.")] = False,
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
 ) -> None:
     log = logging.getLogger("riskengine")
     log.setLevel(logging.INFO if verbose else logging.WARNING)
@@ -68,7 +71,14 @@ def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
 
 for _command in (
     *(runs.run, runs.resume, runs.validate, runs.status),
-    *(results.report, results.export, results.explain, results.whatif, results.compare, results.backtest),
+    *(
+        results.report,
+        results.export,
+        results.explain,
+        results.whatif,
+        results.compare,
+        results.backtest,
+    ),
     *(tools.demo, tools.generate, tools.bench, tools.doctor),
 ):
     app.command(_command.__name__.rstrip("_"))(_with_exit_codes(_command))

@@ -19,7 +19,9 @@ from riskengine.run.manifest import snapshot_job
 from riskengine.settings import MAX_SCENARIOS, Job
 
 DeviceOption = Annotated[Literal["auto", "cpu", "gpu"], typer.Option(help="auto is the run's own.")]
-TableOption = Annotated[Path | None, typer.Option("--out", help="Also write the table, as .csv or .xlsx.")]
+TableOption = Annotated[
+    Path | None, typer.Option("--out", help="Also write the table, as .csv or .xlsx.")
+]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 
 
@@ -31,7 +33,9 @@ def report(folder: FolderArgument) -> None:
 
 def export(
     folder: FolderArgument,
-    target: Annotated[Path, typer.Argument(help="A .xlsx, a .csv for the trades alone, or a folder.")],
+    target: Annotated[
+        Path, typer.Argument(help="A .xlsx, a .csv for the trades alone, or a folder.")
+    ],
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a run's tables as CSV or xlsx."""
@@ -52,7 +56,10 @@ def explain(folder: FolderArgument, trade_id: str, device: DeviceOption = "auto"
             out.print(f"  {name:<24}{value}")
     if found.reproduced is not None and found.stored is not None:
         gap = found.reproduced - found.stored
-        out.print(f"\nReproduced price: {found.reproduced!r} ({f'differs by {gap:.3g}' if gap else 'identical'})")
+        out.print(
+            f"\nReproduced price: {found.reproduced!r} "
+            f"({f'differs by {gap:.3g}' if gap else 'identical'})"
+        )
         if gap and found.comparable:
             raise EngineError("The same code on the same kind of device gave another price.")
 
@@ -70,7 +77,10 @@ def whatif(
     with tempfile.TemporaryDirectory() as scratch:
         table = what_if(RunFolder(folder), trades, Path(scratch), device)
         columns = ("before", "after", "change", "alone")
-        rows = [[r["name"], f"{KIND_NAMES[r['kind']]} {risk_label(r)}", *(r[c] for c in columns)] for r in table.to_dict("records")]
+        rows = [
+            [r["name"], f"{KIND_NAMES[r['kind']]} {risk_label(r)}", *(r[c] for c in columns)]
+            for r in table.to_dict("records")
+        ]
         show_table(["book", "figure", *columns], rows, labels=2)
         if target:
             export_tables(target, {"whatif": pa.table(table)}, overwrite)
@@ -81,7 +91,11 @@ def whatif(
 
 
 def compare(
-    run_a: FolderArgument, run_b: FolderArgument, target: TableOption = None, overwrite: OverwriteOption = False, device: DeviceOption = "auto"
+    run_a: FolderArgument,
+    run_b: FolderArgument,
+    target: TableOption = None,
+    overwrite: OverwriteOption = False,
+    device: DeviceOption = "auto",
 ) -> None:
     """Split the change in value between two runs by its causes."""
     from riskengine.analyses.compare import compare
@@ -99,7 +113,9 @@ def compare(
 
 @with_options(Job, without=("measures", "stress", "ladder", "replays", "horizon"))
 def backtest(
-    portfolio: Annotated[Path | None, typer.Argument(help="A portfolio file, or a run whose inputs to use.")] = None,
+    portfolio: Annotated[
+        Path | None, typer.Argument(help="A portfolio file, or a run whose inputs to use.")
+    ] = None,
     job: JobOption = None,
     days: Annotated[int, typer.Option(min=2, max=MAX_SCENARIOS, help="Days to test.")] = 250,
     **options: Any,
@@ -107,16 +123,33 @@ def backtest(
     """Test rolling VaR against the next day's P&L of the held book."""
     from riskengine.analyses.backtest import backtest
 
-    given = {name: value for name, value in options.items() if value is not None} | {"portfolio": portfolio}
+    given = {name: value for name, value in options.items() if value is not None} | {
+        "portfolio": portfolio
+    }
     if portfolio is not None and (portfolio / "manifest.json").exists():
-        stored = snapshot_job(RunFolder(portfolio)).model_dump(exclude={"out", "overwrite", "scheduler", "executor"})
+        stored = snapshot_job(RunFolder(portfolio)).model_dump(
+            exclude={"out", "overwrite", "scheduler", "executor"}
+        )
         given = stored | given | {"portfolio": stored["portfolio"]}
     with tempfile.TemporaryDirectory() as scratch:
         settings = make_job(job, **given)
-        settings = settings.model_copy(update={"out": settings.out or Path(scratch), "stress": None, "ladder": None, "replays": ()})
+        settings = settings.model_copy(
+            update={
+                "out": settings.out or Path(scratch),
+                "stress": None,
+                "ladder": None,
+                "replays": (),
+            }
+        )
         with progress_bar() as observer:
             summary, tests = backtest(settings, days, observer)
-        rows = [[name.replace("_", " "), *(f"{t[name]:.4g}" if isinstance(t[name], float) else t[name] for t in tests)] for name in tests[0]]
+        rows = [
+            [
+                name.replace("_", " "),
+                *(f"{t[name]:.4g}" if isinstance(t[name], float) else t[name] for t in tests),
+            ]
+            for name in tests[0]
+        ]
         show_table(rows[0], rows[1:])
         if summary["failed"]:
             show_failed_trades(RunFolder(settings.out or Path(scratch)))

@@ -6,7 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from riskengine.cli.display import MOST_FAULTS, err, out, progress_bar, show_faults, show_results, show_table
+from riskengine.cli.display import (
+    MOST_FAULTS,
+    err,
+    out,
+    progress_bar,
+    show_faults,
+    show_results,
+    show_table,
+)
 from riskengine.cli.options import with_options
 from riskengine.errors import ExitCode
 from riskengine.executors import coordinator
@@ -18,7 +26,9 @@ from riskengine.run.progress import progress_of
 from riskengine.settings import Execution, Job
 
 PortfolioArgument = Annotated[Path | None, typer.Argument(help="Portfolio: CSV, Parquet or xlsx.")]
-JobOption = Annotated[Path | None, typer.Option("--job", help="TOML file that may hold any option.")]
+JobOption = Annotated[
+    Path | None, typer.Option("--job", help="TOML file that may hold any option.")
+]
 FolderArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 
 
@@ -60,13 +70,17 @@ def validate(portfolio: PortfolioArgument = None, job: JobOption = None, **optio
     if faults:
         err.print("These rows are bad:")
         ids = book.labels["trade_id"]
-        show_faults([(ids[row].as_py(), faults[row]) for row in sorted(faults)[:MOST_FAULTS]], len(faults))
+        show_faults(
+            [(ids[row].as_py(), faults[row]) for row in sorted(faults)[:MOST_FAULTS]], len(faults)
+        )
         raise typer.Exit(ExitCode.REFUSED if prepared.job.strict else ExitCode.SOME_FAILED)
 
 
 def status(
     folder: FolderArgument,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep reporting until the run stops.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep reporting until the run stops.")
+    ] = False,
 ) -> None:
     """Show how far a run has got, from its folder alone."""
     shown = None

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from typing import Any
 
 from riskengine.backends import resolve_device
@@ -11,6 +11,7 @@ from riskengine.errors import InputError
 from riskengine.executors.base import Executor
 from riskengine.executors.dask import DaskExecutor
 from riskengine.executors.local import LocalExecutor
+from riskengine.executors.mpi import MpiExecutor, ranks
 from riskengine.files import digest_of
 from riskengine.measures.appraisal import required_kernels
 from riskengine.reports.page import write_report
@@ -21,7 +22,7 @@ from riskengine.run.plan import Shard, estimated_seconds, read_shards, write_pla
 from riskengine.run.preparation import Prepared, prepare
 from riskengine.run.reduce import TradeResults
 from riskengine.run.risk import ScenarioResults
-from riskengine.run.summary import summarise
+from riskengine.run.summary import peak_memory_bytes, summarise
 from riskengine.run.tasks import TailTask, Task
 from riskengine.settings import Execution, Job
 
@@ -56,6 +57,8 @@ def _open_executor(options: Execution, seconds: float, client: Any) -> Executor:
     """`seconds` estimates the work on one core, or on one GPU."""
     if client is not None or options.scheduler or options.executor == "dask":
         return DaskExecutor(options, client)
+    if options.executor == "mpi":
+        return MpiExecutor(options.device)
     device = resolve_device(options.device)
     wall = seconds / (available_cores() if device == "cpu" else 1)
     if options.executor == "auto" and wall > _WORTH_A_CLUSTER_SECONDS:
@@ -63,7 +66,9 @@ def _open_executor(options: Execution, seconds: float, client: Any) -> Executor:
     return LocalExecutor(device, options.workers)
 
 
-def _execute(executor: Executor, folder: RunFolder, tasks: Sequence[Task], observer: Observer) -> None:
+def _execute(
+    executor: Executor, folder: RunFolder, tasks: Sequence[Task], observer: Observer
+) -> None:
     """Costliest first, skipping whatever the folder already holds."""
     running = 0
     for task in sorted(tasks, key=lambda task: -task.shard.seconds):
@@ -105,7 +110,11 @@ def _finish(folder: RunFolder, executor: Executor, stages: _Stages) -> dict[str,
                 trades.absorb(folder.part(task.name, "trades"))
     with stages("reduce"):
         trades.settle_unpriced()
-        tables = {"trades": trades.table(), "totals": trades.totals(), **(risk.tables() if risk else {})}
+        tables = {
+            "trades": trades.table(),
+            "totals": trades.totals(),
+            **(risk.tables() if risk else {}),
+        }
         if "greeks" in job.measures:
             tables["vega_buckets"] = trades.vega_buckets()
         for name, table in tables.items():
@@ -121,6 +130,7 @@ def _finish(folder: RunFolder, executor: Executor, stages: _Stages) -> dict[str,
     with stages("report"):
         write_report(folder, summary)
     summary["seconds"] = time.perf_counter() - stages.started
+    summary["peak_memory_bytes"] = peak_memory_bytes()
     write_json(folder / "summary.json", summary)
     return summary
 
@@ -131,16 +141,26 @@ def _compile(prepared: Prepared, executor: Executor) -> None:
         {
             kernel
             for group in prepared.portfolio.groups
-            for kernel in required_kernels(group, job, on_gpu, "greeks" in job.measures, len(prepared.scenarios))
+            for kernel in required_kernels(
+                group, job, on_gpu, "greeks" in job.measures, len(prepared.scenarios)
+            )
         }
     )
+
+
+def _launched(options: Execution) -> AbstractContextManager[None]:
+    return ranks() if options.executor == "mpi" else nullcontext()
 
 
 def run(job: Job, observer: Observer | None = None, client: Any = None) -> dict[str, Any]:
     """Returns the summary. `client` is a Dask client to use, and leave open."""
     if job.out is None:
         raise InputError("Give a folder for the results with --out.")
-    stages, folder = _Stages(observer), RunFolder(job.out.resolve())
+    with _launched(job):
+        return _run(job, RunFolder(job.out.resolve()), _Stages(observer), client)
+
+
+def _run(job: Job, folder: RunFolder, stages: _Stages, client: Any) -> dict[str, Any]:
     inputs = list(manifests.input_paths(job).values())
     folder.check_free(job.overwrite, inputs)
     remote = client is not None or job.scheduler
@@ -160,7 +180,9 @@ def run(job: Job, observer: Observer | None = None, client: Any = None) -> dict[
         stack.enter_context(claimed(folder.path))
         folder.check_free(job.overwrite, inputs)
         folder.clear()
-        manifest = manifests.new_manifest(folder, prepared.job, executor.device, executor.describe_device())
+        manifest = manifests.new_manifest(
+            folder, prepared.job, executor.device, executor.describe_device()
+        )
         write_json(folder / "manifest.json", manifest)
         with stages("plan"):
             manifests.snapshot_inputs(folder, manifest)
@@ -179,9 +201,16 @@ def _plan_is_whole(folder: RunFolder) -> bool:
         return False
 
 
-def resume(folder: RunFolder, options: Execution, observer: Observer | None = None, client: Any = None) -> dict[str, Any]:
+def resume(
+    folder: RunFolder, options: Execution, observer: Observer | None = None, client: Any = None
+) -> dict[str, Any]:
     """Prices whatever is missing or corrupt, under any executor and number of workers."""
-    stages, manifest = _Stages(observer), folder.manifest()
+    with _launched(options):
+        return _resume(folder, options, _Stages(observer), client)
+
+
+def _resume(folder: RunFolder, options: Execution, stages: _Stages, client: Any) -> dict[str, Any]:
+    manifest = folder.manifest()
     if options.device == "auto":
         options = options.model_copy(update={"device": manifest["device"]})
     manifests.check_unchanged(folder, options.device)
@@ -189,7 +218,9 @@ def resume(folder: RunFolder, options: Execution, observer: Observer | None = No
         stack.enter_context(claimed(folder.path))
         whole = _plan_is_whole(folder)
         shards: list[Shard] = read_shards(folder) if whole else []
-        seconds = sum(shard.seconds for shard in shards if not folder.receipt(shard.name, verify=False))
+        seconds = sum(
+            shard.seconds for shard in shards if not folder.receipt(shard.name, verify=False)
+        )
         with stages("start"):
             executor = stack.enter_context(closing(_open_executor(options, seconds, client)))
             stages.observer.executor_started(executor)

@@ -6,6 +6,7 @@ import queue
 import socket
 import warnings
 from collections.abc import Iterable
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -52,11 +53,16 @@ def _embedded_cluster(options: Execution, device: str) -> Any:
 
         return LocalCluster(n_workers=options.workers or available_cores(), **common)
     if (options.workers or 1) > len(visible_gpus()):
-        raise InputError(f"--workers {options.workers} needs as many GPUs, and {len(visible_gpus())} are visible.")
+        raise InputError(
+            f"--workers {options.workers} needs as many GPUs, and "
+            f"{len(visible_gpus())} are visible."
+        )
     try:
         from dask_cuda import LocalCUDACluster
     except ImportError as error:
-        raise SetupError(f"Dask on GPUs needs dask-cuda; {INSTALL_HINT}, or use --executor local.") from error
+        raise SetupError(
+            f"Dask on GPUs needs dask-cuda; {INSTALL_HINT}, or use --executor local."
+        ) from error
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="dask_cuda")
         # A second thread reads and writes one shard while the GPU prices another.
@@ -114,7 +120,9 @@ class DaskExecutor(Executor):
             if self._remote:
                 devices = set(client.run(resolve_device, options.device).values())
                 if len(devices) > 1:
-                    raise InputError("Only some of the cluster's workers have a GPU; use --device cpu.")
+                    raise InputError(
+                        "Only some of the cluster's workers have a GPU; use --device cpu."
+                    )
                 self.device = devices.pop()
             self._resources = stack.pop_all()
 
@@ -137,6 +145,7 @@ class DaskExecutor(Executor):
 
     def next_outcome(self) -> Outcome:
         from distributed import KilledWorker
+        from distributed.comm.core import CommClosedError
 
         future = self._done.get()
         task = self._running.pop(future)
@@ -144,6 +153,10 @@ class DaskExecutor(Executor):
             outcome: Outcome = future.result()
         except KilledWorker as error:
             raise EngineError(f"{task.name} killed every worker that ran it: {error}") from error
+        except (CancelledError, CommClosedError) as error:
+            raise EngineError(
+                f"The Dask cluster went away ({error}); riskengine resume finishes the run."
+            ) from error
         finally:
             future.release()  # a held future would be computed again if its worker died
         return outcome

@@ -151,7 +151,10 @@ class CellReader:
         try:
             plain = is_text(column) and self._dot_is_decimal()
             quick = column.cast(pa.float64()).to_numpy() if plain else None
-            if quick is not None and (np.abs(quick) < 20_000).sum() == len(column) - column.null_count:
+            if (
+                quick is not None
+                and (np.abs(quick) < 20_000).sum() == len(column) - column.null_count
+            ):
                 return Parsed(quick.copy(), {})
         except pa.ArrowInvalid:
             pass

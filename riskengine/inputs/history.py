@@ -34,14 +34,17 @@ def _factor_name(heading: str) -> str:
 
 
 class History:
-    """The dates up to the valuation date, oldest first. A column is checked when it is first used."""
+    """The dates up to the valuation date, oldest first. A column is checked when it is first
+    used."""
 
     def __init__(self, path: Path, reading: Reading) -> None:
         table = read_table(path, Headings(("date",), first_is_key=True), reading)
         if len(table.columns) < 2 or not len(table):
-            raise InputError(f"{path} needs a date column, then a column of levels for each factor.")
+            raise InputError(
+                f"{path} needs a date column, then a column of levels for each factor."
+            )
         date_column = "date" if "date" in table.columns else next(iter(table.columns))
-        self.name, self._headings = path.name, {}
+        self.name, self._headings = path.name, dict[str, str]()
         for heading in table.columns.keys() - {date_column}:
             if self._headings.setdefault(_factor_name(heading), heading) != heading:
                 raise InputError(f"{path} has two columns for {_factor_name(heading)}; keep one.")

@@ -42,11 +42,15 @@ def _times(rows: Rows, date_column: str) -> Array:
     return np.where(dated, rows.years_until(date_column, needed=False), years)
 
 
-def _by_label(rows: Rows, label: str, keys: list[Array], values: Array) -> Iterator[tuple[str, Array]]:
+def _by_label(
+    rows: Rows, label: str, keys: list[Array], values: Array
+) -> Iterator[tuple[str, Array]]:
     """Each label's rows, sorted by the keys. Rows may repeat a key only if they agree."""
     names, codes = rows.labels(label)
     if label == "currency":
-        names, merged = (a.tolist() for a in np.unique([n.upper() for n in names], return_inverse=True))
+        names, merged = (
+            a.tolist() for a in np.unique([n.upper() for n in names], return_inverse=True)
+        )
         codes = np.append(merged, -1).astype(int)[codes]
     order = np.lexsort([*reversed(keys), codes])
     repeats = np.logical_and.reduce([np.diff(key[order]) == 0 for key in (codes, *keys)])
@@ -61,7 +65,9 @@ def _by_label(rows: Rows, label: str, keys: list[Array], values: Array) -> Itera
         yield names[code], order[places]
 
 
-def _knots(rows: Rows, label: str, times: Array, values: Array) -> Iterator[tuple[str, Array, Array]]:
+def _knots(
+    rows: Rows, label: str, times: Array, values: Array
+) -> Iterator[tuple[str, Array, Array]]:
     for name, places in _by_label(rows, label, [times], values):
         live = places[times[places] > 0]
         if len(live):
@@ -97,7 +103,9 @@ def _read_forwards(rows: Rows, market: MarketData) -> None:
 
 
 def _read_curves(rows: Rows, market: MarketData) -> None:
-    for name, times, rates in _knots(rows, "currency", _times(rows, "date"), rows.number("rate", RATE)):
+    for name, times, rates in _knots(
+        rows, "currency", _times(rows, "date"), rows.number("rate", RATE)
+    ):
         market.curves[name] = Curve(times, rates)
 
 
@@ -115,7 +123,9 @@ def _read_vols(rows: Rows, market: MarketData) -> None:
         for time, within in groups_of(times[places]):
             quoted = places[within]
             if len(quoted) > 1 and np.isnan(strikes[quoted]).any():
-                raise InputError(f"{rows.table.name}: a smile of {name} has a quote with no strike.")
+                raise InputError(
+                    f"{rows.table.name}: a smile of {name} has a quote with no strike."
+                )
             if time > 0:
                 smiles.append(Smile(time, np.nan_to_num(strikes[quoted], nan=1), vols[quoted]))
         if smiles:
@@ -185,7 +195,9 @@ def read_market(folder: Path | None, reading: Reading) -> MarketData:
     for table_name, (columns, read) in _TABLES.items():
         if table_name in files:
             synonyms = {word: name for name in columns for word in _SYNONYMS.get(name, ())}
-            rows = Rows(read_table(files[table_name], Headings(columns, synonyms), reading), reading)
+            rows = Rows(
+                read_table(files[table_name], Headings(columns, synonyms), reading), reading
+            )
             rows.require_columns(*columns[:2])
             rows.warn_of_misspellings(columns)
             if len(rows):

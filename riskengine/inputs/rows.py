@@ -108,7 +108,9 @@ class Rows:
         where = where & self.good
         if where.any():
             cells = as_text(self.subset(where).column(name)).to_pylist()
-            shown = ("blank" if c is None else repr(c if len(c) < 60 else c[:57] + "...") for c in cells)
+            shown = (
+                "blank" if c is None else repr(c if len(c) < 60 else c[:57] + "...") for c in cells
+            )
             self.fail(where, [f"{name} is {cell}: {remedy}" for cell in shown])
 
     def refuse_faults(self) -> None:

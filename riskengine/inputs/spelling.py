@@ -15,7 +15,9 @@ _MONTHS = {
 }
 _CURRENCY = re.compile(r"(?:US|HK|[ACS])?[$€£¥]|\b(?:USD|EUR|GBP|JPY|CNY|CHF|HKD|CAD|AUD)\b")
 _DIGITS = re.compile(r"([+-]?)([0-9.,' ]*[0-9][0-9.,]*)([eE][+-]?[0-9]+)?")
-_CLOCK = re.compile(r"[T ]\s*\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?\s*(Z|UTC|[+-]\d\d:?\d\d)?$", re.I)
+_CLOCK = re.compile(
+    r"[T ]\s*\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?\s*(Z|UTC|[+-]\d\d:?\d\d)?$", re.I
+)
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", re.I)
 
 
@@ -50,7 +52,8 @@ def _decimal_mark(digits: str, file_mark: str | None) -> str:
         return mark
     if file_mark is None:
         raise SpellingError(
-            f"the '{mark}' may mark decimals or thousands; settle it with --decimal . or --decimal ,"
+            f"the '{mark}' may mark decimals or thousands; settle it with "
+            "--decimal . or --decimal ,"
         )
     return file_mark
 
@@ -113,7 +116,8 @@ def parse_date(text: str, order: str | None = None) -> datetime.date:
         order = order or order_shown_by(text) or ("dmy" if "." in text[:3] else None)
         if order is None and int(parts[0]) != int(parts[1]):
             raise SpellingError(
-                "the day and month could be either way round; settle it with --date-order dmy or mdy"
+                "the day and month could be either way round; settle it "
+                "with --date-order dmy or mdy"
             )
         day, month, year = parts if order == "dmy" else (parts[1], parts[0], parts[2])
     if len(year) not in (2, 4):

@@ -42,7 +42,10 @@ def ladder(underlyings: int) -> ScenarioSet:
     """Its moves of volatility are relative, so that none can go below zero."""
     rungs = [(spot, vol) for vol in LADDER_VOLS for spot in LADDER_SPOTS]
     series = np.vstack([np.zeros(len(rungs)), np.array(rungs).T])
-    rows = {"spot": np.full(underlyings, 1, np.int32), "vol_ratio": np.full(underlyings, 2, np.int32)}
+    rows = {
+        "spot": np.full(underlyings, 1, np.int32),
+        "vol_ratio": np.full(underlyings, 2, np.int32),
+    }
     return ScenarioSet("stress", np.array([ladder_name(*rung) for rung in rungs]), series, rows)
 
 
@@ -67,7 +70,9 @@ def read_stress(path: Path, reading: Reading, underlyings: pa.Array) -> Scenario
 
     named = pa.array(targets, pa.string())
     if absent := set(named.filter(pc.invert(pc.is_in(named, underlyings))).to_pylist()) - {"*"}:
-        log.warning("%s shocks %s, which the portfolio does not hold.", path.name, sorted(absent)[:10])
+        log.warning(
+            "%s shocks %s, which the portfolio does not hold.", path.name, sorted(absent)[:10]
+        )
     places = pc.index_in(underlyings, named).fill_null(len(targets)).to_numpy()
     series, by_underlying = [np.zeros((1, len(names)))], {}
     for field, values in moves.items():

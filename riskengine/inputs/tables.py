@@ -160,7 +160,9 @@ def _from_text(name: str, text: bytes, headings: Headings) -> Table:
         (headings.score(cells), -number, len(cells), delimiter, cells)
         for number, line in enumerate(lines)
         for delimiter in _DELIMITERS
-        for cells in csv.reader([line.decode(errors="replace").strip("\r\n\0")], delimiter=delimiter)
+        for cells in csv.reader(
+            [line.decode(errors="replace").strip("\r\n\0")], delimiter=delimiter
+        )
     ]
     best = max(candidates, key=lambda candidate: candidate[:3], default=None)
     if best is None or best[0] == 0:
@@ -265,7 +267,11 @@ def _assemble(
             continue
         known = headings.resolve(heading)
         # A synonym is only a tag when the column that it stands for is there too.
-        if known in exact and simplified(heading) != known and simplified(heading) in headings.synonyms:
+        if (
+            known in exact
+            and simplified(heading) != known
+            and simplified(heading) in headings.synonyms
+        ):
             known = None
         key = known or heading.strip() or f"column_{place}"
         if key in table.columns:

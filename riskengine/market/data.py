@@ -41,7 +41,8 @@ class MarketData:
         return self.curves.get(currency or "")
 
     def carry(self, underlying: Underlying, currency: str | None) -> Curve | None:
-        """Yield plus borrow. None if it must come from forwards, and the spot or curve is missing."""
+        """Yield plus borrow. None if it must come from forwards, and the spot or curve is
+        missing."""
         if underlying.forwards is None:
             return Curve.flat(underlying.dividend_yield + underlying.borrow)
         rates = self.curve_for(underlying.currency or currency)
@@ -56,7 +57,9 @@ class MarketData:
         rates = self.curve_for(underlying.currency or currency) or Curve.flat(0)
         carry = self.carry(underlying, currency) or Curve.flat(0)
         times = np.array([smile.time for smile in surface.smiles])
-        spot = np.median(surface.smiles[0].strikes) if np.isnan(underlying.spot) else underlying.spot
+        spot = (
+            np.median(surface.smiles[0].strikes) if np.isnan(underlying.spot) else underlying.spot
+        )
         ex_times, amounts = underlying.dividends
         worth = amounts * np.exp(carry.integral(ex_times) - rates.integral(ex_times))
         prepaid = np.maximum(1e-9 * spot, spot - (ex_times <= times[:, None]) @ worth)

@@ -31,7 +31,13 @@ class FactorMoves:
 
     def _note(self, factor: str, kind: str, places: Array, detail: str) -> None:
         dates = [str(date) for date in self.history.dates[places]]
-        note = {"factor": factor, "kind": kind, "count": len(dates), "dates": dates[:20], "detail": detail}
+        note = {
+            "factor": factor,
+            "kind": kind,
+            "count": len(dates),
+            "dates": dates[:20],
+            "detail": detail,
+        }
         if note not in self.notes:
             self.notes.append(note)
 
@@ -60,7 +66,9 @@ class FactorMoves:
         jumps = np.flatnonzero(returns > max(_SUSPICIOUS_MOVE, _SUSPICIOUS_DEVIATIONS * typical))
         if len(jumps):
             ratios = ", ".join(f"{levels[j + 1] / levels[j]:.3g}" for j in jumps[:5])
-            self._note(factor, "jump", jumps + first + 1, f"by a ratio of {ratios}: an unadjusted split?")
+            self._note(
+                factor, "jump", jumps + first + 1, f"by a ratio of {ratios}: an unadjusted split?"
+            )
 
     def row(self, *candidates: str, required: bool = False) -> int:
         """The row of the first candidate, with later ones standing in wherever it has no move."""
@@ -78,7 +86,14 @@ class FactorMoves:
             self.factors[present] = MISSING if required and holes.any() else len(self.series)
         return self.factors.get(present, MISSING if required else 0)
 
-    def scenario_set(self, kind: str, names: Array, underlyings: Sequence[str], currencies: Sequence[str], reporting: str) -> ScenarioSet:
+    def scenario_set(
+        self,
+        kind: str,
+        names: Array,
+        underlyings: Sequence[str],
+        currencies: Sequence[str],
+        reporting: str,
+    ) -> ScenarioSet:
         rows: dict[str, list[int]] = {"spot": [], "vol_ratio": [], "spread": []}
         for name in underlyings:
             proxy = self.proxies.get(name, self.proxies.get("*", name))
@@ -90,11 +105,14 @@ class FactorMoves:
         rates = [factor for factor in self.history.factors if factor_kind(factor) == "rate"]
         if "" in currencies and len(rates) > 1:
             raise InputError(
-                f"{self.history.name} has rates of several currencies, and the portfolio names none; "
+                f"{self.history.name} has rates of several currencies, and "
+                "the portfolio names none; "
                 "give --currency."
             )
         by_currency = {
-            "rate": [self.row(f"{c}:rate", "*:rate") if c else self.row(*rates) for c in currencies],
+            "rate": [
+                self.row(f"{c}:rate", "*:rate") if c else self.row(*rates) for c in currencies
+            ],
             "fx": [0 if c == reporting else self.row(f"{c}:fx") for c in currencies],
         }
         return ScenarioSet(
@@ -110,7 +128,8 @@ def window_of(history: History, window: int, horizon: int) -> tuple[Array, Array
     available = len(history.dates) - horizon
     if available < window:
         raise InputError(
-            f"{history.name} has {max(0, available):,} moves up to the valuation date, and --window is "
+            f"{history.name} has {max(0, available):,} moves up to the "
+            "valuation date, and --window is "
             f"{window:,}; give a longer history or a smaller window."
         )
     ends = np.arange(len(history.dates) - window, len(history.dates))
@@ -133,7 +152,11 @@ def range_of(history: History, replay: str) -> tuple[Array, Array]:
 def _in_logs(observed: ScenarioSet) -> tuple[Array, Array]:
     """The series with ratios as log returns, and which rows those are."""
     ratios = np.zeros(len(observed.series), bool)
-    for rows in (observed.by_underlying["spot"], observed.by_underlying["vol_ratio"], observed.by_currency["fx"]):
+    for rows in (
+        observed.by_underlying["spot"],
+        observed.by_underlying["vol_ratio"],
+        observed.by_currency["fx"],
+    ):
         ratios[rows[rows > 0]] = True
     returns = observed.series.copy()
     returns[ratios] = np.log1p(returns[ratios])

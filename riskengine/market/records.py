@@ -68,7 +68,10 @@ class PointPool:
         self._parts, self._size = [np.zeros(1, POINT.dtype)], 1
 
     def add(self, schedules: Ragged, slices: Array) -> None:
-        slices["start"], slices["count"] = self._size + starts_of(schedules.counts), schedules.counts
+        slices["start"], slices["count"] = (
+            self._size + starts_of(schedules.counts),
+            schedules.counts,
+        )
         self._parts.append(points(schedules.times, schedules.values))
         self._size += len(schedules.times)
 

@@ -61,7 +61,8 @@ class MarketResolver:
         return spot
 
     def dynamics(self, rows: Rows, model: str, trade: Columns) -> Columns:
-        """Everything but the spot. `trade` holds listing, currency, spot, years and smile_strike."""
+        """Everything but the spot. `trade` holds listing, currency, spot, years and
+        smile_strike."""
         years = trade["years"]
         live = years > 0
         columns = self._rates(rows, trade, live) | self._carry(rows, trade, live)
@@ -86,7 +87,12 @@ class MarketResolver:
         return self._curve("spread", own, curves, trade["listing"], trade["years"])
 
     def _curve(
-        self, name: str, own: Array, curves: list[Curve | None] | list[Curve], which: Array, years: Array
+        self,
+        name: str,
+        own: Array,
+        curves: list[Curve | None] | list[Curve],
+        which: Array,
+        years: Array,
     ) -> Columns:
         """A curve that is flat for a trade's whole life is stored as its one rate."""
         flat, start, count = own.copy(), np.zeros(len(own), np.int32), np.zeros(len(own), np.int32)
@@ -105,7 +111,9 @@ class MarketResolver:
         columns = self._curve("rate", own, curves, trade["currency"], trade["years"])
         for number, currency in enumerate(self.currencies):
             where = np.isnan(columns["rate.flat"]) & (trade["currency"] == number)
-            lack = f"the market's curves table has no {currency}" if currency else "no curve applies"
+            lack = (
+                f"the market's curves table has no {currency}" if currency else "no curve applies"
+            )
             rows.reject(where, "rate", f"{lack}; give a rate in the row, or a curve in --market")
         return columns
 
@@ -115,10 +123,14 @@ class MarketResolver:
         own = rows.number("dividend_yield", RATE, np.where(live, np.nan, 0)) + borrow
         for listing in np.unique(listings[np.isnan(own)]).tolist():
             if listing not in self._carries:
-                self._carries[listing] = self.market.carry(self.entries[listing], self._only_currency)
+                self._carries[listing] = self.market.carry(
+                    self.entries[listing], self._only_currency
+                )
         curves = [self._carries.get(n) for n in (*range(len(self.entries) - 1), -1)]
         columns = self._curve("carry", own, curves, listings, trade["years"])
-        remedy = "its forwards imply a yield only with its spot and its currency's curve in --market"
+        remedy = (
+            "its forwards imply a yield only with its spot and its currency's curve in --market"
+        )
         rows.reject(np.isnan(columns["carry.flat"]), "underlying", remedy)
         return columns
 
@@ -128,7 +140,9 @@ class MarketResolver:
 
     def _dividends(self, rows: Rows, listings: Array, years: Array) -> Ragged:
         times, amounts = (np.concatenate([e.dividends[i] for e in self.entries]) for i in (0, 1))
-        listed = Ragged(np.array([len(e.dividends[0]) for e in self.entries], np.int32), times, amounts)
+        listed = Ragged(
+            np.array([len(e.dividends[0]) for e in self.entries], np.int32), times, amounts
+        )
         cash = listed[listings].replaced(rows.given("dividends"), rows.schedule("dividends"))
         expiry = cash.each(years)
         due = (cash.times > SAME_DATE) & (cash.times < expiry + SAME_DATE) & (cash.values > 0)
@@ -140,7 +154,9 @@ class MarketResolver:
         flat, blank = np.ones(len(rows), bool), np.flatnonzero(np.isnan(vol) & rows.good)
         if self.realised_vols is not None:
             names, codes = rows.subset(blank).labels("underlying")
-            vol[blank] = np.array([*(self.realised_vols.get(n, np.nan) for n in names), np.nan])[codes]
+            vol[blank] = np.array([*(self.realised_vols.get(n, np.nan) for n in names), np.nan])[
+                codes
+            ]
             blank = blank[:0]
         strikes = np.where(trade["smile_strike"] > 0, trade["smile_strike"], trade["spot"])
         for listing, places in groups_of(trade["listing"][blank]):
@@ -160,7 +176,13 @@ class MarketResolver:
         if self.realised_vols is None:
             _missing(rows, lacking, "vol", "vols")
         rows.reject(lacking, "vol", "--history has fewer than 61 closes of this underlying")
-        return {"vol": vol, "typical_vol": vol, "smiles.start": start, "smiles.count": count, "flat": flat}
+        return {
+            "vol": vol,
+            "typical_vol": vol,
+            "smiles.start": start,
+            "smiles.count": count,
+            "flat": flat,
+        }
 
     def _arbitrage_of(self, listing: int) -> list[tuple[float, str]]:
         if listing not in self._arbitrage:

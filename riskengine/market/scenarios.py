@@ -54,13 +54,20 @@ class Scenarios:
     def moves(self, name: str, underlyings: Array, currencies: Array) -> Array:
         return np.hstack([one.moves(name, underlyings, currencies) for one in self.sets])
 
-    def shocks(self, underlyings: Array, currencies: Array, chosen: Array | slice) -> tuple[Array, Array, Array]:
-        """A table of shocks whose column 0 is the base market, its FX moves, and each trade's row."""
-        pairs, rows = np.unique(underlyings.astype(np.int64) << 20 | currencies, return_inverse=True)
+    def shocks(
+        self, underlyings: Array, currencies: Array, chosen: Array | slice
+    ) -> tuple[Array, Array, Array]:
+        """A table of shocks whose column 0 is the base market, its FX moves, and each trade's
+        row."""
+        pairs, rows = np.unique(
+            underlyings.astype(np.int64) << 20 | currencies, return_inverse=True
+        )
         distinct = pairs >> 20, pairs & (1 << 20) - 1
         fx = np.ascontiguousarray(self.moves("fx", *distinct)[:, chosen])
         table = np.zeros((len(pairs), 1 + fx.shape[1]), SHOCK.dtype)
-        for name in {name for one in self.sets for name in (*one.by_underlying, *one.by_currency)} - {"fx"}:
+        for name in {
+            name for one in self.sets for name in (*one.by_underlying, *one.by_currency)
+        } - {"fx"}:
             table[name][:, 1:] = self.moves(name, *distinct)[:, chosen]
         return table, fx, rows
 

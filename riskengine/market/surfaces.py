@@ -44,7 +44,7 @@ class Smile:
         gaps = np.diff(strikes, prepend=0)
         slopes = np.append(np.diff(calls) / gaps, 0)
         slack = _PRICE_TOLERANCE / np.minimum(gaps, np.append(gaps[1:], np.inf))
-        return self.strikes[np.diff(slopes) < -slack]
+        return np.asarray(self.strikes[np.diff(slopes) < -slack])
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class Surface:
         return float(vols[0]) if (vols == vols[0]).all() else None
 
     def read(self, strikes: Array, years: Array) -> tuple[Array, Array]:
-        """The volatility at each strike and expiry, and whether it is the same at all earlier ones."""
+        """The volatility at each strike and expiry, and whether it is the same at all earlier
+        ones."""
         times = np.array([smile.time for smile in self.smiles])
         variances = np.array([smile.variance(strikes) for smile in self.smiles])
         inside, trades = np.clip(years, times[0], times[-1]), np.arange(len(years))
@@ -86,7 +87,11 @@ class Surface:
             matching = late.strikes * shrink
             quoted = (matching >= early.strikes[0]) & (matching <= early.strikes[-1])
             falls = late.variance(late.strikes) < early.variance(matching) - _VARIANCE_TOLERANCE
-            if len(strikes := late.strikes[falls & (quoted | (len(early.strikes) == 1) | ~quoted.any())]):
+            if len(
+                strikes := late.strikes[
+                    falls & (quoted | (len(early.strikes) == 1) | ~quoted.any())
+                ]
+            ):
                 where = f"{early.time:.4g} and {late.time:.4g} years, strike {strikes[0]:g}"
                 found.append((early.time, f"calendar arbitrage between {where}"))
         return found

@@ -73,7 +73,9 @@ def with_implied_vols(trades: Trades, implied: Array) -> Trades:
     if "vol" not in trades.columns:
         return trades
     blank = np.isnan(trades["vol"])
-    return trades.with_columns({n: np.where(blank, implied, trades[n]) for n in ("vol", "typical_vol")})
+    return trades.with_columns(
+        {n: np.where(blank, implied, trades[n]) for n in ("vol", "typical_vol")}
+    )
 
 
 def _add_prices(engine: Engine, trades: Trades, found: Appraisal) -> Trades:
@@ -87,8 +89,15 @@ def _add_prices(engine: Engine, trades: Trades, found: Appraisal) -> Trades:
         found.noise = np.zeros((found.size, batches.shape[1]))
         found.noise[trades["place"]] = (batches - price[:, None]) * trades["size"][:, None]
     value = price * trades["size"] + 0.0  # no negative zero
-    market = {"spot": trades["spot"], "vol": trades.get("typical_vol", np.nan), "years": trades["years"]}
-    found.record(trades, {"price": price, "std_error": errors, "value": value, "paths": estimates.paths} | market)
+    market = {
+        "spot": trades["spot"],
+        "vol": trades.get("typical_vol", np.nan),
+        "years": trades["years"],
+    }
+    found.record(
+        trades,
+        {"price": price, "std_error": errors, "value": value, "paths": estimates.paths} | market,
+    )
     trades = trades.with_columns({"price": price, "paths": estimates.paths})
     return found.survivors(trades, _status_faults(np.maximum(estimates.status, _too_large(value))))
 
@@ -141,7 +150,9 @@ def required_kernels(
     launches = [(trades, 1), *((group, 1) for group in implied_groups(trades, numerics))]
     launches += [(asked, 1) for _, asked in bond_questions(trades, with_greeks)]
     if with_greeks:
-        launches += [(group, len(bump_scenarios(group))) for group, _ in greek_groups(trades, numerics)]
+        launches += [
+            (group, len(bump_scenarios(group))) for group, _ in greek_groups(trades, numerics)
+        ]
     if scenarios:
         launches.append((trades, 1 + scenarios))
     kernels = {k for group, width in launches for k in kernels_for(group, numerics, on_gpu, width)}

@@ -29,7 +29,10 @@ def bond_questions(trades: Trades, with_chances: bool) -> Iterator[tuple[str, Tr
         return
     formula = "intrinsic" if trades.method == "intrinsic" else "analytic"
     for question in (BondQuestion.BOND_FLOOR, BondQuestion.ACCRUED):
-        yield _COLUMNS[question], trades.with_columns({"question": int(question)}).priced_by(formula)
+        yield (
+            _COLUMNS[question],
+            trades.with_columns({"question": int(question)}).priced_by(formula),
+        )
     for question in trades.product.chances if with_chances else ():
         yield _COLUMNS[question], trades.with_columns({"question": int(question)})
 

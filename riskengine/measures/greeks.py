@@ -15,7 +15,14 @@ from riskengine.settings import DEFAULT_TARGET_ERROR, Numerics
 
 MAIN_GREEKS = ("delta", "gamma", "vega", "rho", "theta")
 # Per unit. The last three become position figures.
-UNIT_GREEKS = (*MAIN_GREEKS, "vanna", "dividend_rho", "dividend_change", "spread_slope", "day_change")
+UNIT_GREEKS = (
+    *MAIN_GREEKS,
+    "vanna",
+    "dividend_rho",
+    "dividend_change",
+    "spread_slope",
+    "day_change",
+)
 # The standard error that a simulated Greek is run down to, at the default target: a share of the
 # Greek, plus a share of max(spot, price) over spot to this power.
 _GREEK_ERRORS = {
@@ -84,7 +91,10 @@ def _with_bumps(trades: Trades, pricer: Pricer) -> Trades:
     sizes, years = pricer.bump_sizes(trades), trades["years"]
     spot = sizes.spot * np.clip(deviation_to_expiry(trades), 1e-2, 1)
     below, above = trades.product.spot_limits(trades)
-    near_below, near_above = trades["spot"] * (1 - spot) <= below, trades["spot"] * (1 + spot) >= above
+    near_below, near_above = (
+        trades["spot"] * (1 - spot) <= below,
+        trades["spot"] * (1 + spot) >= above,
+    )
     lowest = trades.get("typical_vol")
     vol = sizes.vol * np.maximum(1e-2, lowest)
     if trades.model == "heston":
@@ -93,7 +103,9 @@ def _with_bumps(trades: Trades, pricer: Pricer) -> Trades:
     first_date = years / np.maximum(1, trades.get("observations"))
     for schedule in map(trades.schedule, ("dates", "dividends")):
         listed = schedule.counts > 0
-        first_date[listed] = np.minimum(first_date[listed], schedule.times[starts_of(schedule.counts)[listed]])
+        first_date[listed] = np.minimum(
+            first_date[listed], schedule.times[starts_of(schedule.counts)[listed]]
+        )
     time = np.minimum(sizes.time * years, np.inf if _decays_by_gamma(trades) else first_date / 4)
     return trades.with_columns(
         {
@@ -113,21 +125,33 @@ def _parabola(base: Array, first: Array, second: Array, a: Array, b: Array) -> t
     return to_first - 0.5 * a * curvature, curvature
 
 
-def _differences(trades: Trades, at: dict[str, Array], nodes: dict[str, dict[str, Array]]) -> dict[str, Array]:
+def _differences(
+    trades: Trades, at: dict[str, Array], nodes: dict[str, dict[str, Array]]
+) -> dict[str, Array]:
     """Values have a row for each trade, and a column for each independent estimate."""
     spot, time = trades["spot"][:, None], trades["bumps.time"][:, None]
     vols = [trades[f"bumps.vol_{n}"][:, None] for n in (1, 2)]
     rate, base = PRICERS[trades.method].bump_sizes(trades).rate, at["base"]
     if nodes:
-        gamma, deltas = nodes["gamma"]["base"], [nodes["delta"][n] for n in ("base", "vol_1", "vol_2")]
+        gamma, deltas = (
+            nodes["gamma"]["base"],
+            [nodes["delta"][n] for n in ("base", "vol_1", "vol_2")],
+        )
     else:
         spots = [spot * (1 + trades[f"bumps.spot_{n}"][:, None]) - spot for n in (1, 2)]
         delta, gamma = _parabola(base, at["spot_1"], at["spot_2"], *spots)
-        bumped = (_parabola(at[v], at[f"spot_1_{v}"], at[f"spot_2_{v}"], *spots) for v in ("vol_1", "vol_2"))
+        bumped = (
+            _parabola(at[v], at[f"spot_1_{v}"], at[f"spot_2_{v}"], *spots)
+            for v in ("vol_1", "vol_2")
+        )
         deltas = [delta, *(slope for slope, _ in bumped)]
     if trades.method == "intrinsic":  # piecewise linear, so the rest is rounding
         deltas, gamma = [delta.round(8) for delta in deltas], np.zeros_like(gamma)
-    decay = 0.5 * (trades["typical_vol"][:, None] * spot) ** 2 * gamma if _decays_by_gamma(trades) else 0
+    decay = (
+        0.5 * (trades["typical_vol"][:, None] * spot) ** 2 * gamma
+        if _decays_by_gamma(trades)
+        else 0
+    )
     return {
         "delta": deltas[0],
         "gamma": gamma,
@@ -150,7 +174,9 @@ class Greeks:
 
     @classmethod
     def empty(cls, size: int) -> "Greeks":
-        values, errors = ({name: np.zeros(size) for name in names} for names in (UNIT_GREEKS, MAIN_GREEKS))
+        values, errors = (
+            {name: np.zeros(size) for name in names} for names in (UNIT_GREEKS, MAIN_GREEKS)
+        )
         return cls(values, errors, np.zeros(size, np.int32))
 
     def assign(self, rows: Array, part: "Greeks") -> None:
@@ -187,9 +213,15 @@ def _bump_and_value(engine: Engine, trades: Trades) -> Greeks:
 def _excess_error(trades: Trades, found: Greeks, numerics: Numerics) -> Array:
     """The largest ratio of a Greek's standard error to what is wanted of it."""
     scale, ratios = np.maximum(trades["spot"], trades["price"]), []
-    slack = numerics.target_error / DEFAULT_TARGET_ERROR * (_CLAUSE_SLACK if trades.product.has_credit else 1)
+    slack = (
+        numerics.target_error
+        / DEFAULT_TARGET_ERROR
+        * (_CLAUSE_SLACK if trades.product.has_credit else 1)
+    )
     for name, (relative, absolute, power) in _GREEK_ERRORS.items():
-        wanted = slack * (relative * np.abs(found.values[name]) + absolute * scale / trades["spot"] ** power)
+        wanted = slack * (
+            relative * np.abs(found.values[name]) + absolute * scale / trades["spot"] ** power
+        )
         if name == "theta":
             wanted = wanted * np.where(trades.get("observations") > 0, _DISCRETE_THETA_SLACK, 1)
         ratios.append(found.errors[name] / wanted)
@@ -200,12 +232,20 @@ def _converged(engine: Engine, trades: Trades) -> Greeks:
     found, numerics = _bump_and_value(engine, trades), engine.numerics
     if trades.method != "mc" or numerics.paths:
         return found
-    cap = min(numerics.max_paths, _MOST_CLAUSE_PATHS if trades.product.has_credit else MOST_GREEK_PATHS)
+    cap = min(
+        numerics.max_paths, _MOST_CLAUSE_PATHS if trades.product.has_credit else MOST_GREEK_PATHS
+    )
     paths = np.array(trades["paths"])
-    while len(rows := np.flatnonzero(((excess := _excess_error(trades, found, numerics)) > 1) & (2 * paths <= cap))):
+    while len(
+        rows := np.flatnonzero(
+            ((excess := _excess_error(trades, found, numerics)) > 1) & (2 * paths <= cap)
+        )
+    ):
         doublings = np.minimum(np.ceil(2 * np.log2(excess[rows])), np.log2(cap / paths[rows]))
         paths[rows] <<= np.clip(doublings, 1, 4).astype(np.int64)
-        found.assign(rows, _bump_and_value(engine, trades.take(rows).with_columns({"paths": paths[rows]})))
+        found.assign(
+            rows, _bump_and_value(engine, trades.take(rows).with_columns({"paths": paths[rows]}))
+        )
     return found
 
 

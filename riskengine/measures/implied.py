@@ -21,7 +21,11 @@ def implied_groups(trades: Trades, numerics: Numerics) -> Iterator[Trades]:
     quoted = ~np.isnan(trades.get("market_price", np.nan))
     if trades.method == "intrinsic" or not quoted.any():
         return
-    flattened = {"position": np.arange(len(trades)), "smiles.count": 0, "paths": first_paths(numerics)}
+    flattened = {
+        "position": np.arange(len(trades)),
+        "smiles.count": 0,
+        "paths": first_paths(numerics),
+    }
     trades = trades.with_columns(flattened).take(quoted)
     if trades.model == "black_scholes":
         yield trades
@@ -31,8 +35,8 @@ def implied_groups(trades: Trades, numerics: Numerics) -> Iterator[Trades]:
 
 
 def _solve(engine: Engine, trades: Trades) -> Array:
-    """Walks a ladder of vols outwards from the trade's own, so that where a barrier or a convertible
-    has several answers it finds a near one; then closes in on the root."""
+    """Walks a ladder of vols outwards from the trade's own, so that where a barrier or a
+    convertible has several answers it finds a near one; then closes in on the root."""
     from scipy.optimize.elementwise import find_root
 
     def gap(vols: Array, rows: Array) -> Array:

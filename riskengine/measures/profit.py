@@ -50,7 +50,9 @@ def _blocks(
         yield rows, block, value_cells(engine, block, shocks), fx
 
 
-def _faults(engine: Engine, block: Trades, valuation: Valuation, scenarios: Scenarios) -> dict[int, str]:
+def _faults(
+    engine: Engine, block: Trades, valuation: Valuation, scenarios: Scenarios
+) -> dict[int, str]:
     xp, download = engine.backend.xp, engine.backend.download
     largest = engine.backend.upload(LARGEST_AMOUNT / 4 / np.maximum(1e-100, np.abs(block["size"])))
     status: DeviceArray = valuation.status
@@ -66,9 +68,11 @@ def _faults(engine: Engine, block: Trades, valuation: Valuation, scenarios: Scen
     }
 
 
-def group_profit(engine: Engine, trades: Trades, scenarios: Scenarios) -> tuple[GroupProfit, dict[int, str]]:
+def group_profit(
+    engine: Engine, trades: Trades, scenarios: Scenarios
+) -> tuple[GroupProfit, dict[int, str]]:
     """Also returns the trades that failed in some scenario, and so are left out of all."""
-    backend, faults = engine.backend, {}
+    backend, faults = engine.backend, dict[int, str]()
     books, book_rows = np.unique(trades["book"], return_inverse=True)
     underlyings, underlying_rows = np.unique(trades["underlying"], return_inverse=True)
     limbs = backend.xp.zeros((len(books) + len(underlyings), len(scenarios), 3), np.int64)
@@ -77,7 +81,10 @@ def group_profit(engine: Engine, trades: Trades, scenarios: Scenarios) -> tuple[
         faults |= {rows.start + row: fault for row, fault in failed.items()}
         positions = np.zeros(len(block), POSITION.dtype)
         positions["size"], positions["fx_row"] = block["size"], block["shock_row"]
-        positions["book"], positions["underlying"] = book_rows[rows], len(books) + underlying_rows[rows]
+        positions["book"], positions["underlying"] = (
+            book_rows[rows],
+            len(books) + underlying_rows[rows],
+        )
         positions["excluded"][list(failed)] = 1
         arguments = {
             "prices": valuation.price,
@@ -92,13 +99,15 @@ def group_profit(engine: Engine, trades: Trades, scenarios: Scenarios) -> tuple[
 
 
 def weighted_profit(engine: Engine, trades: Trades, scenarios: Scenarios, weights: Array) -> Array:
-    """Each trade's P&L, summed over the scenarios with each row of weights. Only scenarios that have
-    some weight are priced."""
+    """Each trade's P&L, summed over the scenarios with each row of weights. Only scenarios that
+    have some weight are priced."""
     chosen = np.flatnonzero(weights.any(axis=0))
     sums = np.zeros((len(weights), len(trades)))
     for rows, block, valuation, fx in _blocks(engine, trades, scenarios, chosen):
         prices = engine.backend.download(valuation.price)
-        profit = block["size"][:, None] * (prices[:, 1:] * (1 + fx[block["shock_row"]]) - prices[:, :1])
+        profit = block["size"][:, None] * (
+            prices[:, 1:] * (1 + fx[block["shock_row"]]) - prices[:, :1]
+        )
         for column, scenario in enumerate(chosen):
             sums[:, rows] += weights[:, scenario, None] * profit[:, column]
     return sums

@@ -20,7 +20,9 @@ def value_at_risk(profits: Array, confidence: float) -> Array:
 
 def _weights_by_rank(scenarios: int, confidence: float) -> Array:
     size = tail_size(scenarios, confidence)
-    return np.array([float(min(1, size - rank) / size) for rank in range(math.ceil(size))])
+    return np.array(
+        [float(min(Fraction(1), size - rank) / size) for rank in range(math.ceil(size))]
+    )
 
 
 def expected_shortfall(profits: Array, confidence: float) -> Array:

@@ -21,7 +21,15 @@ METHODS = ("auto", "analytic", "collocation", "lattice", "pde", "mc")
 PDE = Pde()
 PRICERS: dict[str, Pricer] = {
     pricer.name: pricer
-    for pricer in (Intrinsic(), Analytic(), Collocation(), Lattice(), PDE, MonteCarlo(), SharedSamples())
+    for pricer in (
+        Intrinsic(),
+        Analytic(),
+        Collocation(),
+        Lattice(),
+        PDE,
+        MonteCarlo(),
+        SharedSamples(),
+    )
 }
 _PUBLIC_NAMES = {"intrinsic": "analytic", "shared_samples": "mc"}
 
@@ -32,7 +40,9 @@ def public_name(method: str) -> str:
 
 def _obstacles(trades: Trades, method: str, numerics: Numerics) -> Iterator[tuple[Array, str]]:
     product = trades.product
-    listed: Obstacles = [(True, f"cannot price this product, which takes {' or '.join(product.methods)}")]
+    listed: Obstacles = [
+        (True, f"cannot price this product, which takes {' or '.join(product.methods)}")
+    ]
     if method in product.methods:
         listed = PRICERS[method].obstacles(trades, numerics) + product.obstacles(trades, method)
     for where, reason in listed:
@@ -47,7 +57,8 @@ def can_price(trades: Trades, method: str, numerics: Numerics) -> Array:
 def choose_methods(
     trades: Trades, requested: Array, numerics: Numerics
 ) -> tuple[list[Trades], list[tuple[Array, str]]]:
-    """Splits trades by method. `requested` indexes METHODS. Also returns who is refused, and why."""
+    """Splits trades by method. `requested` indexes METHODS. Also returns who is refused, and
+    why."""
     names, refusals = list(PRICERS), []
     chosen = np.where(trades["years"] > 0, -1, names.index("intrinsic"))
     automatic, preferred = requested == 0, trades.product.preferred_method(trades)
@@ -65,15 +76,21 @@ def choose_methods(
             chosen[automatic & (chosen < 0) & able & wanted] = names.index(method)
     for method in reversed(trades.product.methods):
         for where, reason in _obstacles(trades, method, numerics):
-            refusals.append((automatic & (chosen < 0) & where, f"no method fits: {method} {reason}"))
+            refusals.append(
+                (automatic & (chosen < 0) & where, f"no method fits: {method} {reason}")
+            )
     if numerics.shared_samples:
-        chosen[(chosen == names.index("mc")) & can_share_samples(trades)] = names.index("shared_samples")
+        chosen[(chosen == names.index("mc")) & can_share_samples(trades)] = names.index(
+            "shared_samples"
+        )
 
     # Conditioning triples the work of a step, which pays only where there are few.
     pays = (numerics.conditioning == "auto") & (trades.get("observations") <= 12)
     conditioned = trades.product.can_condition(trades) & (pays | (numerics.conditioning == "on"))
     trades = trades.with_columns({"automatic": automatic, "conditioned": conditioned})
-    groups = [trades.take(rows).priced_by(names[code]) for code, rows in groups_of(chosen) if code >= 0]
+    groups = [
+        trades.take(rows).priced_by(names[code]) for code, rows in groups_of(chosen) if code >= 0
+    ]
     return groups, refusals
 
 

@@ -23,7 +23,10 @@ class Analytic(Pricer):
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
         fourier = trades.model == "heston" and trades.product.has_fourier_formula
         return [
-            (trades.model != "black_scholes" and not fourier, f"has no formula under {trades.model}"),
+            (
+                trades.model != "black_scholes" and not fourier,
+                f"has no formula under {trades.model}",
+            ),
             (has_dividends(trades), "has no exact formula with cash dividends"),
         ]
 
@@ -37,7 +40,9 @@ class Analytic(Pricer):
         entries = (("value", f"{program}<{product.kernel}>"),)
         return Kernel(f"{product.key}-{program}", (header, product.header), FORMULA_LAUNCH, entries)
 
-    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+    def kernels(
+        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
+    ) -> set[Kernel]:
         return {self._kernel(trades)}
 
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
@@ -47,7 +52,9 @@ class Analytic(Pricer):
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(4e-3 if trades.model == "heston" else 5e-4, 2e-4, 1e-6, 1e-6)
 
-    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+    def value(
+        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
+    ) -> Valuation:
         valuation = engine.valuation(trades, shocks)
         arguments = {
             "cells": engine.cells(trades, shocks),

@@ -30,7 +30,9 @@ class Pricer:
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
         return []
 
-    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+    def kernels(
+        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
+    ) -> set[Kernel]:
         """Everything that `value` will launch, to be compiled beforehand."""
         raise NotImplementedError
 
@@ -45,7 +47,9 @@ class Pricer:
         """The numerical settings of one trade, for a person to read."""
         return {"pricer": self.name}
 
-    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+    def value(
+        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
+    ) -> Valuation:
         """`detail` asks for node Greeks or batch estimates, whichever the method has."""
         raise NotImplementedError
 

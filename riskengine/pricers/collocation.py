@@ -40,14 +40,20 @@ def _abscissae(horizon: float, points: int, root_nodes: Array) -> Array:
 def _rule(real: type) -> Array:
     roots = (1 - np.cos(np.pi * np.arange(NODES + 1) / NODES)) / 2
     boundary = [_abscissae(root**2, POINTS, roots).ravel() for root in roots[1:]]
-    parts = [_abscissae(1, PRICE_POINTS, roots), np.concatenate([*boundary, roots[1:]]).astype(real)]
+    parts = [
+        _abscissae(1, PRICE_POINTS, roots),
+        np.concatenate([*boundary, roots[1:]]).astype(real),
+    ]
     return np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8).copy()
 
 
 def _iterations(trades: Trades) -> Array:
-    """Fixed by the base market: stopping at a tolerance would make prices jump under small bumps."""
+    """Fixed by the base market: stopping at a tolerance would make prices jump under small
+    bumps."""
     largest = np.maximum(np.abs(trades["rate.flat"]), np.abs(trades["carry.flat"]))
-    return np.asarray(np.minimum(30, 5 + np.ceil(22 * np.sqrt(largest * trades["years"]) - 2).clip(0)), np.int32)
+    return np.asarray(
+        np.minimum(30, 5 + np.ceil(22 * np.sqrt(largest * trades["years"]) - 2).clip(0)), np.int32
+    )
 
 
 class Collocation(Pricer):
@@ -60,9 +66,13 @@ class Collocation(Pricer):
         real = "double" if numerics.precision == "double" else "float"
         program = f"Collocation<{real}, {trades.product.kernel}, {NODES}, {POINTS}, {PRICE_POINTS}>"
         headers = ("methods/collocation.hpp", trades.product.header)
-        return Kernel("collocation", headers, COLLOCATION_LAUNCH, (("value", f"{program}::run"),), 4)
+        return Kernel(
+            "collocation", headers, COLLOCATION_LAUNCH, (("value", f"{program}::run"),), 4
+        )
 
-    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+    def kernels(
+        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
+    ) -> set[Kernel]:
         return {self._kernel(trades, numerics)}
 
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
@@ -75,7 +85,9 @@ class Collocation(Pricer):
         rule = {"nodes": NODES, "quadrature points": POINTS, "iterations": _iterations(trade)[0]}
         return super().describe(trade, numerics) | rule
 
-    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+    def value(
+        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
+    ) -> Valuation:
         real = np.float64 if engine.numerics.precision == "double" else np.float32
         valuation = engine.valuation(trades, shocks)
         arguments = {

@@ -41,7 +41,10 @@ PRIMITIVES = Kernel(
 
 def normals_kernel(generator: str, real: str = "float", antithetic: bool = False) -> Kernel:
     headers, normals = normals_of(generator, real, antithetic)
-    entries = tuple((name, f"draw_normals<{real}, {normals}, {keep}>") for name, keep in (("keep", "true"), ("add", "false")))
+    entries = tuple(
+        (name, f"draw_normals<{real}, {normals}, {keep}>")
+        for name, keep in (("keep", "true"), ("add", "false"))
+    )
     return Kernel(f"draws-{generator}", ("methods/draws.hpp", *headers), DRAW_LAUNCH, entries, 4)
 
 
@@ -56,11 +59,24 @@ class Draws:
         paths = output.shape[-1]
         key = {"low": self.key & 0xFFFFFFFF, "high": self.key >> 32}
         stream = {"key": key, "batch": self.batch, "first_path": self.first_path, "paths": paths}
-        self.backend.launch(kernel, entry, paths // LANES, {"output": output, "sobol_tables": self.backend.upload(sobol_tables())} | stream | arguments)
+        self.backend.launch(
+            kernel,
+            entry,
+            paths // LANES,
+            {"output": output, "sobol_tables": self.backend.upload(sobol_tables())}
+            | stream
+            | arguments,
+        )
         return self.backend.download(output)
 
     def normals(
-        self, generator: str, steps: int, paths: int, real: str = "float", antithetic: bool = False, summed: bool = False
+        self,
+        generator: str,
+        steps: int,
+        paths: int,
+        real: str = "float",
+        antithetic: bool = False,
+        summed: bool = False,
     ) -> Array:
         """By step and path, or `summed` over the steps."""
         output = self.backend.xp.empty(paths if summed else (steps, paths), _REALS[real])

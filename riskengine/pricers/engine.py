@@ -99,7 +99,8 @@ class PathFarm(Protocol):
     def sums(
         self, trades: Trades, shocks: Array, first: int, end: int
     ) -> tuple[Array, Array] | None:
-        """The sums and statuses of these paths of each batch, or None if they are too few to share."""
+        """The sums and statuses of these paths of each batch, or None if they are too few to
+        share."""
 
 
 @dataclass
@@ -120,7 +121,9 @@ class Engine:
     def cells(self, trades: Trades, shocks: Array) -> dict[str, Any]:
         """`shocks` is by row and scenario; a trade's `shock_row` picks its row."""
         pool, upload = PointPool(), self.backend.upload
-        underliers, terms = (_pack(kind, trades, pool) for kind in (UNDERLIER, trades.product.terms))
+        underliers, terms = (
+            _pack(kind, trades, pool) for kind in (UNDERLIER, trades.product.terms)
+        )
         if len(shocks) == 1:
             underliers["shock_row"] = 0
         if self.numerics.smile == "sticky_moneyness":

@@ -53,7 +53,9 @@ class _Trees:
     def _launch(self, entry: str, pieces: int, **arguments: Any) -> None:
         stride = 0 if self.nodes is None else self.nodes.shape[1]
         arguments |= self._fixed | {"level": self.level, "pieces": pieces, "stride": stride}
-        self.engine.backend.launch(lattice_kernel(self.trades), entry, self.count * pieces, arguments)
+        self.engine.backend.launch(
+            lattice_kernel(self.trades), entry, self.count * pieces, arguments
+        )
 
     def lay_leaves(self) -> None:
         # The padding lets the last tile read past the top node.
@@ -86,7 +88,9 @@ def _walk(engine: Engine, trades: Trades, shocks: Array, steps: int, smoothed: b
     if walk == "serial" or (walk in ("threads", "hybrid") and engine.backend.on_gpu):
         backend = open_backend("cpu", 1 if walk == "serial" else None)
         host = replace(engine, backend=backend, _constants={})
-    trees = _Trees(host if walk in ("serial", "threads") else engine, trades, shocks, steps, smoothed)
+    trees = _Trees(
+        host if walk in ("serial", "threads") else engine, trades, shocks, steps, smoothed
+    )
     if walk in ("serial", "wavefront") or trees.level > TOP_LEVEL:
         trees.lay_leaves()
         if walk != "serial":
@@ -106,20 +110,28 @@ class Lattice(Pricer):
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
         return flat_lognormal_only(trades)
 
-    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+    def kernels(
+        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
+    ) -> set[Kernel]:
         return {lattice_kernel(trades)}
 
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
-        return np.broadcast_to(2e-10 * (numerics.steps or DEFAULT_STEPS) ** 2 * scenarios, len(trades))
+        return np.broadcast_to(
+            2e-10 * (numerics.steps or DEFAULT_STEPS) ** 2 * scenarios, len(trades)
+        )
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(0, 3e-2, 5e-4, 1e-2)
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
-        steps = numerics.steps or f"{DEFAULT_STEPS} and {DEFAULT_STEPS // 2}, smoothed and extrapolated"
+        steps = (
+            numerics.steps or f"{DEFAULT_STEPS} and {DEFAULT_STEPS // 2}, smoothed and extrapolated"
+        )
         return super().describe(trade, numerics) | {"walk": numerics.lattice, "steps": steps}
 
-    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+    def value(
+        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
+    ) -> Valuation:
         """`--steps` gives the textbook tree. Otherwise two smoothed trees are extrapolated."""
         steps = engine.numerics.steps
         valuation = engine.valuation(trades, shocks, nodes=True)

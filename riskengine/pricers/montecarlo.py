@@ -63,7 +63,9 @@ class MonteCarlo(Pricer):
         stepless = (trades.model == "garch") & (trades.get("observations") == 0)
         return [(stepless, "steps garch once an observation, so the row needs observations")]
 
-    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+    def kernels(
+        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
+    ) -> set[Kernel]:
         return {ESTIMATE, *(v.kernel(on_gpu, scenarios) for v, _ in variants_of(trades, numerics))}
 
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
@@ -81,7 +83,8 @@ class MonteCarlo(Pricer):
         ((variant, _),) = variants_of(trade, numerics)
         return super().describe(trade, numerics) | {
             "generator": numerics.rng,
-            "stream": f"key {trade['stream_key'][0]:016x}, from seed {numerics.seed} and its {numerics.streams}",
+            "stream": f"key {trade['stream_key'][0]:016x}, from seed "
+            "{numerics.seed} and its {numerics.streams}",
             "steps": stepping(trade, numerics).steps[0],
             "path precision": variant.real,
             "payoff": f"{trade.product.kernel}::{variant.payoff}",
@@ -89,17 +92,22 @@ class MonteCarlo(Pricer):
             "control variates": numerics.control_variates,
         }
 
-    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+    def value(
+        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
+    ) -> Valuation:
         """Runs the number of paths in each trade's `paths` column."""
         valuation = engine.valuation(trades, shocks, batches=detail)
         for paths, rows in groups_of(trades["paths"] // BATCHES):
             for simulation, chunk in Simulation.chunks(engine, trades.take(rows), shocks):
-                part = simulation.estimate(simulation.run(0, paths), simulation.run_pilot(), paths, detail)
+                part = simulation.estimate(
+                    simulation.run(0, paths), simulation.run_pilot(), paths, detail
+                )
                 valuation.assign(engine.backend.upload(rows[chunk]), part)
         return valuation
 
     def settle(self, engine: Engine, trades: Trades) -> Estimates:
-        """Doubles each trade's paths, keeping those already run, until its error meets the target."""
+        """Doubles each trade's paths, keeping those already run, until its error meets the
+        target."""
         numerics, backend = engine.numerics, engine.backend
         found = Estimates.empty(len(trades))
         sums = backend.xp.zeros((len(trades), 1, BATCHES, 2), np.int64)
@@ -135,4 +143,6 @@ def _needs_more(simulation: Simulation, found: Estimates, rows: Array) -> Array:
     degenerate = (np.diff(ordered, axis=1) == 0).sum(axis=1) >= BATCHES // 2
     scalings = engine.backend.download(simulation.scalings).view(SCALING.dtype).ravel()
     unseen = np.where(priced, scalings["unit"] * scalings["size"], 0) / found.paths[rows]
-    return np.asarray((standard_errors(batches) > allowed) | (degenerate & (unseen > 0.05 * allowed)))
+    return np.asarray(
+        (standard_errors(batches) > allowed) | (degenerate & (unseen > 0.05 * allowed))
+    )

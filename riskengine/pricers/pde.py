@@ -74,7 +74,9 @@ class Pde(Pricer):
         headers = (f"methods/grid/{header}.hpp", product.header)
         return Kernel(f"{product.key}-grid", headers, GRID_LAUNCH, entries)
 
-    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+    def kernels(
+        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
+    ) -> set[Kernel]:
         return {self._kernel(trades, numerics, size) for size in np.unique(nodes_per_lane(trades))}
 
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
@@ -90,16 +92,26 @@ class Pde(Pricer):
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
         scheme = "modified Craig-Sneyd" if trade.model == "heston" else numerics.pde_scheme
-        grid = {"spot nodes": LANES * nodes_per_lane(trade)[0], "steps": grid_plans(trade, numerics)["steps"][0]}
+        grid = {
+            "spot nodes": LANES * nodes_per_lane(trade)[0],
+            "steps": grid_plans(trade, numerics)["steps"][0],
+        }
         return super().describe(trade, numerics) | {"scheme": scheme} | grid
 
-    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+    def value(
+        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
+    ) -> Valuation:
         valuation = engine.valuation(trades, shocks, nodes=detail)
         self.fill(engine, trades, shocks, valuation, only_handed_over=False)
         return valuation
 
     def fill(
-        self, engine: Engine, trades: Trades, shocks: Array, valuation: Valuation, only_handed_over: bool
+        self,
+        engine: Engine,
+        trades: Trades,
+        shocks: Array,
+        valuation: Valuation,
+        only_handed_over: bool,
     ) -> None:
         """With node Greeks wanted, every scenario uses the grid of the first."""
         for per_lane, rows in groups_of(nodes_per_lane(trades)):

@@ -46,7 +46,9 @@ class SharedSamples(MonteCarlo):
         headers = ("methods/shared_samples.hpp", trades.product.header)
         return Kernel("shared-samples", headers, SAMPLE_LAUNCH, entries, 4)
 
-    def kernels(self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int) -> set[Kernel]:
+    def kernels(
+        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
+    ) -> set[Kernel]:
         return {self._kernel(trades, numerics)}
 
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
@@ -55,7 +57,9 @@ class SharedSamples(MonteCarlo):
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
         return {"pricer": self.name, "samples": "normal quantiles at midpoints"}
 
-    def value(self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False) -> Valuation:
+    def value(
+        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
+    ) -> Valuation:
         real = np.float64 if engine.numerics.precision == "double" else np.float32
         valuation = engine.valuation(trades, shocks, batches=detail)
         for count, rows in groups_of(np.minimum(MOST_SAMPLES, trades["paths"])):
@@ -64,7 +68,9 @@ class SharedSamples(MonteCarlo):
             arguments = {
                 "cells": engine.cells(group, shocks),
                 "results": part.results(),
-                "samples": engine.constant(("samples", count, real), partial(_samples, count, real)),
+                "samples": engine.constant(
+                    ("samples", count, real), partial(_samples, count, real)
+                ),
                 "batches": part.batches,
                 "sample_count": count,
             }
@@ -76,10 +82,13 @@ class SharedSamples(MonteCarlo):
     def settle(self, engine: Engine, trades: Trades) -> Estimates:
         """The set has a fixed size, so a trade that misses its target error is only flagged."""
         numerics = engine.numerics
-        paths = np.full(len(trades), min(MOST_SAMPLES, rounded_paths(numerics.paths or DEFAULT_SAMPLES)))
+        paths = np.full(
+            len(trades), min(MOST_SAMPLES, rounded_paths(numerics.paths or DEFAULT_SAMPLES))
+        )
         part = self.value(engine, trades.with_columns({"paths": paths}), BASE, detail=True)
         price, status, batches = (
-            engine.backend.download(array)[:, 0] for array in (part.price, part.status, part.batches)
+            engine.backend.download(array)[:, 0]
+            for array in (part.price, part.status, part.batches)
         )
         allowed = numerics.target_error * trades.product.error_scale(trades, price)
         short = (standard_errors(batches) > allowed) & (numerics.paths is None)

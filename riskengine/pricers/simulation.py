@@ -48,7 +48,12 @@ PILOT_PATHS = 32  # in each batch
 _MOST_SINGLE_PRECISION_STEPS = 5000
 _FEW_PATHS = 2048
 _CPU_TILE = 16
-_MODELS = {"black_scholes": "BlackScholes", "heston": "Heston", "garch": "Garch", "local_vol": "LocalVol"}
+_MODELS = {
+    "black_scholes": "BlackScholes",
+    "heston": "Heston",
+    "garch": "Garch",
+    "local_vol": "LocalVol",
+}
 _GENERATORS = {
     "philox": ("box_muller", "PhiloxNormals"),
     "tausworthe": ("tausworthe", "TauswortheNormals"),
@@ -113,7 +118,16 @@ def variants_of(trades: Trades, numerics: Numerics) -> Iterator[tuple[Variant, A
     for code, rows in groups_of(4 * codes + 2 * double + plan.irregular):
         payoff, real = str(payoffs[code // 4]), "double" if code & 2 else "float"
         yield (
-            Variant(product, trades.model, payoff, real, numerics.rng, antithetic, bool(code & 1), by_thread),
+            Variant(
+                product,
+                trades.model,
+                payoff,
+                real,
+                numerics.rng,
+                antithetic,
+                bool(code & 1),
+                by_thread,
+            ),
             rows,
         )
 
@@ -133,7 +147,10 @@ class Simulation:
     def __init__(self, engine: Engine, variant: Variant, trades: Trades, shocks: Array) -> None:
         backend, scenarios = engine.backend, shocks.shape[1]
         self.engine, self.variant, self.trades, self.shocks = engine, variant, trades, shocks
-        self.kernel, tile = variant.kernel(backend.on_gpu, scenarios), variant.tile(backend.on_gpu, scenarios)
+        self.kernel, tile = (
+            variant.kernel(backend.on_gpu, scenarios),
+            variant.tile(backend.on_gpu, scenarios),
+        )
         tiles = -(-scenarios // tile)
         self._trade_tiles = len(trades) * tiles
 
@@ -175,7 +192,9 @@ class Simulation:
             steps = stepping(group, engine.numerics).steps
             # Longest first, so that the device does not end on one long trade.
             order = np.argsort(-steps, kind="stable")
-            _, step_bytes, date_bytes = _table_sizes(engine, variant.kernel(backend.on_gpu, scenarios))
+            _, step_bytes, date_bytes = _table_sizes(
+                engine, variant.kernel(backend.on_gpu, scenarios)
+            )
             cell_bytes = 64 * BATCHES + 2.0 * (step_bytes + date_bytes) * steps[order]
             for chunk in chunks_of(cell_bytes * scenarios, backend.scratch_bytes):
                 yield cls(engine, variant, group.take(order[chunk]), shocks), rows[order[chunk]]
@@ -198,7 +217,13 @@ class Simulation:
         warps = self._trade_tiles * (1 if by_thread else BATCHES)
         chunks = self._chunks_to_fill(warps, (end - first) // (1 if by_thread else LANES))
         self._launch(
-            "simulate", warps * chunks, sums=sums, first_path=first, end_path=end, chunks=chunks, pilot=pilot
+            "simulate",
+            warps * chunks,
+            sums=sums,
+            first_path=first,
+            end_path=end,
+            chunks=chunks,
+            pilot=pilot,
         )
         return sums
 
@@ -216,7 +241,9 @@ class Simulation:
             return None
         return self.run_here(0, PILOT_PATHS, pilot=True)
 
-    def estimate(self, sums: DeviceArray, pilot: DeviceArray | None, paths: int, detail: bool) -> Valuation:
+    def estimate(
+        self, sums: DeviceArray, pilot: DeviceArray | None, paths: int, detail: bool
+    ) -> Valuation:
         valuation = self.engine.valuation(self.trades, self.shocks, batches=detail)
         valuation.status[...] = self.status
         arguments = {

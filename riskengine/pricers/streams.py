@@ -36,7 +36,8 @@ def sobol_directions() -> Array:
             numbers.append(following)
         table.append(numbers)
     return np.array(
-        [[int(f"{m:0{bit + 1}b}"[::-1], 2) for bit, m in enumerate(row)] for row in table], np.uint32
+        [[int(f"{m:0{bit + 1}b}"[::-1], 2) for bit, m in enumerate(row)] for row in table],
+        np.uint32,
     )
 
 

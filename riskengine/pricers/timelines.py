@@ -1,6 +1,7 @@
 """The dates that each trade's paths step through."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -63,11 +64,15 @@ def _observation_times(trades: Trades, counts: Array) -> Ragged:
 def events_of(trades: Trades, plan: Stepping) -> tuple[Array, Array]:
     """Each trade's number of steps, and all their events end to end."""
     years, size = trades["years"], len(trades)
-    observed, dividends = _observation_times(trades, plan.observations), trades.schedule("dividends")
+    observed, dividends = (
+        _observation_times(trades, plan.observations),
+        trades.schedule("dividends"),
+    )
     ends_early = np.flatnonzero(~observed.any(observed.times > observed.each(years) - SAME_DATE))
     # Continuous watching needs the price both before a dividend and after it.
     before = dividends.keep(dividends.each(plan.continuous))
-    parts = [  # owners, times, amounts, whether observed, and the order within one date
+    # Owners, times, amounts, whether observed, and the order within one date.
+    parts: list[tuple[Any, ...]] = [
         (before.owners, before.times, 0, False, -3),
         (dividends.owners, dividends.times, dividends.values, False, -2),
         (observed.owners, observed.times, 0, True, 0),
@@ -87,7 +92,9 @@ def events_of(trades: Trades, plan: Stepping) -> tuple[Array, Array]:
         amounts = np.bincount(np.cumsum(kept) - kept, amounts, kept.sum())
         owners, times, seen = owners[kept], times[kept], seen[kept]
     gaps = times - np.where(np.diff(owners, prepend=-1) == 0, np.roll(times, 1), 0)
-    cuts = np.maximum(1, np.ceil(gaps / years[owners] * plan.fewest[owners] - 1e-6)).astype(np.int64)
+    cuts = np.maximum(1, np.ceil(gaps / years[owners] * plan.fewest[owners] - 1e-6)).astype(
+        np.int64
+    )
     to_go = np.repeat(cuts, cuts) - 1 - positions_within(cuts)
     events = np.zeros(len(to_go), EVENT.dtype)
     events["time"] = np.repeat(times, cuts) - to_go * np.repeat(gaps / cuts, cuts)

@@ -1,4 +1,5 @@
-"""The registry of products. A new one is a module here, a header in kernels/products, and a line."""
+"""The registry of products. A new one is a module here, a header in kernels/products, and a
+line."""
 
 from riskengine.products.american import American
 from riskengine.products.asian import Asian

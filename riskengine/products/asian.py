@@ -39,7 +39,9 @@ class Asian(Product):
         stated = rows.given("past_observations")
         past = rows.whole_number("past_observations", 0, 10**6, 0)
         average = rows.number("past_average", POSITIVE, needed=past > 0)
-        rows.reject(rows.given("past_average") & ~stated, "past_observations", "past_average needs it")
+        rows.reject(
+            rows.given("past_average") & ~stated, "past_observations", "past_average needs it"
+        )
         remedy = "continuous averaging has no count of fixings; give observations"
         rows.reject(dates["continuous"] & (past > 0), "past_observations", remedy)
 
@@ -67,5 +69,7 @@ class Asian(Product):
 
     def payoffs(self, trades: Trades, conditioned: Array) -> Array:
         listed = (trades.schedule("dates").counts > 0) | (trades["observations"] == 0)
-        equal = ~listed & (trades.schedule("dividends").counts == 0) & (trades.model == "black_scholes")
+        equal = (
+            ~listed & (trades.schedule("dividends").counts == 0) & (trades.model == "black_scholes")
+        )
         return np.where(equal, "Payoff", "WeightedPayoff")

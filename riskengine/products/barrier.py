@@ -84,7 +84,9 @@ class Barrier(Product):
 
     def can_condition(self, trades: Trades) -> Array:
         plain = trades.model == "black_scholes"
-        return np.asarray(plain & ~trades["continuous"] & (trades.schedule("dividends").counts == 0))
+        return np.asarray(
+            plain & ~trades["continuous"] & (trades.schedule("dividends").counts == 0)
+        )
 
     def payoffs(self, trades: Trades, conditioned: Array) -> Array:
         timed_rebate = (trades["rebate"] > 0) & ~trades["knock_in"]

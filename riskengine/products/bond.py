@@ -4,14 +4,16 @@ from enum import IntEnum
 
 import numpy as np
 
-from riskengine.backends.records import F64, I32, shared_enum
+from riskengine.backends.records import F64, I32, FieldType, shared_enum
 from riskengine.columns import SAME_DATE, Array, Columns, Ragged
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, PROBABILITY, Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products.base import Product, Trades
 
-TRIGGER = Range(0, 20, "it must be a multiple of the conversion price, such as 1.3", open_below=True)
-BOND_FIELDS = {
+TRIGGER = Range(
+    0, 20, "it must be a multiple of the conversion price, such as 1.3", open_below=True
+)
+BOND_FIELDS: dict[str, FieldType] = {
     **dict.fromkeys(
         ("conversion_price", "conversion_start", "accrual_start", "redemption", "call_trigger"), F64
     ),

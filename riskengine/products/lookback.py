@@ -42,7 +42,9 @@ class Lookback(Product):
         dates, past_dates = read_observations(rows, known.years)
         rows.reject(summed & dates["continuous"], "observations", "a sum lookback needs them")
         seasoned = past_dates.any(past_dates.times < 0) | rows.given("start_date")
-        rows.reject(summed & seasoned, "strike_type", "a sum lookback starts today; drop past dates")
+        rows.reject(
+            summed & seasoned, "strike_type", "a sum lookback starts today; drop past dates"
+        )
 
         looks_up = np.where(floating, -option["sign"], option["sign"]) > 0
         unstated = ~np.where(looks_up, rows.given("running_max"), rows.given("running_min"))

@@ -43,7 +43,9 @@ def read_observations(rows: Rows, years: Array) -> tuple[Columns, Ragged]:
     rows.reject(dates.any(dates.times > expiry + SAME_DATE), "observations", "one is after expiry")
     rows.reject(listed & (list_counts == 0), "observations", "give a count, or dates")
     rows.reject(dates.any(dates.repeats()), "observations", "a date is listed twice")
-    future = Ragged(list_counts, np.minimum(dates.times, expiry), dates.values).keep(dates.times > SAME_DATE)
+    future = Ragged(list_counts, np.minimum(dates.times, expiry), dates.values).keep(
+        dates.times > SAME_DATE
+    )
     columns = {"observations": counts + future.counts, "dates": future, "continuous": ~given}
     return columns, dates.keep(dates.times <= SAME_DATE)
 
@@ -72,8 +74,11 @@ def closes_on(rows: Rows, known: Known, dates: Ragged) -> Ragged:
     return Ragged(dates.counts, dates.times, np.nan_to_num(closes, nan=1.0))
 
 
-def past_closes(rows: Rows, known: Known, past_dates: Ragged, listed: Array, wanted: Array) -> Ragged:
-    """What a trade has observed so far: its listed dates, or else every close since `start_date`."""
+def past_closes(
+    rows: Rows, known: Known, past_dates: Ragged, listed: Array, wanted: Array
+) -> Ragged:
+    """What a trade has observed so far: its listed dates, or else every close since
+    `start_date`."""
     closes = closes_on(rows, known, past_dates.keep(past_dates.each(wanted)))
     since_start = rows.given("start_date") & ~listed & wanted
     if not since_start.any():
@@ -85,8 +90,12 @@ def past_closes(rows: Rows, known: Known, past_dates: Ragged, listed: Array, wan
     earlier = np.where(np.diff(run.owners, prepend=-1) > 0, run.each(first), np.roll(run.times, 1))
     last = first.copy()
     last[run.owners] = run.times
-    holed = run.any(run.times - earlier > LONGEST_CLOSURE_DAYS) | (today - last > LONGEST_CLOSURE_DAYS)
-    holed |= (run.counts == 0) & (np.busday_count(first.astype("M8[D]"), np.datetime64(today, "D")) > 0)
+    holed = run.any(run.times - earlier > LONGEST_CLOSURE_DAYS) | (
+        today - last > LONGEST_CLOSURE_DAYS
+    )
+    holed |= (run.counts == 0) & (
+        np.busday_count(first.astype("M8[D]"), np.datetime64(today, "D")) > 0
+    )
     remedy = "the market's fixings table lacks closes of its underlying since then; add them"
     rows.reject(since_start & holed, "start_date", remedy)
     years = (run.times - today) / DAYS_PER_YEAR

@@ -61,7 +61,9 @@ def write_xlsx(path: Path, tables: Mapping[str, pa.Table]) -> None:
         book.save(draft)
 
 
-def export_tables(target: Path, tables: Mapping[str, pa.Table], overwrite: bool = False) -> list[Path]:
+def export_tables(
+    target: Path, tables: Mapping[str, pa.Table], overwrite: bool = False
+) -> list[Path]:
     """To a workbook if `target` ends in .xlsx, the first table alone if in .csv, else to a folder
     of CSV files."""
     suffix = target.suffix.lower()

@@ -36,7 +36,9 @@ def risk_label(figure: dict[str, Any]) -> str:
     return f"{MEASURE_NAMES[figure['measure']]} {100 * figure['confidence']:g}%"
 
 
-def _listing(title: str, table: pa.Table, columns: tuple[str, ...], rank: Any = None, most: int = _MOST_ROWS) -> Listing:
+def _listing(
+    title: str, table: pa.Table, columns: tuple[str, ...], rank: Any = None, most: int = _MOST_ROWS
+) -> Listing:
     """The rows where `rank` is highest, or else the first."""
     if rank is not None and len(table):
         table_in_order = table.take(pc.top_k_unstable(rank, most))
@@ -50,8 +52,18 @@ def _totals(folder: RunFolder, levels: tuple[str, ...]) -> list[Listing]:
     listings = []
     for level in dict.fromkeys(levels):
         table = pq.read_table(folder / "totals.parquet", filters=[("level", "=", level)])
-        rank = pc.abs(table["es_contribution" if "es_contribution" in table.column_names else "value"])
-        listings.append(_listing(f"By {level}", table, _TOTAL_COLUMNS, rank, _TOP if level == "underlying" else _MOST_ROWS))
+        rank = pc.abs(
+            table["es_contribution" if "es_contribution" in table.column_names else "value"]
+        )
+        listings.append(
+            _listing(
+                f"By {level}",
+                table,
+                _TOTAL_COLUMNS,
+                rank,
+                _TOP if level == "underlying" else _MOST_ROWS,
+            )
+        )
     return listings
 
 
@@ -62,21 +74,44 @@ def _largest_trades(folder: RunFolder, title: str, column: str) -> Listing:
     return Listing(title, _listing(title, table, names, rank, _TOP).rows)
 
 
-def _tail_sections(folder: RunFolder, summary: dict[str, Any], total: pa.Table) -> list[dict[str, Any]]:
+def _tail_sections(
+    folder: RunFolder, summary: dict[str, Any], total: pa.Table
+) -> list[dict[str, Any]]:
     sections = []
     for kind, name in KIND_NAMES.items():
         if figures := [figure for figure in summary.get("risk", []) if figure["kind"] == kind]:
             own = total.filter(pc.field("kind") == kind)
-            books = pq.read_table(folder / "risk.parquet", filters=[("level", "in", ["total", "book"]), ("kind", "=", kind)])
+            books = pq.read_table(
+                folder / "risk.parquet",
+                filters=[("level", "in", ["total", "book"]), ("kind", "=", kind)],
+            )
             books = books.append_column("figure", pa.array(map(risk_label, books.to_pylist())))
-            worst = _listing("Worst scenarios", own, ("scenario", "pnl", "delta_gamma_vega"), pc.negate(own["pnl"]), _TOP)
+            worst = _listing(
+                "Worst scenarios",
+                own,
+                ("scenario", "pnl", "delta_gamma_vega"),
+                pc.negate(own["pnl"]),
+                _TOP,
+            )
             listings = [
-                _listing("Full revaluation, by book", books, ("name", "figure", "value", "delta_gamma_vega"), books["value"], 30),
+                _listing(
+                    "Full revaluation, by book",
+                    books,
+                    ("name", "figure", "value", "delta_gamma_vega"),
+                    books["value"],
+                    30,
+                ),
                 Listing(worst.title, worst.rows),
-                _largest_trades(folder, "Largest contributions to expected shortfall", CONTRIBUTIONS[kind]),
+                _largest_trades(
+                    folder, "Largest contributions to expected shortfall", CONTRIBUTIONS[kind]
+                ),
             ]
-            plot = plots.distribution(own["pnl"].to_numpy(), {risk_label(f): f["value"] for f in figures})
-            sections.append({"title": f"{name} VaR", "scenarios": len(own), "plot": plot, "listings": listings})
+            plot = plots.distribution(
+                own["pnl"].to_numpy(), {risk_label(f): f["value"] for f in figures}
+            )
+            sections.append(
+                {"title": f"{name} VaR", "scenarios": len(own), "plot": plot, "listings": listings}
+            )
     return sections
 
 
@@ -89,7 +124,12 @@ def _stress(total: pa.Table) -> dict[str, Any]:
         found["ladder"] = plots.heat_map(profits, LADDER_SPOTS, LADDER_VOLS)
         stress = stress.filter(pc.invert(pc.is_in(stress["scenario"], rungs)))
     if len(stress):
-        found["stress"] = _listing("Scenarios, worst first", stress, ("scenario", "pnl", "delta_gamma_vega"), pc.negate(stress["pnl"]))
+        found["stress"] = _listing(
+            "Scenarios, worst first",
+            stress,
+            ("scenario", "pnl", "delta_gamma_vega"),
+            pc.negate(stress["pnl"]),
+        )
     return found
 
 
@@ -107,21 +147,35 @@ def write_report(folder: RunFolder, summary: dict[str, Any]) -> Path:
     content: dict[str, Any] = {
         "summary": summary,
         "manifest": folder.manifest(),
-        "headlines": [(f"{KIND_NAMES[f['kind']]} {risk_label(f)}", f["value"]) for f in summary.get("risk", [])],
+        "headlines": [
+            (f"{KIND_NAMES[f['kind']]} {risk_label(f)}", f["value"])
+            for f in summary.get("risk", [])
+        ],
         "totals": _totals(folder, ("book", *job.group_by, "product", "underlying")),
         "largest": _largest_trades(folder, "Largest positions", "value"),
-        "notes": Listing("Gaps, jumps and proxies in the history", sorted(notes, key=lambda n: n["kind"] == "proxy")[:100], max(0, len(notes) - 100)),
-        "timings": Listing("Timings", [{"stage": name, "seconds": s} for name, s in summary["stage_seconds"].items()]),
+        "notes": Listing(
+            "Gaps, jumps and proxies in the history",
+            sorted(notes, key=lambda n: n["kind"] == "proxy")[:100],
+            max(0, len(notes) - 100),
+        ),
+        "timings": Listing(
+            "Timings",
+            [{"stage": name, "seconds": s} for name, s in summary["stage_seconds"].items()],
+        ),
     }
     if summary["failed"]:
         columns = ("trade_id", "book", "product", "message")
-        failed = pq.read_table(folder / "trades.parquet", columns=list(columns), filters=[("status", "=", "failed")])
+        failed = pq.read_table(
+            folder / "trades.parquet", columns=list(columns), filters=[("status", "=", "failed")]
+        )
         content["failures"] = _listing("Failed trades", failed, columns, most=_MOST_FAILURES)
     if (total := folder.result("pnl", filters=[("level", "=", "total")])) is not None:
         content |= {"tails": _tail_sections(folder, summary, total), **_stress(total)}
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["cell"] = _cell
-    template = environment.from_string(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
+    template = environment.from_string(
+        Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    )
     with published(folder / "report.html") as draft:
         draft.write_text(template.render(content), encoding="utf-8")
     return folder / "report.html"

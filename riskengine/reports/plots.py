@@ -45,7 +45,12 @@ def distribution(profits: Array, losses: Mapping[str, float]) -> str:
     axes.hist(profits, bins=int(np.clip(2 * np.sqrt(len(profits)), 5, 80)), color=_BLUE)
     for label, loss in losses.items():
         is_var = label.startswith("VaR")
-        axes.axvline(-loss, color=_AMBER if is_var else _RED, linestyle="--" if is_var else "-", label=f"{label}: {brief(loss)}")
+        axes.axvline(
+            -loss,
+            color=_AMBER if is_var else _RED,
+            linestyle="--" if is_var else "-",
+            label=f"{label}: {brief(loss)}",
+        )
     axes.xaxis.set_major_formatter(lambda value, _: brief(value))
     axes.set(xlabel="P&L", ylabel="scenarios")
     axes.legend(frameon=False)

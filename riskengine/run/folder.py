@@ -29,7 +29,9 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def write_parquet(path: Path, table: pa.Table) -> None:
-    labels = [f.name for f in table.schema if not pa.types.is_floating(f.type) and f.name != "trade_id"]
+    labels = [
+        f.name for f in table.schema if not pa.types.is_floating(f.type) and f.name != "trade_id"
+    ]
     with published(path) as draft:
         pq.write_table(table, draft, write_page_checksum=True, use_dictionary=labels)
 
@@ -54,7 +56,11 @@ class RunFolder:
         try:
             return json.loads((self / name).read_text(encoding="utf-8"))
         except (FileNotFoundError, NotADirectoryError):
-            advice = "finish it with riskengine resume" if (self / "manifest.json").exists() else "is it a run folder?"
+            advice = (
+                "finish it with riskengine resume"
+                if (self / "manifest.json").exists()
+                else "is it a run folder?"
+            )
             raise InputError(f"{self.path} has no {name}; {advice}") from None
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {self / name}: {error}") from error
@@ -75,7 +81,11 @@ class RunFolder:
     def result(self, name: str, **reading: Any) -> pa.Table | None:
         """A result table, or None if the run has none. Takes pyarrow's `columns` and `filters`."""
         path = self / f"{name}.parquet"
-        return pq.read_table(path, page_checksum_verification=True, **reading) if path.exists() else None
+        return (
+            pq.read_table(path, page_checksum_verification=True, **reading)
+            if path.exists()
+            else None
+        )
 
     def check_free(self, overwrite: bool, inputs: list[Path]) -> None:
         """Refuses a folder where writing would lose something."""
@@ -92,11 +102,17 @@ class RunFolder:
                 "replace; choose another --out."
             ) from None
         if not overwrite:
-            state = "a finished run" if self.finished else "an unfinished run (see riskengine resume)"
-            raise InputError(f"{self.path} holds {state}; choose another --out, or add --overwrite.")
+            state = (
+                "a finished run" if self.finished else "an unfinished run (see riskengine resume)"
+            )
+            raise InputError(
+                f"{self.path} holds {state}; choose another --out, or add --overwrite."
+            )
         for path in inputs:
             if any(path.resolve().is_relative_to((self / name).resolve()) for name in taken):
-                raise InputError(f"Overwriting {self.path} would delete {path}; choose another --out.")
+                raise InputError(
+                    f"Overwriting {self.path} would delete {path}; choose another --out."
+                )
 
     def clear(self, keep: tuple[str, ...] = ()) -> None:
         """Removes a run, and nothing else that is in the folder."""

@@ -59,7 +59,9 @@ def claimed(folder: Path) -> Iterator[None]:
             time.sleep(0.2)
         if others:
             owner = min(others).name.removeprefix(".claim.").rsplit(".", 1)[0]
-            raise InputError(f"Another run ({owner}) is using {folder}; wait, or choose another folder.")
+            raise InputError(
+                f"Another run ({owner}) is using {folder}; wait, or choose another folder."
+            )
         for dead in set(folder.glob(".claim.*.*.*")) - {mine, *live_claims(folder)}:
             dead.unlink(missing_ok=True)
         threading.Thread(target=beat, daemon=True).start()

@@ -20,7 +20,16 @@ from riskengine.run.folder import FORMAT_VERSION, RunFolder
 from riskengine.settings import Job
 
 INPUT_NAMES = ("portfolio", "market", "stress", "history")
-_LIBRARIES = ("numpy", "scipy", "pyarrow", "distributed", "dask-cuda", "cupy-cuda12x", "cupy-cuda13x", "mpi4py")
+_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "pyarrow",
+    "distributed",
+    "dask-cuda",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+    "mpi4py",
+)
 
 
 @functools.cache
@@ -91,7 +100,9 @@ def snapshot_inputs(folder: RunFolder, manifest: dict[str, Any]) -> None:
 
 def snapshot_job(folder: RunFolder) -> Job:
     """The run's job, reading its own copies of the inputs."""
-    copies = {name: folder / entry["snapshot"] for name, entry in folder.manifest()["inputs"].items()}
+    copies = {
+        name: folder / entry["snapshot"] for name, entry in folder.manifest()["inputs"].items()
+    }
     return folder.job().model_copy(update=copies)
 
 

@@ -41,7 +41,8 @@ def estimated_seconds(prepared: Prepared, device: str) -> list[Array]:
     """For each trade of each group, on one core or one GPU."""
     job, speedup = prepared.job, GPU_SPEEDUP if device == "gpu" else 1
     return [
-        cost_of(group, job, "greeks" in job.measures, len(prepared.scenarios)) / speedup + _HOST_SECONDS_A_TRADE
+        cost_of(group, job, "greeks" in job.measures, len(prepared.scenarios)) / speedup
+        + _HOST_SECONDS_A_TRADE
         for group in prepared.portfolio.groups
     ]
 
@@ -52,7 +53,9 @@ def _shard_count(total: float, trades: int, workers: int) -> int:
     return min(_MOST_SHARDS, max(1, balanced, math.ceil(needed)))
 
 
-def cut(groups: list[Trades], seconds: list[Array], count: int) -> Iterator[tuple[list[tuple[Trades, Array]], float, int]]:
+def cut(
+    groups: list[Trades], seconds: list[Array], count: int
+) -> Iterator[tuple[list[tuple[Trades, Array]], float, int]]:
     """Each shard's groups with their rows, its cost, and its pieces.
 
     Trades are in order of pricer and then underlying, so a shard needs few kernels and few shocks.
@@ -94,12 +97,18 @@ def _rows_table(prepared: Prepared) -> pa.Table:
     rows = portfolio.rows
     places = np.full(len(rows), -1, np.int32)
     places[list(rows.faults)] = np.arange(len(rows.faults))
-    messages = pa.array(list(rows.faults.values()), pa.string()).take(pa.array(places, mask=places < 0))
+    messages = pa.array(list(rows.faults.values()), pa.string()).take(
+        pa.array(places, mask=places < 0)
+    )
     labels = {
         name: pc.cast(column, pa.string()) if pa.types.is_dictionary(column.type) else column
         for name, column in portfolio.labels.items()
     }
-    state = {"row_number": rows.table.row_numbers, "expired": portfolio.expired, "message": messages}
+    state = {
+        "row_number": rows.table.row_numbers,
+        "expired": portfolio.expired,
+        "message": messages,
+    }
     return pa.table(labels | state | {f"tag:{name}": tag for name, tag in portfolio.tags.items()})
 
 
@@ -116,11 +125,16 @@ def write_plan(folder: RunFolder, prepared: Prepared, device: str, workers: int)
 
     def write(number: int, piece: tuple[list[tuple[Trades, Array]], float, int]) -> Shard:
         members, cost, pieces = piece
-        name, table = f"shard-{number:05}", shard_table([group.take(rows) for group, rows in members])
+        name, table = (
+            f"shard-{number:05}",
+            shard_table([group.take(rows) for group, rows in members]),
+        )
         write_parquet(folder / f"shards/{name}.parquet", table)
         kinds = dict.fromkeys(group.product.name for group, _ in members)
         label = "_".join(kinds) if len(kinds) < 3 else "mixed"
-        return Shard(name, label, len(table), cost, pieces, digest_of(folder / f"shards/{name}.parquet"))
+        return Shard(
+            name, label, len(table), cost, pieces, digest_of(folder / f"shards/{name}.parquet")
+        )
 
     total, trades = sum(float(cost.sum()) for cost in seconds), sum(map(len, seconds))
     count = prepared.job.shards or _shard_count(total, trades, workers)

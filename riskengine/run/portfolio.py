@@ -54,6 +54,7 @@ _PRODUCT_SYNONYMS = {
     **{"convertible_bond": "convertible", "cb": "convertible"},
     **{f"{name}_option": name for name in PRODUCT_NAMES},
 }
+_METHOD_SYNONYMS = {"monte_carlo": "mc", "tree": "lattice", "fd": "pde"}
 MAX_YEARS = 100
 _YEARS = Range(0, MAX_YEARS, f"it must be from 0 to {MAX_YEARS}; a date goes under expiry")
 
@@ -94,24 +95,35 @@ def _read_ids(rows: Rows) -> pa.ChunkedArray:
     return ids
 
 
-def _read_currencies(rows: Rows, resolver: MarketResolver, listings: Array, job: Job) -> tuple[Array, str]:
-    """Fills the resolver's list of currencies. Returns each row's place in it, and the reporting one."""
+def _read_currencies(
+    rows: Rows, resolver: MarketResolver, listings: Array, job: Job
+) -> tuple[Array, str]:
+    """Fills the resolver's list of currencies. Returns each row's place in it, and the reporting
+    one."""
     texts, codes = distinct(rows.column("currency"))
     quoted = [entry.currency or "" for entry in resolver.entries]
     names = sorted({*(text.upper() for text in texts), *quoted})
     own = np.array([*(names.index(text.upper()) for text in texts), 0])[codes]
     listed = np.array([names.index(currency) for currency in quoted])[listings]
     foreign = (own > 0) & (listed > 0) & (own != listed) & ~rows.given("spot")
-    rows.reject(foreign, "currency", "the market quotes its underlying in another; quantos are not supported")
+    rows.reject(
+        foreign,
+        "currency",
+        "the market quotes its underlying in another; quantos are not supported",
+    )
     chosen = np.where(own > 0, own, listed)
     held = [names[place] for place in np.unique(chosen[rows.good]) if place]
     if job.currency is None and len(held) > 1:
-        raise InputError(f"The portfolio holds {', '.join(held)}; name the one to report in with --currency.")
+        raise InputError(
+            f"The portfolio holds {', '.join(held)}; name the one to report in with --currency."
+        )
     reporting = (job.currency or "".join(held)).upper()
     if len(set(held) - {reporting}) and (chosen[rows.good] == 0).any():
         rows.reject(chosen == 0, "currency", "the portfolio has several, so this row needs one")
     if resolver.market.fx.get(reporting, 1) != 1:
-        raise InputError(f"The fx table must be in the reporting currency, but its {reporting} is not 1.")
+        raise InputError(
+            f"The fx table must be in the reporting currency, but its {reporting} is not 1."
+        )
     resolver.currencies = sorted({reporting, *held})
     places = [resolver.currencies.index(n if n in held else reporting) for n in names]
     return np.array(places, np.int32)[chosen], reporting
@@ -133,10 +145,14 @@ def _read_years(rows: Rows) -> Array:
 def _warn_of_unused_terms(rows: Rows, product: Product) -> None:
     for name in _TERMS:
         if name not in product.columns and (count := (rows.given(name) & rows.good).sum()):
-            log.warning("%d %s rows fill in '%s', which does not apply to them.", count, product.name, name)
+            log.warning(
+                "%d %s rows fill in '%s', which does not apply to them.", count, product.name, name
+            )
 
 
-def _resolve(rows: Rows, product: Product, model: str, common: Columns, resolver: MarketResolver) -> Trades:
+def _resolve(
+    rows: Rows, product: Product, model: str, common: Columns, resolver: MarketResolver
+) -> Trades:
     common["spot"] = resolver.spot(rows, common["listing"])
     columns = common | product.read(
         rows, Known(common["spot"], common["years"], common["listing"], resolver.market.fixings)
@@ -160,10 +176,43 @@ def _with_stream_keys(groups: list[Trades], portfolio: Portfolio, job: Job) -> l
     texts, codes = distinct(pa.chunked_array([names]))
     keys = np.zeros(len(portfolio.rows), np.uint64)
     keys[rows] = stream_keys(job.seed, texts)[codes]
-    return [g.with_columns({"stream_key": keys[g["row"]]}) if PRICERS[g.method].simulates else g for g in groups]
+    return [
+        g.with_columns({"stream_key": keys[g["row"]]}) if PRICERS[g.method].simulates else g
+        for g in groups
+    ]
 
 
-def resolve_portfolio(table: Table, market: MarketData, job: Job, realised_vols: dict[str, float] | None = None) -> Portfolio:
+def _add_product(
+    portfolio: Portfolio,
+    product: Product,
+    rows: Rows,
+    common: Columns,
+    resolver: MarketResolver,
+    job: Job,
+) -> None:
+    """`common` holds columns of the whole portfolio, and `rows` are this product's."""
+    years = _read_years(rows) if product.has_expiry else np.zeros(len(rows))
+    portfolio.expired[rows.positions] = years < 0
+    no_rate = np.isnan(common["fx"][rows.positions]) & (years >= 0) & rows.good
+    currencies = (resolver.currencies[code] for code in common["currency"][rows.positions[no_rate]])
+    rows.fail(no_rate, [f"the market's fx table has no rate for {c}; add it" for c in currencies])
+    models = product.read_models(rows)
+    live = np.flatnonzero((years >= 0) & rows.good)
+    for model, places in groups_of(models[live]):
+        part = rows.subset(live[places])
+        columns = {name: column[part.positions] for name, column in common.items()}
+        columns["years"] = years[live[places]]
+        trades = _resolve(part, product, product.models[model], columns, resolver)
+        trades, part = trades.take(part.good), part.subset(part.good)
+        groups, refusals = choose_methods(trades, trades.columns.pop("method"), job)
+        for where, reason in refusals:
+            part.fail(where, reason)
+        portfolio.groups += groups
+
+
+def resolve_portfolio(
+    table: Table, market: MarketData, job: Job, realised_vols: dict[str, float] | None = None
+) -> Portfolio:
     rows = Rows(table, job)
     rows.require_columns("trade_id", "product")
     rows.warn_of_misspellings(HEADINGS.known)
@@ -178,7 +227,9 @@ def resolve_portfolio(table: Table, market: MarketData, job: Job, realised_vols:
 
     resolver = MarketResolver(market, [], realised_vols)
     currency, reporting = _read_currencies(rows, resolver, listings, job)
-    fx = np.array([1 if c == reporting else market.fx.get(c, np.nan) for c in resolver.currencies])[currency]
+    fx = np.array([1 if c == reporting else market.fx.get(c, np.nan) for c in resolver.currencies])[
+        currency
+    ]
     quantity = rows.number("quantity", AMOUNT, 1)
     common = {
         "row": np.arange(len(rows)),
@@ -186,47 +237,40 @@ def resolve_portfolio(table: Table, market: MarketData, job: Job, realised_vols:
         "underlying": underlyings.indices.to_numpy(),
         "listing": listings,
         "currency": currency,
+        "method": rows.choice("method", METHODS, job.method, _METHOD_SYNONYMS),
         "fx": fx,
         "size": quantity * rows.number("multiplier", POSITIVE, 1) * fx,
     }
-    methods = rows.choice("method", METHODS, "auto", {"monte_carlo": "mc", "tree": "lattice", "fd": "pde"})
-    methods[methods == 0] = np.where(rows.given("method"), 0, METHODS.index(job.method))[methods == 0]
 
     product_names = pa.array(PRODUCT_NAMES).take(pa.array(kinds, mask=kinds < 0))
     labels = {
         "trade_id": ids.combine_chunks(),
         "book": books,
-        "product": _encode(pc.coalesce(pa.chunked_array([product_names]), as_text(rows.column("product")))),
+        "product": _encode(
+            pc.coalesce(pa.chunked_array([product_names]), as_text(rows.column("product")))
+        ),
         "underlying": underlyings,
-        "currency": pa.DictionaryArray.from_arrays(pa.array(currency, mask=np.full(len(rows), not reporting)), resolver.currencies),
+        "currency": pa.DictionaryArray.from_arrays(
+            pa.array(currency, mask=np.full(len(rows), not reporting)), resolver.currencies
+        ),
         "quantity": pa.array(quantity),
     }
     tags = {name: column for name, column in table.columns.items() if name not in HEADINGS.known}
     portfolio = Portfolio(
-        rows, labels, tags, books.dictionary, underlyings.dictionary, resolver.currencies, reporting, np.zeros(len(rows), bool)
+        rows,
+        labels,
+        tags,
+        books.dictionary,
+        underlyings.dictionary,
+        resolver.currencies,
+        reporting,
+        np.zeros(len(rows), bool),
     )
 
     for product in PRODUCTS.values():
-        own = rows.subset((kinds == PRODUCT_NAMES.index(product.name)) & rows.good)
-        own = own.subset(product.claims(own))
-        if not len(own):
-            continue
-        years = _read_years(own) if product.has_expiry else np.zeros(len(own))
-        portfolio.expired[own.positions] = (years < 0) & own.good
-        for place, name in enumerate(resolver.currencies):
-            lacking = np.isnan(fx[own.positions]) & (currency[own.positions] == place) & (years >= 0)
-            own.fail(lacking & own.good, f"the market's fx table has no rate for {name}; add it")
-        models = product.read_models(own)
-        live = np.flatnonzero((years >= 0) & own.good)
-        for model, places in groups_of(models[live]):
-            part = own.subset(live[places])
-            columns = {name: column[part.positions] for name, column in common.items()}
-            trades = _resolve(part, product, product.models[model], columns | {"years": years[live[places]]}, resolver)
-            trades, part = trades.take(part.good), part.subset(part.good)
-            groups, refusals = choose_methods(trades, methods[part.positions], job)
-            for where, reason in refusals:
-                part.fail(where, reason)
-            portfolio.groups += groups
+        named = rows.subset((kinds == PRODUCT_NAMES.index(product.name)) & rows.good)
+        if len(own := named.subset(product.claims(named))):
+            _add_product(portfolio, product, own, common, resolver, job)
     portfolio.expired &= rows.good
     portfolio.groups = _with_stream_keys(portfolio.groups, portfolio, job)
     portfolio.pools = resolver.builder.pools()

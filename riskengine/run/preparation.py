@@ -30,14 +30,23 @@ class Prepared:
     history_notes: list[dict[str, Any]] = field(default_factory=list)
 
 
-def _from_history(prepared: Prepared, history: History, kind: str, names: Array, span: tuple[Array, Array]) -> ScenarioSet:
+def _from_history(
+    prepared: Prepared, history: History, kind: str, names: Array, span: tuple[Array, Array]
+) -> ScenarioSet:
     portfolio = prepared.portfolio
     moves = FactorMoves(history, *span, prepared.job.proxies, prepared.history_notes)
     underlyings = portfolio.underlyings.to_pylist()
-    found = moves.scenario_set(kind, names, underlyings, portfolio.currencies, portfolio.reporting_currency)
+    found = moves.scenario_set(
+        kind, names, underlyings, portfolio.currencies, portfolio.reporting_currency
+    )
     dates = f"{history.dates[span[0][0]]} to {history.dates[span[1][-1]]}"
-    remedy = f"{history.name} does not cover it from {dates}; add its closes, or name a stand-in with --proxies"
-    lacking = found.by_underlying["spot"][portfolio.labels["underlying"].indices.to_numpy()] == MISSING
+    remedy = (
+        f"{history.name} does not cover it from {dates}; add its closes, or "
+        "name a stand-in with --proxies"
+    )
+    lacking = (
+        found.by_underlying["spot"][portfolio.labels["underlying"].indices.to_numpy()] == MISSING
+    )
     portfolio.rows.reject(lacking & ~portfolio.expired, "underlying", remedy)
     return found
 
@@ -47,11 +56,21 @@ def _stress_sets(prepared: Prepared, history: History | None) -> list[ScenarioSe
     sets = [read_stress(job.stress, job, underlyings)] if job.stress else []
     for replay in job.replays if history else ():
         assert history is not None
-        sets.append(_from_history(prepared, history, "stress", np.array([f"replay: {replay}"]), range_of(history, replay)))
+        sets.append(
+            _from_history(
+                prepared,
+                history,
+                "stress",
+                np.array([f"replay: {replay}"]),
+                range_of(history, replay),
+            )
+        )
     if job.ladder or (job.ladder is None and not sets):
         sets.append(ladder(len(underlyings)))
     if not sets:
-        raise InputError("The stress measure has no scenario; give --stress, --replays or --ladder.")
+        raise InputError(
+            "The stress measure has no scenario; give --stress, --replays or --ladder."
+        )
     return sets
 
 
@@ -59,8 +78,12 @@ def _history_sets(prepared: Prepared, history: History) -> list[ScenarioSet]:
     job = prepared.job
     starts, ends = window_of(history, job.window, job.horizon)
     if history.today - history.dates[-1].astype(int) > _STALE_DAYS:
-        log.warning("%s ends on %s, well before the valuation date.", history.name, history.dates[-1])
-    observed = _from_history(prepared, history, "historical", history.dates[ends].astype("U10"), (starts, ends))
+        log.warning(
+            "%s ends on %s, well before the valuation date.", history.name, history.dates[-1]
+        )
+    observed = _from_history(
+        prepared, history, "historical", history.dates[ends].astype("U10"), (starts, ends)
+    )
     sets = [observed] if "var" in job.measures else []
     if "mcvar" in job.measures:
         degrees = None

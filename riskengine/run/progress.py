@@ -21,7 +21,8 @@ class Progress:
 
     def describe(self) -> str:
         line = (
-            f"{self.state}: {self.shards_done:,} of {self.shards:,} shards, {self.trades_done:,} trades, "
+            f"{self.state}: {self.shards_done:,} of {self.shards:,} shards, "
+            f"{self.trades_done:,} trades, "
             f"{self.failed:,} failed, value {self.value:,.2f}"
         )
         if self.state == "running" and self.seconds_left is not None:
@@ -44,4 +45,6 @@ def progress_of(folder: RunFolder) -> Progress:
     if done:
         elapsed = max(1e-3, time.time() - min(receipt["started"] for _, receipt in done))
         pace = trades / elapsed, elapsed * (sum(shard.seconds for shard in shards) / cost - 1)
-    return Progress(state, len(shards), len(done), trades, failed, sum(r["value"] for _, r in done), *pace)
+    return Progress(
+        state, len(shards), len(done), trades, failed, sum(r["value"] for _, r in done), *pace
+    )

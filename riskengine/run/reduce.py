@@ -49,7 +49,11 @@ class Grouping:
         return np.bincount(self.codes[where], minlength=len(self.names))
 
     def labels(self, repeats: int = 1) -> dict[str, pa.Array]:
-        names = self.names if repeats == 1 else self.names.take(np.repeat(np.arange(len(self.names)), repeats))
+        names = (
+            self.names
+            if repeats == 1
+            else self.names.take(np.repeat(np.arange(len(self.names)), repeats))
+        )
         return {"level": pa.repeat(self.level, len(names)), "name": names}
 
 
@@ -66,8 +70,16 @@ class TradeResults:
 
     def __init__(self, folder: RunFolder, job: Job, shards: list[Shard]) -> None:
         self.rows = rows = read_parquet(folder / "plan/rows.parquet")
-        self.status = np.where(rows["message"].is_valid().to_numpy(), FAILED, rows["expired"].to_numpy()).astype(np.int8)
-        wanted = ("price", "std_error", "value", "paths", *(_GREEKS if "greeks" in job.measures else ()))
+        self.status = np.where(
+            rows["message"].is_valid().to_numpy(), FAILED, rows["expired"].to_numpy()
+        ).astype(np.int8)
+        wanted = (
+            "price",
+            "std_error",
+            "value",
+            "paths",
+            *(_GREEKS if "greeks" in job.measures else ()),
+        )
         self.numbers = {name: np.full(len(rows), np.nan) for name in wanted}
         methods, notes, noise = [], [], []
         for shard in shards:
@@ -83,15 +95,29 @@ class TradeResults:
         self.methods = _scatter_text(len(rows), methods)
         self.messages = rows["message"]
         if any(len(places) for places, _ in notes):
-            numbered = ("row ", rows["row_number"].cast(pa.string()), ": ", _scatter_text(len(rows), notes), "")
+            numbered = (
+                "row ",
+                rows["row_number"].cast(pa.string()),
+                ": ",
+                _scatter_text(len(rows), notes),
+                "",
+            )
             self.messages = pc.coalesce(self.messages, pc.binary_join_element_wise(*numbered))
-        self.noisy_rows = np.concatenate([np.empty(0, int), *(part["row"].to_numpy() for part in noise)])
-        self.noise = np.vstack([np.empty((0, BATCHES)), *(matrix_of(part["noise"]) for part in noise)])
+        self.noisy_rows = np.concatenate(
+            [np.empty(0, int), *(part["row"].to_numpy() for part in noise)]
+        )
+        self.noise = np.vstack(
+            [np.empty((0, BATCHES)), *(matrix_of(part["noise"]) for part in noise)]
+        )
         self.noise[self.status[self.noisy_rows] == FAILED] = 0
 
         self.groupings = [Grouping("total", pa.array(["total"]), np.zeros(len(rows), np.int32))]
         for level in dict.fromkeys(("book", "underlying", "product", *job.group_by)):
-            self.groupings.append(Grouping.by(level, rows[f"tag:{level}" if f"tag:{level}" in rows.column_names else level]))
+            self.groupings.append(
+                Grouping.by(
+                    level, rows[f"tag:{level}" if f"tag:{level}" in rows.column_names else level]
+                )
+            )
 
     def absorb(self, part: pa.Table) -> None:
         places = part["row"].to_numpy()
@@ -102,14 +128,21 @@ class TradeResults:
                 self.numbers[name][places] = part[name].to_numpy()
 
     def settle_unpriced(self) -> None:
-        failed, expired = np.flatnonzero(self.status == FAILED), np.flatnonzero(self.status == EXPIRED)
+        failed, expired = (
+            np.flatnonzero(self.status == FAILED),
+            np.flatnonzero(self.status == EXPIRED),
+        )
         for name, column in self.numbers.items():
             column[failed] = np.nan
             column[expired] = 0 if name in _ZERO_WHEN_EXPIRED else np.nan
 
     def table(self) -> pa.Table:
         columns = {name: self.rows[name] for name in _LABELS}
-        columns |= {"status": pa.array(STATUSES).take(self.status), "message": self.messages, "method": self.methods}
+        columns |= {
+            "status": pa.array(STATUSES).take(self.status),
+            "message": self.messages,
+            "method": self.methods,
+        }
         for name in (*NUMBER_COLUMNS, *CONTRIBUTIONS.values()):
             if name in self.numbers:
                 column = pa.array(self.numbers[name], from_pandas=True)
@@ -137,16 +170,24 @@ class TradeResults:
     def totals(self) -> pa.Table:
         tables = []
         for grouping in self.groupings:
-            counts = {name: grouping.count(self.status == code) for code, name in enumerate(STATUSES)}
-            sums = {n: self.sum_by(grouping, self.numbers[n]) for n in _ADDITIVE if n in self.numbers}
+            counts = {
+                name: grouping.count(self.status == code) for code, name in enumerate(STATUSES)
+            }
+            sums = {
+                n: self.sum_by(grouping, self.numbers[n]) for n in _ADDITIVE if n in self.numbers
+            }
             state = {"trades": sum(counts.values()), **counts, "complete": counts["failed"] == 0}
             first = {"value": sums.pop("value"), "std_error": self._errors(grouping)}
             tables.append(pa.table(grouping.labels() | state | first | sums))
         return pa.concat_tables(tables)
 
     def vega_buckets(self) -> pa.Table:
-        """Each trade's vega is shared between the two tenors around its expiry, linearly in time."""
-        tenors, years = list(VEGA_TENORS.values()), np.nan_to_num(self.numbers.get("years", np.zeros(len(self.rows))))
+        """Each trade's vega is shared between the two tenors around its expiry, linearly in
+        time."""
+        tenors, years = (
+            list(VEGA_TENORS.values()),
+            np.nan_to_num(self.numbers.get("years", np.zeros(len(self.rows)))),
+        )
         groupings = self.groupings[:3]
         sums: list[list[Array]] = [[] for _ in groupings]
         for hat in np.eye(len(tenors)):
@@ -156,7 +197,10 @@ class TradeResults:
         return pa.concat_tables(
             pa.table(
                 grouping.labels(len(tenors))
-                | {"bucket": tiled(list(VEGA_TENORS), len(grouping.names)), "vega_1pt": np.column_stack(found).ravel()}
+                | {
+                    "bucket": tiled(list(VEGA_TENORS), len(grouping.names)),
+                    "vega_1pt": np.column_stack(found).ravel(),
+                }
             )
             for found, grouping in zip(sums, groupings, strict=True)
         )

@@ -18,14 +18,25 @@ from riskengine.settings import Job
 class ScenarioResults:
     """P&L by group and scenario, for the total, the books and the underlyings."""
 
-    def __init__(self, folder: RunFolder, job: Job, shards: list[Shard], trades: TradeResults) -> None:
+    def __init__(
+        self, folder: RunFolder, job: Job, shards: list[Shard], trades: TradeResults
+    ) -> None:
         self.job, self.trades, self.folder = job, trades, folder
         self.scenarios = Scenarios.load(folder / "plan/scenarios.npz")
         self.groupings = trades.groupings[:3]
         _, books, underlyings = self.groupings
-        self._planned = {g.level: read_parquet(folder / f"plan/{g.level}s.parquet")["name"] for g in (books, underlyings)}
-        ranks = {g.level: pc.index_in(self._planned[g.level], g.names).to_numpy() for g in (books, underlyings)}
-        limbs = {g.level: np.zeros((len(g.names), len(self.scenarios), 3), np.int64) for g in (books, underlyings)}
+        self._planned = {
+            g.level: read_parquet(folder / f"plan/{g.level}s.parquet")["name"]
+            for g in (books, underlyings)
+        }
+        ranks = {
+            g.level: pc.index_in(self._planned[g.level], g.names).to_numpy()
+            for g in (books, underlyings)
+        }
+        limbs = {
+            g.level: np.zeros((len(g.names), len(self.scenarios), 3), np.int64)
+            for g in (books, underlyings)
+        }
         for shard in shards:
             if (folder / f"parts/{shard.name}.profit.parquet").exists():
                 part = folder.part(shard.name, "profit")
@@ -46,7 +57,9 @@ class ScenarioResults:
         weights = {}
         for kind, own in self._tail_kinds().items():
             weights[CONTRIBUTIONS[kind]] = spread = np.zeros(len(own))
-            spread[own] = shortfall_weights(self.profits["total"][0, own], self.job.es_confidence[0])
+            spread[own] = shortfall_weights(
+                self.profits["total"][0, own], self.job.es_confidence[0]
+            )
         return weights
 
     def _approximate(self, grouping: Grouping) -> Array | None:
@@ -58,7 +71,9 @@ class ScenarioResults:
         currency = pc.index_in(rows["currency"], currencies).fill_null(0).to_numpy()
         underlying = pc.index_in(rows["underlying"], self._planned["underlying"]).to_numpy()
         shape = len(grouping.names), len(self._planned["underlying"]), len(currencies)
-        cells, codes = np.unique(np.ravel_multi_index((grouping.codes, underlying, currency), shape), return_inverse=True)
+        cells, codes = np.unique(
+            np.ravel_multi_index((grouping.codes, underlying, currency), shape), return_inverse=True
+        )
         groups, *owners = np.unravel_index(cells, shape)
         amounts = [numbers[n] for n in ("cash_delta", "cash_gamma", "vega_1pt", "value")]
         amounts.append(numbers["vega_1pt"] * numbers["vol"])
@@ -86,8 +101,16 @@ class ScenarioResults:
                 "pnl": profits.ravel(),
                 "complete": np.repeat(complete, count),
             }
-            pnl.append(pa.table(columns | ({} if approximate is None else {"delta_gamma_vega": approximate.ravel()})))
-            measures = (("var", value_at_risk, self.job.var_confidence), ("es", expected_shortfall, self.job.es_confidence))
+            pnl.append(
+                pa.table(
+                    columns
+                    | ({} if approximate is None else {"delta_gamma_vega": approximate.ravel()})
+                )
+            )
+            measures = (
+                ("var", value_at_risk, self.job.var_confidence),
+                ("es", expected_shortfall, self.job.es_confidence),
+            )
             for kind, own in self._tail_kinds().items():
                 for measure, read, levels in measures:
                     for confidence in dict.fromkeys(levels):
@@ -101,4 +124,6 @@ class ScenarioResults:
                         if approximate is not None:
                             columns["delta_gamma_vega"] = read(approximate[:, own], confidence)
                         risk.append(pa.table(columns))
-        return {name: pa.concat_tables(parts) for name, parts in (("pnl", pnl), ("risk", risk)) if parts}
+        return {
+            name: pa.concat_tables(parts) for name, parts in (("pnl", pnl), ("risk", risk)) if parts
+        }

@@ -34,5 +34,7 @@ def groups_in(table: pa.Table) -> Iterator[Trades]:
             column = part[name].combine_chunks()
             if column.null_count == 0:
                 is_list = pa.types.is_list(column.type)
-                columns[name] = Ragged.from_arrow(column) if is_list else compact(column.to_numpy(False))
+                columns[name] = (
+                    Ragged.from_arrow(column) if is_list else compact(column.to_numpy(False))
+                )
         yield Trades(PRODUCTS[key], model, method, columns)

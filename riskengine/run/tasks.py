@@ -54,9 +54,17 @@ class Task:
         return f"price_{self.shard.label}"
 
     def compute(self, engine: Engine, job: Job, scenarios: Scenarios) -> dict[str, pa.Table]:
-        found = [(g, appraise(engine, g, "greeks" in job.measures, scenarios)) for g in self.groups()]
-        tables = {"trades": pa.concat_tables([_trades_table(*pair) for pair in found], promote_options="default")}
-        if noisy := [_noise_table(group, one.noise) for group, one in found if one.noise is not None]:
+        found = [
+            (g, appraise(engine, g, "greeks" in job.measures, scenarios)) for g in self.groups()
+        ]
+        tables = {
+            "trades": pa.concat_tables(
+                [_trades_table(*pair) for pair in found], promote_options="default"
+            )
+        }
+        if noisy := [
+            _noise_table(group, one.noise) for group, one in found if one.noise is not None
+        ]:
             tables["noise"] = pa.concat_tables(noisy)
         if profits := [_profit_table(one) for _, one in found if one.profit is not None]:
             tables["profit"] = pa.concat_tables(profits)
@@ -83,16 +91,24 @@ class TailTask(Task):
 
     def compute(self, engine: Engine, job: Job, scenarios: Scenarios) -> dict[str, pa.Table]:
         results, start = RunFolder(self.folder).part(self.shard.name, "trades"), 0
-        tables = [pa.table({"row": np.empty(0, np.int64), **{name: np.empty(0) for name in self.weights}})]
+        tables = [
+            pa.table({"row": np.empty(0, np.int64), **{name: np.empty(0) for name in self.weights}})
+        ]
         for group in self.groups():
             own, start = results.slice(start, len(group)), start + len(group)
             priced = ~own["failed"].to_numpy()
             if priced.any():
                 own = own.filter(priced)
-                group = group.take(priced).with_columns({"paths": own["paths"].to_numpy().astype(np.int64)})
+                group = group.take(priced).with_columns(
+                    {"paths": own["paths"].to_numpy().astype(np.int64)}
+                )
                 group = with_implied_vols(group, own["vol"].to_numpy())
-                sums = weighted_profit(engine, group, scenarios, np.array(list(self.weights.values())))
-                tables.append(pa.table({"row": group["row"], **dict(zip(self.weights, sums, strict=True))}))
+                sums = weighted_profit(
+                    engine, group, scenarios, np.array(list(self.weights.values()))
+                )
+                tables.append(
+                    pa.table({"row": group["row"], **dict(zip(self.weights, sums, strict=True))})
+                )
         return {"trades": pa.concat_tables(tables)}
 
 
@@ -107,7 +123,9 @@ class PathTask(Task):
 
     @property
     def name(self) -> str:
-        columns = sorted((n, c.tobytes()) for n, c in self.trade.columns.items() if isinstance(c, np.ndarray))
+        columns = sorted(
+            (n, c.tobytes()) for n, c in self.trade.columns.items() if isinstance(c, np.ndarray)
+        )
         digest = hashlib.sha256(repr(columns).encode() + self.shocks.tobytes()).hexdigest()
         return f"{self.shard.name}-paths-{digest[:12]}-{self.first}-{self.end}"
 
@@ -119,7 +137,11 @@ class PathTask(Task):
         ((simulation, _),) = Simulation.chunks(engine, self.trade, self.shocks)
         sums = engine.backend.download(simulation.run_here(self.first, self.end))
         status = engine.backend.download(simulation.status)
-        return {"sums": pa.table({"sums": _lists(sums.reshape(status.size, -1)), "status": status.ravel()})}
+        return {
+            "sums": pa.table(
+                {"sums": _lists(sums.reshape(status.size, -1)), "status": status.ravel()}
+            )
+        }
 
 
 class PathsWantedError(Exception):
@@ -133,11 +155,16 @@ class PathsWantedError(Exception):
 class Farm:
     task: Task
 
-    def sums(self, trades: Trades, shocks: Array, first: int, end: int) -> tuple[Array, Array] | None:
+    def sums(
+        self, trades: Trades, shocks: Array, first: int, end: int
+    ) -> tuple[Array, Array] | None:
         if end - first < _FEWEST_SHARED_PATHS:
             return None
         task, folder = self.task, RunFolder(self.task.folder)
-        cuts = np.unique(np.linspace(first // LANES, end // LANES, task.shard.pieces + 1).astype(int)) * LANES
+        cuts = (
+            np.unique(np.linspace(first // LANES, end // LANES, task.shard.pieces + 1).astype(int))
+            * LANES
+        )
         pieces = [
             PathTask(task.folder, task.run_id, task.shard, trades, shocks, int(start), int(stop))
             for start, stop in pairwise(cuts)
@@ -163,7 +190,10 @@ def _trades_table(trades: Trades, found: Appraisal) -> pa.Table:
     notes[found.capped] = CAPPED
     failed[list(found.faults)], notes[list(found.faults)] = True, list(found.faults.values())
     columns = {"row": trades["row"], "failed": failed, "message": pa.array(notes, pa.string())}
-    methods = pa.DictionaryArray.from_arrays(np.isin(np.arange(len(trades)), found.handed_over).astype(np.int8), [public_name(trades.method), "pde"])
+    methods = pa.DictionaryArray.from_arrays(
+        np.isin(np.arange(len(trades)), found.handed_over).astype(np.int8),
+        [public_name(trades.method), "pde"],
+    )
     return pa.table(columns | {"method": methods.cast(pa.string())} | found.numbers)
 
 
@@ -176,7 +206,9 @@ def _profit_table(found: Appraisal) -> pa.Table:
     books, underlyings, limbs = found.profit.books, found.profit.underlyings, found.profit.limbs
     is_book = np.arange(len(limbs)) < len(books)
     groups = np.concatenate([books, underlyings]).astype(np.int32)
-    return pa.table({"is_book": is_book, "group": groups, "limbs": _lists(limbs.reshape(len(limbs), -1))})
+    return pa.table(
+        {"is_book": is_book, "group": groups, "limbs": _lists(limbs.reshape(len(limbs), -1))}
+    )
 
 
 def totals_so_far(trades: pa.Table | None) -> dict[str, Any]:
@@ -199,8 +231,13 @@ def _open_run(path: Path, run_id: str, threads: int | None) -> tuple[Engine, Job
     folder = RunFolder(path)
     manifest, job = folder.manifest(), folder.job()
     if manifest["code_sha256"] != code_digest():
-        raise EngineError(f"{socket.gethostname()} runs other riskengine code than planned this run; install the same everywhere.")
-    engine = Engine(open_backend(manifest["device"], threads), job, Pools.load(folder / "plan/market.npz"))
+        raise EngineError(
+            f"{socket.gethostname()} runs other riskengine code than planned this "
+            "run; install the same everywhere."
+        )
+    engine = Engine(
+        open_backend(manifest["device"], threads), job, Pools.load(folder / "plan/market.npz")
+    )
     return engine, job, Scenarios.load(folder / "plan/scenarios.npz")
 
 

@@ -65,7 +65,9 @@ template <class V> INLINE V log2(const V& x) {
     return fma(ratio, series(ratio * ratio), whole + (x - x));
 }
 
-SHARED_CODE Lanes<double> exp2(const Lanes<double>& exponent) { return exp2<Lanes<double>>(exponent); }
+SHARED_CODE Lanes<double> exp2(const Lanes<double>& exponent) {
+    return exp2<Lanes<double>>(exponent);
+}
 SHARED_CODE Lanes<double> log2(const Lanes<double>& x) { return log2<Lanes<double>>(x); }
 SHARED_CODE double exp2(double exponent) { return exp2<double>(exponent); }
 SHARED_CODE double log2(double x) { return log2<double>(x); }
@@ -77,9 +79,8 @@ template <class V> INLINE void sin_cos_turns(const V& x, Scalar<V> scale, V& sin
     constexpr Series<T, Format<T>::TRIG_TERMS> odd([](int n) {
         return (n % 2 ? -1 : 1) * power_over_factorial(RADIANS_PER_QUADRANT, 2 * n + 1);
     });
-    constexpr Series<T, Format<T>::TRIG_TERMS> even([](int n) {
-        return (n % 2 ? -1 : 1) * power_over_factorial(RADIANS_PER_QUADRANT, 2 * n);
-    });
+    constexpr Series<T, Format<T>::TRIG_TERMS> even(
+        [](int n) { return (n % 2 ? -1 : 1) * power_over_factorial(RADIANS_PER_QUADRANT, 2 * n); });
     const V quadrants = x * (4 * scale), rounded = quadrants + ROUNDER<T>;
     const V rest = quadrants - (rounded - ROUNDER<T>), square = rest * rest;
     const auto quadrant = reinterpret<Bits>(rounded);

@@ -45,7 +45,7 @@ template <class T> INLINE Lanes<T> shifted(const Lanes<T>& values, int offset) {
         // A register draws on two neighbouring ones, or on one and itself at either end.
         const bool has_lower = lower >= 0 && lower < PARTS;
         const bool has_upper = lower + 1 >= 0 && lower + 1 < PARTS;
-        typename Lanes<SameSizeInteger<T>>::Part order;
+        typename Lanes<SameSizeInteger<T> >::Part order;
         UNROLL for (int i = 0; i < WIDTH; ++i) {
             const int source = first + i - lower * WIDTH;
             order[i] = source < WIDTH ? (has_lower ? source : i) : (has_upper ? source : WIDTH + i);
@@ -103,7 +103,8 @@ INLINE void atomic_add(i64* total, i64 amount) {
 INLINE void atomic_max(i32* highest, i32 value) {
     i32 seen = __atomic_load_n(highest, __ATOMIC_RELAXED);
     while (seen < value && !__atomic_compare_exchange_n(highest, &seen, value, true,
-                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
 }
 
 }  // namespace re

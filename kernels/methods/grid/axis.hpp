@@ -1,8 +1,9 @@
 // The spot axis of a finite-difference grid: 32 * M nodes, M consecutive ones in each lane.
 //
-// Unless a barrier pins the axis, its coordinate y follows the forward: S = growth (y - paid), where
-// `paid` holds the cash dividends so far. Then y is a martingale, so the equation has no drift term,
-// and a dividend moves the labels instead of the values. Nodes cluster around a focus, in log y.
+// Unless a barrier pins the axis, its coordinate y follows the forward: S = growth (y - paid),
+// where `paid` holds the cash dividends so far. Then y is a martingale, so the equation has no
+// drift term, and a dividend moves the labels instead of the values. Nodes cluster around a focus,
+// in log y.
 #pragma once
 #include "core/market.hpp"
 
@@ -17,7 +18,9 @@ struct AxisShape {
     double tightness = 0.7;  // the width of the cluster, in standard deviations
 };
 
-struct Interpolated { Wide value, slope, curvature; };
+struct Interpolated {
+    Wide value, slope, curvature;
+};
 
 template <int M> struct Axis {
     static constexpr int SIZE = LANES * M;
@@ -38,8 +41,10 @@ template <int M> struct Axis {
         if (!follows_forward) {
             const double drift = market.log_growth(market.years);
             double dividends = 0;
-            for (int i = 0; i < market.dividends().count; ++i) dividends += market.dividends()[i].value;
-            low += min(drift, 0.0) + log(max(0.02, 1 - dividends / (market.spot * exp(-0.5 * reach))));
+            for (int i = 0; i < market.dividends().count; ++i)
+                dividends += market.dividends()[i].value;
+            low +=
+                min(drift, 0.0) + log(max(0.02, 1 - dividends / (market.spot * exp(-0.5 * reach))));
             high += max(drift, 0.0);
             const double barrier = log(shape.barrier / market.spot);
             if (barrier > low && barrier < high) {
@@ -136,7 +141,9 @@ private:
 };
 
 // Pays shares * S + cash.
-struct Linear { double shares, cash; };
+struct Linear {
+    double shares, cash;
+};
 
 // What a product tells the grid. Values are kept in today's money, one row for each field.
 // Besides these defaults it provides at_expiry(axis, fields).
@@ -150,8 +157,12 @@ struct GridRules {
     template <class Axis, class Fields> INLINE void at_date(double, const Axis&, Fields&) const {}
     template <class Fields> INLINE void decay(double, double, Fields&) const {}  // over each step
     // The parts of the value that exercise is compared with, and that make the price.
-    template <class Fields> static INLINE Wide worth(const Fields& fields, int i) { return fields[0][i]; }
-    template <class Fields> INLINE Wide answer(const Fields& fields, int i) const { return fields[0][i]; }
+    template <class Fields> static INLINE Wide worth(const Fields& fields, int i) {
+        return fields[0][i];
+    }
+    template <class Fields> INLINE Wide answer(const Fields& fields, int i) const {
+        return fields[0][i];
+    }
 };
 
 }  // namespace re

@@ -17,18 +17,23 @@ template <int M> struct ExerciseLift {
 
     INLINE void measure(const Axis<M>& axis) {
         axis.with_neighbours(axis.node, [&](int i, const Wide& below, const Wide&) LAMBDA {
-            const Wide ratio = (axis.node[i] - below) * reciprocal(max(Wide(1e-200), below - axis.paid));
+            const Wide ratio =
+                (axis.node[i] - below) * reciprocal(max(Wide(1e-200), below - axis.paid));
             const V x = convert<float>(clamp(ratio, Wide(0), Wide(1e6)));
-            gaps[i] = select(x < 0.05f, x * reciprocal(fma(x, V(0.5f), V(1))) * float(LOG2E), log2(x + 1));
+            gaps[i] = select(x < 0.05f, x * reciprocal(fma(x, V(0.5f), V(1))) * float(LOG2E),
+                             log2(x + 1));
         });
         gaps[M] = from_higher_lane(gaps[0], 1);
     }
 
     // `power(i)` is sqrt(1/4 + 2 / v), for the variance v of the implicit step at node i.
     template <class Power>
-    INLINE void apply(const Axis<M>& axis, const Linear& exercise, Power power, Wide (&values)[M]) const {
+    INLINE void apply(const Axis<M>& axis, const Linear& exercise, Power power,
+                      Wide (&values)[M]) const {
         const double shares = exercise.shares * axis.growth;
-        const auto proceeds = [&](int i) LAMBDA { return fma(axis.unpaid(i), Wide(shares), Wide(exercise.cash)); };
+        const auto proceeds = [&](int i) LAMBDA {
+            return fma(axis.unpaid(i), Wide(shares), Wide(exercise.cash));
+        };
         V shortfall[M], lift[M], worst = 0;
         UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
             shortfall[i] = convert<float>(proceeds(i) - values[i]);
@@ -41,15 +46,20 @@ template <int M> struct ExerciseLift {
             spread<true>(shortfall, power, lift);
         if (broadcast(shortfall[0], 0) <= 0 || broadcast(shortfall[M - 1], LANES - 1) > 0)
             spread<false>(shortfall, power, lift);
-        UNROLL_ON_GPU for (int i = 0; i < M; ++i) values[i] = max(proceeds(i), values[i] + convert<double>(lift[i]));
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            values[i] = max(proceeds(i), values[i] + convert<double>(lift[i]));
     }
 
 private:
     template <bool UPWARDS, class Power>
     INLINE void spread(const V (&shortfall)[M], Power power, V (&lift)[M]) const {
         const auto from_behind = [](const V& value, int distance) LAMBDA {
-            const Mask exists = UPWARDS ? lane_index() >= distance : lane_index() < LANES - distance;
-            return select(exists, UPWARDS ? from_lower_lane(value, distance) : from_higher_lane(value, distance), V(0));
+            const Mask exists =
+                UPWARDS ? lane_index() >= distance : lane_index() < LANES - distance;
+            return select(
+                exists,
+                UPWARDS ? from_lower_lane(value, distance) : from_higher_lane(value, distance),
+                V(0));
         };
         V decay[M], leaving = 0, through = 1;
         UNROLL_ON_GPU for (int k = 0; k < M; ++k) {
@@ -83,8 +93,8 @@ INLINE void hold_above(const Axis<M>& axis, const Linear& exercise, double lengt
             values[f][i] = fma(pressure[f][i], Wide(-length), values[f][i]);
         const Wide proceeds = fma(axis.unpaid(i), Wide(shares), Wide(exercise.cash));
         const Mask exercised = proceeds > Rules::worth(values, i);
-        // Where exercise gains next to nothing, the holder is indifferent and waits. That cannot move
-        // a price, but it decides the probabilities that fields beyond the second carry.
+        // Where exercise gains next to nothing, the holder is indifferent and waits. That cannot
+        // move a price, but it decides the probabilities that fields beyond the second carry.
         const Mask eager = proceeds * (1 - 1e-3 * length) > Rules::worth(values, i);
         UNROLL for (int f = 0; f < FIELDS; ++f) {
             const Wide held = values[f][i];

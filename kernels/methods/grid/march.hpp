@@ -17,8 +17,9 @@ struct TimeStep {
 
 // The weights of node i's neighbours, for a variance of log S and a drift over one step.
 template <int M>
-INLINE void neighbour_weights(const Axis<M>& axis, int i, const Wide& node_below, const Wide& node_above,
-                              const Wide& half_variance, double drift, Wide& lower, Wide& upper) {
+INLINE void neighbour_weights(const Axis<M>& axis, int i, const Wide& node_below,
+                              const Wide& node_above, const Wide& half_variance, double drift,
+                              Wide& lower, Wide& upper) {
     const Wide level = axis.unpaid(i), diffusion = level * level * half_variance;
     lower = upper = diffusion;
     if (!axis.follows_forward) {
@@ -49,7 +50,8 @@ public:
         };
         if (axis.follows_forward)
             for (int i = 0; i < dividends.count; ++i)
-                axis.paid += market.dividend_scale() * dividends[i].value / market.growth(dividends[i].time);
+                axis.paid +=
+                    market.dividend_scale() * dividends[i].value / market.growth(dividends[i].time);
 
         Fields values[ROWS], pressure[ROWS];
         ExerciseLift<M> lift;
@@ -65,7 +67,8 @@ public:
             const double stop = max(max(rules.date_before(time), dividends.date_before(time)),
                                     scheme.date_before(time));
             const double length = market.remaining(time) - market.remaining(stop), start = time;
-            const int steps = length > 0 ? scheme.steps_for((time - stop) / market.years, stop == 0) : 0;
+            const int steps =
+                length > 0 ? scheme.steps_for((time - stop) / market.years, stop == 0) : 0;
             ROLLED for (int row = 0; row < ROWS; ++row) {
                 axis.set_wall(values[row][0], rules.wall_value(time));
                 if (SPLITS) each_value([&](int f, int i) LAMBDA { pressure[row][f][i] = 0; });
@@ -73,13 +76,16 @@ public:
             if (LIFTS) lift.measure(axis);
             // A short damped step at the very end keeps Crank-Nicolson's ripples out of gamma.
             const bool polishes = stop == 0 && steps && Scheme::DAMPED_STEPS;
-            const double per_step = 1.0 / steps, graded = length * (polishes ? 1 - 0.4 * per_step : 1);
+            const double per_step = 1.0 / steps,
+                         graded = length * (polishes ? 1 - 0.4 * per_step : 1);
             ROLLED for (int step = 1, half = 0; step <= steps + polishes; step += !half) {
                 const bool damped = step <= Scheme::DAMPED_STEPS || step > steps;
-                const double target = start - (step > steps ? length : graded * Scheme::progress(step * per_step));
+                const double target =
+                    start - (step > steps ? length : graded * Scheme::progress(step * per_step));
                 half = damped && !half;  // a damped step is two implicit halves (Rannacher, 1984)
                 const double earlier = half ? 0.5 * (time + target) : target;
-                const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0, damped};
+                const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0,
+                                           damped};
                 rules.decay(earlier, time, values[0]);
                 scheme.template step_back<SPLITS>(axis, interval, values, pressure);
                 if (scheme.status) return scheme.status;
@@ -87,10 +93,13 @@ public:
                     move_axis(earlier);
                     const Linear exercise = rules.exercise(earlier);
                     if constexpr (LIFTS) {
-                        lift.apply(axis, exercise, [&](int i) LAMBDA { return scheme.power(i); }, values[0][0]);
+                        lift.apply(
+                            axis, exercise, [&](int i) LAMBDA { return scheme.power(i); },
+                            values[0][0]);
                     } else {
                         ROLLED for (int row = 0; row < ROWS; ++row)
-                            hold_above<Rules>(axis, exercise, time - earlier, values[row], pressure[row]);
+                            hold_above<Rules>(axis, exercise, time - earlier, values[row],
+                                              pressure[row]);
                     }
                 }
                 time = earlier;
@@ -103,7 +112,8 @@ public:
         UNROLL_ON_GPU for (int i = 0; i < M; ++i)
             answer[i] = scheme.today([&](int row) LAMBDA { return rules.answer(values[row], i); });
         const Interpolated at_spot = typename Axis<M>::Interpolator(axis, answer).at(market.spot);
-        return {broadcast(at_spot.value, 0), broadcast(at_spot.slope, 0), broadcast(at_spot.curvature, 0)};
+        return {broadcast(at_spot.value, 0), broadcast(at_spot.slope, 0),
+                broadcast(at_spot.curvature, 0)};
     }
 
 private:
@@ -121,7 +131,8 @@ private:
                 const Linear exercise = rules.exercise(time);
                 Wide gain[M];
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                    gain[i] = axis.stock(i) * exercise.shares + exercise.cash - Rules::worth(fields, i);
+                    gain[i] =
+                        axis.stock(i) * exercise.shares + exercise.cash - Rules::worth(fields, i);
                 axis.where_positive(gain, [&](int i, const Wide& share, const Wide& mean) LAMBDA {
                     const Wide total = Rules::worth(fields, i) + mean;
                     UNROLL for (int f = 1; f < FIELDS; ++f) fields[f][i] *= 1 - share;
@@ -132,7 +143,9 @@ private:
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
                     const Wide dropped = positive_part(axis.node[i] - cash);
                     // A drop through a lower wall ends on it.
-                    fields[0][i] = after.at(axis.wall < 0 ? max(dropped, Wide(after.nodes[0])) : dropped).value;
+                    fields[0][i] =
+                        after.at(axis.wall < 0 ? max(dropped, Wide(after.nodes[0])) : dropped)
+                            .value;
                 }
             }
         }
@@ -143,7 +156,8 @@ template <class Product, class Scheme> INLINE void by_grid(const GridLaunch& lau
     if (launch.only_handed_over && launch.results.status[cell] != HAND_OVER) return;
     const i64 trade = cell / launch.cells.scenarios;
     const Market market = market_of(launch.cells, cell);
-    const Market layout = market_of(launch.cells, launch.frozen_grid ? trade * launch.cells.scenarios : cell);
+    const Market layout =
+        market_of(launch.cells, launch.frozen_grid ? trade * launch.cells.scenarios : cell);
     const Value value = Product::by_grid(
         terms_of<Product>(launch.cells, trade), market, [&](const auto& rules) LAMBDA {
             using Rules = typename Product::Rules;

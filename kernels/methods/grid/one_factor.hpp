@@ -14,7 +14,8 @@ struct GradedSteps {
     static INLINE double progress(double share) { return share * share * (1.5 - 0.5 * share); }
     // The stretch that ends today gets more, since the Greeks are read straight after it.
     INLINE int steps_for(double share, bool ends_today) const {
-        return max(plan.least_steps * (ends_today ? 3 : 1), ceiling(plan.steps * sqrt(share) - 1e-9));
+        return max(plan.least_steps * (ends_today ? 3 : 1),
+                   ceiling(plan.steps * sqrt(share) - 1e-9));
     }
 };
 
@@ -25,7 +26,9 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
     double deviation;
 
     INLINE OneFactor(const Market& market, const Market& layout, const GridPlan& plan)
-        : GradedSteps{plan}, market(market), status(market.check_term_structure()),
+        : GradedSteps{plan},
+          market(market),
+          status(market.check_term_structure()),
           // A skew fattens one tail beyond what the volatility at the strike suggests.
           deviation(sqrt(layout.variance(layout.years)) * (LOCAL_VOL ? 1.5 : 1)) {}
 
@@ -48,19 +51,24 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
                     neighbour_weights(axis, i, 0, 0, half_variance(i), 0, lower[i], upper[i]);
                 return;
             }
-            const double drift = share * (market.log_growth(step.later) - market.log_growth(step.earlier));
-            axis.with_neighbours(axis.node, [&](int i, const Wide& below, const Wide& above) LAMBDA {
-                neighbour_weights(axis, i, below, above, half_variance(i), drift, lower[i], upper[i]);
-            });
+            const double drift =
+                share * (market.log_growth(step.later) - market.log_growth(step.earlier));
+            axis.with_neighbours(axis.node,
+                                 [&](int i, const Wide& below, const Wide& above) LAMBDA {
+                                     neighbour_weights(axis, i, below, above, half_variance(i),
+                                                       drift, lower[i], upper[i]);
+                                 });
         };
         if constexpr (LOCAL_VOL) {
-            const double middle = 0.5 * (step.earlier + step.later), length = step.later - step.earlier;
+            const double middle = 0.5 * (step.earlier + step.later),
+                         length = step.later - step.earlier;
             const LocalVariance local(market, middle);
             const double forward = axis.follows_forward ? market.spot : market.forward(middle);
             fill([&](int i) LAMBDA {
                 const Wide moneyness = log(axis.node[i] / forward);
-                const Wide half = per_lane([&](int lane) { return local.at(lane_value(moneyness, lane)); }) *
-                                  (0.5 * share * length);
+                const Wide half =
+                    per_lane([&](int lane) { return local.at(lane_value(moneyness, lane)); }) *
+                    (0.5 * share * length);
                 half_variances[i] = convert<float>(half);
                 return half;
             });
@@ -92,9 +100,11 @@ template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> 
         this->weights(axis, step, share, lower, upper);
         UNROLL for (int f = 0; f < FIELDS; ++f)
             UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                middle[f][i] = SPLITS ? fma(pressure[0][f][i], implicit_length, values[f][i]) : values[f][i];
+                middle[f][i] =
+                    SPLITS ? fma(pressure[0][f][i], implicit_length, values[f][i]) : values[f][i];
         if (axis.wall) {
-            const double before = axis.wall < 0 ? broadcast(values[0][0], 0) : broadcast(values[0][M - 1], LANES - 1);
+            const double before =
+                axis.wall < 0 ? broadcast(values[0][0], 0) : broadcast(values[0][M - 1], LANES - 1);
             axis.set_wall(middle[0], before + share * (step.wall_value - before));
         }
         solve_tridiagonal(lower, upper, middle);
@@ -145,7 +155,8 @@ template <int M, bool LOCAL_VOL> struct ExplicitStencil : OneFactor<M, LOCAL_VOL
                 Wide below = load_lanes(lasts);
                 const Wide halo_above = load_lanes(firsts + 1);
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
-                    const Wide own = values[i], above = i + 1 < M ? values[(i + 1) % M] : halo_above;
+                    const Wide own = values[i],
+                               above = i + 1 < M ? values[(i + 1) % M] : halo_above;
                     Wide change = fma(lower[i], below - own, upper[i] * (above - own));
                     if (SPLITS) change = fma(pressure[0][f][i], length, change);
                     values[i] = fma(change, share, own);

@@ -6,7 +6,8 @@
 namespace re {
 
 // Row i is x[i] + lower[i] (x[i] - x[i-1]) + upper[i] (x[i] - x[i+1]) = rhs[i]. The first lower and
-// the last upper must be zero. Each right-hand side becomes its solution; the coefficients are lost.
+// the last upper must be zero. Each right-hand side becomes its solution; the coefficients are
+// lost.
 template <int M, int SIDES>
 INLINE void solve_tridiagonal(Wide (&lower)[M], Wide (&upper)[M], Wide (&rhs)[SIDES][M]) {
     // Afterwards x[i] = rhs[i] + upper[i] x[i+1] + lower[i] (the previous lane's last x).
@@ -43,7 +44,8 @@ INLINE void solve_tridiagonal(Wide (&lower)[M], Wide (&upper)[M], Wide (&rhs)[SI
                                fma(-right, from_higher_lane(left, distance), Wide(1))));
         UNROLL for (int s = 0; s < SIDES; ++s)
             joint[s] = fma(left, from_lower_lane(joint[s], distance),
-                           fma(right, from_higher_lane(joint[s], distance), joint[s])) * pivot;
+                           fma(right, from_higher_lane(joint[s], distance), joint[s])) *
+                       pivot;
         left *= from_lower_lane(left, distance) * pivot;
         right *= from_higher_lane(right, distance) * pivot;
     }

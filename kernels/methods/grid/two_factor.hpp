@@ -18,9 +18,12 @@ template <int M> struct HestonSplitting : GradedSteps {
     INLINE HestonSplitting(const Market& market, const Market& layout, const GridPlan& plan)
         : GradedSteps{plan}, market(market), heston(market), status(heston.status) {
         const ShockedHeston base(layout);
-        const double years = layout.remaining(layout.years), level = max(max(base.v0, base.theta), 1e-6);
-        const double memory = years * mean_decay(base.kappa * years), tail = square(base.xi) * memory;
-        deviation = sqrt(base.mean_total_variance(years)) * (1.2 + min(0.8, 0.3 * sqrt(tail / level)));
+        const double years = layout.remaining(layout.years),
+                     level = max(max(base.v0, base.theta), 1e-6);
+        const double memory = years * mean_decay(base.kappa * years),
+                     tail = square(base.xi) * memory;
+        deviation =
+            sqrt(base.mean_total_variance(years)) * (1.2 + min(0.8, 0.3 * sqrt(tail / level)));
 
         const double top = 2 * level + 5 * sqrt(level * tail) + 5 * tail, cluster = level / 12;
         const double spacing = asinh(top / cluster) / (ROWS - 1);
@@ -31,8 +34,8 @@ template <int M> struct HestonSplitting : GradedSteps {
 
     // Cubic interpolation to today's variance.
     template <class Read> INLINE Wide today(Read read) const {
-        const int first = clamp(count_below(variances, ROWS, heston.v0, [](double v) { return v; }) - 2,
-                                0, ROWS - 4);
+        const int first = clamp(
+            count_below(variances, ROWS, heston.v0, [](double v) { return v; }) - 2, 0, ROWS - 4);
         Wide sum = 0;
         for (int j = first; j < first + 4; ++j) {
             double weight = 1;
@@ -73,8 +76,11 @@ private:
             UNROLL_ON_GPU for (int i = 0; i < M; ++i) body(j, i);
     }
 
-    // The weights of the rows below and above, per year: in the operator, and in a first derivative.
-    struct RowWeights { double lower, upper, slope_lower, slope_upper; };
+    // The weights of the rows below and above, per year: in the operator, and in a first
+    // derivative.
+    struct RowWeights {
+        double lower, upper, slope_lower, slope_upper;
+    };
     INLINE RowWeights row_weights(int j) const {
         const double v = variances[j], pull = heston.kappa * (heston.theta - v);
         // At either end the variance only drifts inwards.
@@ -83,7 +89,8 @@ private:
         if (j == ROWS - 1) return {positive_part(-pull) / below, 0, 0, 0};
         const double above = variances[j + 1] - v, diffusion = square(heston.xi) * v;
         const double down = 1 / (below * (below + above)), up = 1 / (above * (below + above));
-        return {(diffusion - pull * above) * down, (diffusion + pull * below) * up, -above * down, below * up};
+        return {(diffusion - pull * above) * down, (diffusion + pull * below) * up, -above * down,
+                below * up};
     }
 
     // Adds (plain (A - A0) + mixed A0) applied to `from`, over one step.
@@ -101,28 +108,34 @@ private:
             Wide variance_slope[M];
             axis.with_neighbours(own, [&](int i, const Wide& below, const Wide& above) LAMBDA {
                 Wide lower, upper;
-                neighbour_weights(axis, i, node_below[i], node_above[i], 0.5 * variances[j] * length,
-                                  drift, lower, upper);
+                neighbour_weights(axis, i, node_below[i], node_above[i],
+                                  0.5 * variances[j] * length, drift, lower, upper);
                 const Wide down = lower_row[i] - own[i], up = upper_row[i] - own[i];
                 to[j][0][i] += plain * (lower * (below - own[i]) + upper * (above - own[i]) +
                                         length * (w.lower * down + w.upper * up));
                 variance_slope[i] = w.slope_lower * down + w.slope_upper * up;
             });
             const double cross = 0.5 * mixed * length * heston.rho * heston.xi * variances[j];
-            axis.with_neighbours(variance_slope, [&](int i, const Wide& below, const Wide& above) LAMBDA {
-                const Wide fall = (variance_slope[i] - below) * (node_above[i] - axis.node[i]) * axis.below[i];
-                const Wide rise = (above - variance_slope[i]) * (axis.node[i] - node_below[i]) * axis.above[i];
+            axis.with_neighbours(variance_slope, [&](int i, const Wide& below,
+                                                     const Wide& above) LAMBDA {
+                const Wide fall =
+                    (variance_slope[i] - below) * (node_above[i] - axis.node[i]) * axis.below[i];
+                const Wide rise =
+                    (above - variance_slope[i]) * (axis.node[i] - node_below[i]) * axis.above[i];
                 to[j][0][i] += cross * axis.unpaid(i) * (fall + rise);
             });
         }
     }
 
-    INLINE void solve_along_spot(const Axis<M>& axis, double length, double drift, Surface& rhs) const {
+    INLINE void solve_along_spot(const Axis<M>& axis, double length, double drift,
+                                 Surface& rhs) const {
         ROLLED for (int j = 0; j < ROWS; ++j) {
             Wide lower[M], upper[M];
-            axis.with_neighbours(axis.node, [&](int i, const Wide& below, const Wide& above) LAMBDA {
-                neighbour_weights(axis, i, below, above, 0.5 * variances[j] * length, drift, lower[i], upper[i]);
-            });
+            axis.with_neighbours(
+                axis.node, [&](int i, const Wide& below, const Wide& above) LAMBDA {
+                    neighbour_weights(axis, i, below, above, 0.5 * variances[j] * length, drift,
+                                      lower[i], upper[i]);
+                });
             solve_tridiagonal(lower, upper, rhs[j]);
         }
     }
