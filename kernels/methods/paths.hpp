@@ -94,12 +94,13 @@ struct Paths {
         const int scenarios = min(size, launch.cells.scenarios - tile * size);
         const PathPlan plan = launch.plans[trade];
         const i64 first = first_entry(launch, trade, tile);
-        const Tables tables = {static_cast<const Constants*>(launch.constants) + trade_tile * size,
-                               static_cast<const Step*>(launch.steps) + first,
-                               static_cast<const Date*>(launch.dates) + first,
-                               launch.events + plan.first_event,
-                               size,
-                               ON_GPU ? TILE : scenarios};
+        const Tables tables = {
+            static_cast<const Constants*>(launch.constants) + trade_tile * size,
+            static_cast<const Step*>(launch.steps) + first + in_every_lane(launch.tile - size),
+            static_cast<const Date*>(launch.dates) + first,
+            launch.events + plan.first_event,
+            size,
+            ON_GPU ? TILE : scenarios};
         const PathShape shape = {plan.steps, Model::FACTORS, launch.end_path,
                                  static_cast<const SobolTables*>(launch.sobol_tables)};
         const Words lane = reinterpret<u32>(lane_index());
@@ -199,7 +200,7 @@ private:
             Event event = {0, 0, true};
             if constexpr (IRREGULAR) event = tables.events[date - 1];
             UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
-                const Step& step = aligned(steps)[offset * tables.stride + s];
+                const Step& step = step_of(steps + offset * tables.stride, s);
                 V z[FACTORS];
                 UNROLL for (int f = 0; f < FACTORS; ++f) z[f] = draws[f][offset];
                 if (event.observed) before(s, date, models[s], step, z[0]);
@@ -232,10 +233,17 @@ private:
         }
     }
 
-    // Knowing that a date starts on a 16-byte boundary, the GPU loads it in fewer reads.
-    static INLINE const Step* aligned(const Step* steps) {
-        constexpr bool WHOLE = ON_GPU && TILE * sizeof(Step) % 16 == 0;
-        return WHOLE ? static_cast<const Step*>(__builtin_assume_aligned(steps, 16)) : steps;
+    // Small steps of neighbouring scenarios come in one 16-byte read.
+    static INLINE decltype(auto) step_of(const Step* date, int scenario) {
+        if constexpr (ON_GPU && sizeof(Step) == 8 && TILE % 2 == 0) {
+            struct alignas(16) Pair {
+                Step steps[2];
+            };
+            const Pair pair = reinterpret_cast<const Pair*>(date)[scenario / 2];
+            return Step(pair.steps[scenario % 2]);
+        } else {
+            return date[scenario];
+        }
     }
 
     static INLINE void run_paths(const Tables& tables, const Stream& stream, const PathShape& shape,

@@ -142,7 +142,7 @@ def _needs_more(simulation: Simulation, found: Estimates, rows: Array) -> Array:
     ordered = np.sort(batches, axis=1)
     degenerate = (np.diff(ordered, axis=1) == 0).sum(axis=1) >= BATCHES // 2
     scalings = engine.backend.download(simulation.scalings).view(SCALING.dtype).ravel()
-    unseen = np.where(priced, scalings["unit"] * scalings["size"], 0) / found.paths[rows]
-    return np.asarray(
-        (standard_errors(batches) > allowed) | (degenerate & (unseen > 0.05 * allowed))
-    )
+    fixed = trades.get("cash") + trades.get("rebate")
+    unseen = np.where(priced, scalings["unit"] * scalings["size"] / 4 + 3 * fixed, 0)
+    doubtful = degenerate & (unseen / found.paths[rows] > 0.1 * allowed)
+    return np.asarray((standard_errors(batches) > allowed) | doubtful)

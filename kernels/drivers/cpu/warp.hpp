@@ -7,6 +7,8 @@ INLINE Lanes<i32> lane_index() {
     return per_lane([](int lane) LAMBDA { return lane; });
 }
 
+INLINE int in_every_lane(int zero) { return zero; }
+
 INLINE bool any(const Mask& mask) {
     auto merged = mask.bits.part[0];
     UNROLL for (int p = 1; p < Lanes<i32>::PARTS; ++p) merged |= mask.bits.part[p];

@@ -25,6 +25,10 @@ template <class T> INLINE T select(bool mask, T chosen, T other) { return mask ?
 INLINE bool any(bool mask) { return __any_sync(WHOLE_WARP, mask); }
 INLINE int lane_index() { return threadIdx.x % LANES; }
 
+// Takes a zero that the compiler cannot foresee, and returns one that it thinks differs by lane.
+// Added to an address, that keeps it out of the uniform registers, which cost two moves a load.
+INLINE int in_every_lane(int zero) { return zero * lane_index(); }
+
 template <class To, class From> INLINE To convert(From value) { return To(value); }
 template <class To, class From> INLINE To reinterpret(From value) {
     To result;
