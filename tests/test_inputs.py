@@ -242,3 +242,20 @@ def test_parsers_give_a_value_or_a_spelling_error(text):
             assert isinstance(parse(text), kind)
         except SpellingError as error:
             assert str(error)
+
+
+def test_market_names_that_look_alike_are_noticed(tmp_path, caplog):
+    saved(tmp_path, "underlying,years,strike,vol\nALFA,1,90,0.3\nalfa,1,100,0.2\n", "vols.csv")
+    priced(book(CALL), market=tmp_path)
+    assert "both 'ALFA' and 'alfa'" in caplog.text
+
+
+def test_a_history_as_people_save_it(tmp_path):
+    text = (
+        "Closes\n\nDATE;alfa\n02.01.2026;1.210,00\n01.01.2026;\n31.12.2025;1.100\n30.12.2025;1000\n"
+    )
+    options = {"measures": "var", "history": saved(tmp_path, text), "date": DATE, "window": 2}
+    pnl = run(book(EXAMPLES["stock"], underlying="ALFA"), tmp_path / "run", **options).pnl
+    assert pnl.query("level == 'total'").set_index("scenario").pnl.to_dict() == pytest.approx(
+        {"2025-12-31": 10, DATE: 10}
+    )

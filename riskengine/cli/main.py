@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from riskengine import __version__
-from riskengine.cli import results, runs, tools
+from riskengine.cli import importing, results, runs, tools
 from riskengine.cli.display import err, out
 from riskengine.errors import ExitCode, RiskEngineError
 
@@ -69,18 +69,7 @@ def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-for _command in (
-    *(runs.run, runs.resume, runs.validate, runs.status),
-    *(
-        results.report,
-        results.export,
-        results.explain,
-        results.whatif,
-        results.compare,
-        results.backtest,
-    ),
-    *(tools.demo, tools.generate, tools.bench, tools.doctor),
-):
+for _command in (*runs.COMMANDS, *results.COMMANDS, *importing.COMMANDS, *tools.COMMANDS):
     app.command(_command.__name__.rstrip("_"))(_with_exit_codes(_command))
 
 

@@ -154,3 +154,6 @@ def backtest(
         if summary["failed"]:
             show_failed_trades(RunFolder(settings.out or Path(scratch)))
             raise typer.Exit(ExitCode.SOME_FAILED)
+
+
+COMMANDS = (report, export, explain, whatif, compare, backtest)

@@ -91,3 +91,6 @@ def status(
         if not watch or progress.state != "running":
             return
         time.sleep(1)
+
+
+COMMANDS = (run, resume, validate, status)

@@ -116,3 +116,6 @@ def doctor() -> None:
         passed |= {name} if works else set()
     if not passed & {"CPU kernels", "GPU kernels"}:
         raise typer.Exit(ExitCode.FAULT)
+
+
+COMMANDS = (demo, generate, bench, doctor)

@@ -48,6 +48,9 @@ class History:
         for heading in table.columns.keys() - {date_column}:
             if self._headings.setdefault(_factor_name(heading), heading) != heading:
                 raise InputError(f"{path} has two columns for {_factor_name(heading)}; keep one.")
+        self._by_case: dict[str, list[str]] = {}
+        for factor, heading in self._headings.items():
+            self._by_case.setdefault(factor.casefold(), []).append(heading)
         self._rows = rows = Rows(table, reading)
         days = rows.day(date_column)
         order = np.argsort(days, kind="stable")
@@ -63,7 +66,12 @@ class History:
         self.levels = functools.cache(self._read_levels)
 
     def __contains__(self, factor: str) -> bool:
-        return factor in self._headings
+        return self._heading(factor) is not None
+
+    def _heading(self, factor: str) -> str | None:
+        """In any case, unless the file has several columns that differ only in that."""
+        alike = self._by_case.get(factor.casefold(), [])
+        return self._headings.get(factor) or (alike[0] if len(alike) == 1 else None)
 
     @property
     def factors(self) -> list[str]:
@@ -71,7 +79,7 @@ class History:
 
     def _read_levels(self, factor: str) -> Array:
         """NaN where the file has none."""
-        heading, rows = self._headings[factor], self._rows.subset(self._order)
+        heading, rows = self._heading(factor) or factor, self._rows.subset(self._order)
         rows = rows.subset(present := ~rows.says_one_of(heading, _NO_VALUE))
         levels = np.full(len(present), np.nan)
         levels[present] = rows.number(heading, _LEVELS[factor_kind(factor)], np.nan)

@@ -10,6 +10,7 @@ from riskengine.columns import Array, groups_of
 from riskengine.errors import InputError, suggestion
 from riskengine.inputs.cells import distinct
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, RATE, SPREAD, VOLATILITY, Range, Rows
+from riskengine.inputs.spelling import simplified
 from riskengine.inputs.tables import SUFFIXES, Headings, read_table
 from riskengine.market.curves import Curve
 from riskengine.market.data import MarketData, Underlying
@@ -189,6 +190,16 @@ def files_by_table(folder: Path) -> dict[str, Path]:
     return found
 
 
+def _warn_of_lookalikes(market: MarketData) -> None:
+    """A misspelt name would quietly take its quote out of a surface or a curve."""
+    first_spelling: dict[str, str] = {}
+    for name in market.underlyings:
+        if (other := first_spelling.setdefault(simplified(name), name)) != name:
+            log.warning(
+                "The market has both %r and %r, which count as two underlyings.", other, name
+            )
+
+
 def read_market(folder: Path | None, reading: Reading) -> MarketData:
     market = MarketData()
     files = files_by_table(folder) if folder else {}
@@ -202,4 +213,5 @@ def read_market(folder: Path | None, reading: Reading) -> MarketData:
             rows.warn_of_misspellings(columns)
             if len(rows):
                 read(rows, market)
+    _warn_of_lookalikes(market)
     return market

@@ -261,7 +261,7 @@ def _assemble(
     filled = np.zeros(len(row_numbers), bool)
     for place, (heading, column) in enumerate(zip(header, columns, strict=True), start=1):
         if is_text(column):
-            column = pc.utf8_trim(column, " \t\r\n\xa0\u200b\ufeff\u3000")
+            column = pc.utf8_trim(column, " \t\r\n\xa0\u200b\ufeff\u3000\0")
             column = pc.if_else(pc.equal(column, ""), None, column)
         if not heading.strip() and column.null_count == len(column):
             continue

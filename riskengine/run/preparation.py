@@ -108,7 +108,7 @@ def prepare(job: Job, table: Table | None = None) -> Prepared:
     history = None
     if job.history and (wants_risk or realised or (stressed and job.replays)):
         history = History(job.history, job)
-        if unknown := sorted(set(job.proxies.values()) - set(history.factors)):
+        if unknown := sorted({proxy for proxy in job.proxies.values() if proxy not in history}):
             raise InputError(f"{history.name} has no column for the proxies {unknown}.")
     elif job.history:
         log.warning("--history is given, but --measures includes neither var nor mcvar.")

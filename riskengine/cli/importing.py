@@ -1,0 +1,3 @@
+"""Commands that turn other people's files into portfolios and markets."""
+
+COMMANDS = ()

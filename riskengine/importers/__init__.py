@@ -1,0 +1,1 @@
+"""Brokers' and vendors' files, turned into portfolios and market folders."""
