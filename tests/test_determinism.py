@@ -21,7 +21,7 @@ from riskengine.backends.cpu import CpuBackend
 from riskengine.bench.harness import Bench
 from riskengine.measures.totals import exact_totals
 from riskengine.pricers import value_cells
-from riskengine.pricers.engine import BASE
+from riskengine.pricers.engine import BASE, shock_table
 
 GENERATORS = ["sobol", "philox", "tausworthe", "wallace"]
 
@@ -121,6 +121,29 @@ def test_every_vector_width(name):
         engine, trades = Bench(CpuBackend(1, level)).book(EXAMPLES[name], paths=2048)
         prices.add(value_cells(engine, trades, BASE).price.item())
     assert len(prices) == 1
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        EXAMPLES["barrier"] | {"observations": 250},
+        EXAMPLES["barrier"] | {"barrier_type": "up_in", "barrier": 120.0, "observations": 37},
+        {**EXAMPLES["lookback"], "strike": 1.0, "option_type": "put", "observations": 502},
+    ],
+    ids=["down", "up", "lookback"],
+)
+@pytest.mark.parametrize("reach", [0.05, 0.7, 1], ids=["near", "far", "to zero vol"])
+def test_scenarios_that_share_extremes_have_the_bits_of_each_alone(terms, reach, backend):
+    engine, trades = Bench(backend).book(terms, paths=4096)
+    moves = [{"vol_ratio": x, "rate": x / 5, "spot": x / 10} for x in np.linspace(-reach, reach, 7)]
+
+    def prices(trades, moves):
+        return backend.download(value_cells(engine, trades, shock_table(*moves)).price)[0]
+
+    together = prices(trades, moves)
+    assert together.tolist() == [prices(trades, [move]).item() for move in moves]
+    stepped = prices(trades.with_columns({"ages": True}), moves)
+    np.testing.assert_allclose(together, stepped, atol=1e-4)
 
 
 def test_totals_are_exact_in_any_order():

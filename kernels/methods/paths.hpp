@@ -84,12 +84,8 @@ struct Paths {
 
     // Runs paths [first_path, end_path) of every batch, cut into `chunks`.
     static INLINE void simulate(const PathLaunch& launch, i64 warp) {
-        constexpr int BATCHES_APART = THREAD_PER_ESTIMATE ? 1 : BATCHES;
-        constexpr int PATHS_AT_ONCE = THREAD_PER_ESTIMATE ? 1 : LANES;
-        const int batch = int(warp % BATCHES_APART),
-                  chunk = int(warp / BATCHES_APART % launch.chunks);
-        const i64 trade_tile = warp / BATCHES_APART / launch.chunks,
-                  trade = trade_tile / tiles(launch);
+        const Share share(launch, warp);
+        const i64 trade_tile = share.item, trade = trade_tile / tiles(launch);
         const int size = tile_size(launch), tile = int(trade_tile % tiles(launch));
         const int scenarios = min(size, launch.cells.scenarios - tile * size);
         const PathPlan plan = launch.plans[trade];
@@ -101,24 +97,46 @@ struct Paths {
             launch.events + plan.first_event,
             size,
             ON_GPU ? TILE : scenarios};
-        const PathShape shape = {plan.steps, Model::FACTORS, launch.end_path,
-                                 static_cast<const SobolTables*>(launch.sobol_tables)};
-        const Words lane = reinterpret<u32>(lane_index());
+        const PathShape shape = shape_of(launch, plan);
 
         Sums sums[TILE];
-        for (u32 path = launch.first_path + chunk * PATHS_AT_ONCE; path < launch.end_path;
-             path += launch.chunks * PATHS_AT_ONCE) {
-            const Stream stream = {plan.key, THREAD_PER_ESTIMATE ? Words(path) : lane + path,
-                                   THREAD_PER_ESTIMATE ? lane : Words(batch), launch.pilot != 0};
+        share.each_stream(launch, plan, [&](const Stream& stream) LAMBDA {
             run_paths(tables, stream, shape, sums);
-        }
+        });
 
         const i64 first_cell = trade * launch.cells.scenarios + tile * size;
         UNROLL_ON_GPU for (int s = 0; s < TILE; ++s)
-            if (s < scenarios) publish(sums[s], launch, first_cell + s, batch);
+            if (s < scenarios) publish(sums[s], launch, first_cell + s, share.batch);
     }
 
-private:
+protected:
+    // The paths that fall to one warp. `item` counts the tiles of all trades.
+    struct Share {
+        static constexpr int BATCHES_APART = THREAD_PER_ESTIMATE ? 1 : BATCHES;
+        static constexpr int PATHS_AT_ONCE = THREAD_PER_ESTIMATE ? 1 : LANES;
+        int batch, chunk;
+        i64 item;
+
+        INLINE Share(const PathLaunch& launch, i64 warp)
+            : batch(int(warp % BATCHES_APART)),
+              chunk(int(warp / BATCHES_APART % launch.chunks)),
+              item(warp / BATCHES_APART / launch.chunks) {}
+
+        template <class Body>
+        INLINE void each_stream(const PathLaunch& launch, const PathPlan& plan, Body body) const {
+            const Words lane = reinterpret<u32>(lane_index());
+            for (u32 path = launch.first_path + chunk * PATHS_AT_ONCE; path < launch.end_path;
+                 path += launch.chunks * PATHS_AT_ONCE)
+                body(Stream{plan.key, THREAD_PER_ESTIMATE ? Words(path) : lane + path,
+                            THREAD_PER_ESTIMATE ? lane : Words(batch), launch.pilot != 0});
+        }
+    };
+
+    static INLINE PathShape shape_of(const PathLaunch& launch, const PathPlan& plan) {
+        return {plan.steps, Model::FACTORS, launch.end_path,
+                static_cast<const SobolTables*>(launch.sobol_tables)};
+    }
+
     struct Tables {
         const Constants* constants;
         const Step* steps;

@@ -129,8 +129,9 @@ def _revalue(first: _Side, second: _Side, pairs: pd.DataFrame, device: str) -> d
                     column + offsets[name] if name in offsets else column
                 )
         if elapsed:
+            aged = group.with_columns({"ages": True})
             effects["time"][own] = (
-                _prices(engine, group, shock_table({"elapsed": elapsed})) - group["price"]
+                _prices(engine, aged, shock_table({"elapsed": elapsed})) - group["price"]
             ) * group["size"]
 
     engine = replace(engine, numerics=second.folder.job(), pools=pools, _constants={})

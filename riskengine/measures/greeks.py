@@ -50,8 +50,9 @@ def greek_groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, A
         gridded = trades["automatic"] & can_price(trades, "pde", numerics)
     for use_grid, rows in groups_of(gridded):
         group = trades.take(rows).priced_by("pde" if use_grid else trades.method)
-        if group.method == "mc" and numerics.conditioning != "off":
-            group = group.with_columns({"conditioned": True})
+        if group.method == "mc":
+            conditioned = numerics.conditioning != "off"
+            group = group.with_columns({"ages": True, "conditioned": conditioned})
         yield group, rows
 
 

@@ -8,7 +8,7 @@ from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, groups_of
 from riskengine.pricers.base import BumpSizes, Pricer, deviation_to_expiry
 from riskengine.pricers.engine import BASE, BATCHES, Engine, Valuation
-from riskengine.pricers.simulation import ESTIMATE, SCALING, Simulation, variants_of
+from riskengine.pricers.simulation import ESTIMATE, SCALING, Simulation, shares_extremes, variants_of
 from riskengine.pricers.timelines import stepping
 from riskengine.products.base import Obstacles, Trades
 from riskengine.settings import Numerics
@@ -72,7 +72,9 @@ class MonteCarlo(Pricer):
         weight = 1 + 3 * trades.product.has_credit + 4 * (trades.model != "black_scholes")
         per_step = 2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios
         steps = stepping(trades, numerics).steps + 10
-        return np.asarray(expected_paths(trades, numerics) * steps * per_step)
+        shared = shares_extremes(trades, numerics)
+        per_path = np.where(shared, 2.5e-9 * steps + 4e-9 * scenarios, steps * per_step)
+        return np.asarray(expected_paths(trades, numerics) * per_path)
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         if trades.product.is_discontinuous(trades):
@@ -84,7 +86,7 @@ class MonteCarlo(Pricer):
         return super().describe(trade, numerics) | {
             "generator": numerics.rng,
             "stream": f"key {trade['stream_key'][0]:016x}, from seed "
-            "{numerics.seed} and its {numerics.streams}",
+            f"{numerics.seed} and its {numerics.streams}",
             "steps": stepping(trade, numerics).steps[0],
             "path precision": variant.real,
             "payoff": f"{trade.product.kernel}::{variant.payoff}",

@@ -84,8 +84,11 @@ class Variant:
     antithetic: bool
     irregular: bool
     thread_per_estimate: bool
+    extremes: bool  # runs on kernels/methods/extremes.hpp, which needs no tables of steps
 
     def tile(self, on_gpu: bool, scenarios: int) -> int:
+        if self.extremes:
+            return 1
         if not on_gpu:
             return min(_CPU_TILE, scenarios)
         heavy = self.model != "black_scholes" or self.real == "double"
@@ -94,42 +97,57 @@ class Variant:
     def kernel(self, on_gpu: bool, scenarios: int) -> Kernel:
         product, real = self.product, self.real
         rng_headers, normals = normals_of(self.generator, real, self.antithetic)
-        tile = self.tile(on_gpu, scenarios) if on_gpu else _CPU_TILE
-        flags = f"{self.irregular}, {self.thread_per_estimate}".lower()
-        paths = (
-            f"Paths<{real}, {product.kernel}, {product.kernel}::{self.payoff}<{real}>, "
-            f"{_MODELS[self.model]}<{real}>, {normals}, {tile}, {flags}>"
-        )
-        names = ("table_sizes", "prepare_cells", "prepare_steps", "simulate")
-        headers = ("methods/paths.hpp", f"models/{self.model}.hpp", *rng_headers, product.header)
+        priced = f"{real}, {product.kernel}, {product.kernel}::{self.payoff}<{real}>"
+        names = ["table_sizes", "prepare_cells", "simulate"]
+        if self.extremes:
+            flags = f"{scenarios > 1}, {self.thread_per_estimate}".lower()
+            paths = f"ExtremePaths<{priced}, {normals}, {flags}>"
+            method = ["methods/extremes.hpp"]
+        else:
+            tile = self.tile(on_gpu, scenarios) if on_gpu else _CPU_TILE
+            flags = f"{self.irregular}, {self.thread_per_estimate}".lower()
+            paths = f"Paths<{priced}, {_MODELS[self.model]}<{real}>, {normals}, {tile}, {flags}>"
+            method = ["methods/paths.hpp", f"models/{self.model}.hpp"]
+            names.append("prepare_steps")
+        headers = (*method, *rng_headers, product.header)
         entries = tuple((name, f"{paths}::{name}") for name in names)
         return Kernel(f"{product.key}-paths", headers, PATH_LAUNCH, entries, 4)
 
 
+def shares_extremes(trades: Trades, numerics: Numerics) -> Array:
+    """Whose scenarios can share the few dates on which a path is at its furthest. Not if the
+    trade `ages` in them, since elapsed time makes the first step unlike the others."""
+    if trades.model != "black_scholes" or "flat" not in trades.columns:
+        return np.zeros(len(trades), bool)
+    extreme = np.isin(_payoffs(trades), trades.product.extreme_payoffs)
+    regular = trades["flat"] & ~stepping(trades, numerics).irregular
+    return np.asarray(extreme & regular & ~trades.get("ages", False))
+
+
+def _payoffs(trades: Trades) -> Array:
+    conditioned = trades.product.can_condition(trades) & trades.get("conditioned", False)
+    return trades.product.payoffs(trades, conditioned)
+
+
 def variants_of(trades: Trades, numerics: Numerics) -> Iterator[tuple[Variant, Array]]:
     """Each kernel that these trades need, with the rows that need it."""
-    plan, product = stepping(trades, numerics), trades.product
-    conditioned = product.can_condition(trades) & trades.get("conditioned", False)
-    payoffs, codes = np.unique(product.payoffs(trades, conditioned), return_inverse=True)
+    plan, extremes = stepping(trades, numerics), shares_extremes(trades, numerics)
+    payoffs, codes = np.unique(_payoffs(trades), return_inverse=True)
     double = (plan.steps > _MOST_SINGLE_PRECISION_STEPS) | (numerics.precision == "double")
-    antithetic = numerics.antithetic != "off" and numerics.rng != "sobol"
     few = numerics.rng != "wallace" and (numerics.paths or _FEW_PATHS) < _FEW_PATHS
-    by_thread = numerics.layout == "thread" or (numerics.layout == "auto" and few)
-    for code, rows in groups_of(4 * codes + 2 * double + plan.irregular):
-        payoff, real = str(payoffs[code // 4]), "double" if code & 2 else "float"
-        yield (
-            Variant(
-                product,
-                trades.model,
-                payoff,
-                real,
-                numerics.rng,
-                antithetic,
-                bool(code & 1),
-                by_thread,
-            ),
-            rows,
+    for _, rows in groups_of(8 * codes + 4 * extremes + 2 * double + plan.irregular):
+        variant = Variant(
+            trades.product,
+            trades.model,
+            payoff=str(payoffs[codes[rows[0]]]),
+            real="double" if double[rows[0]] else "float",
+            generator=numerics.rng,
+            antithetic=numerics.antithetic != "off" and numerics.rng != "sobol",
+            irregular=bool(plan.irregular[rows[0]]),
+            thread_per_estimate=numerics.layout == "thread" or (numerics.layout == "auto" and few),
+            extremes=bool(extremes[rows[0]]),
         )
+        yield variant, rows
 
 
 def _table_sizes(engine: Engine, kernel: Kernel) -> list[int]:
@@ -162,7 +180,7 @@ class Simulation:
         plans["first_event"], plans["first_date"] = starts_of(steps), starts_of(plans["dates"])
 
         constant_bytes, step_bytes, date_bytes = _table_sizes(engine, self.kernel)
-        entries = int(plans["dates"].sum(dtype=np.int64)) * tiles * tile
+        entries = 0 if variant.extremes else int(plans["dates"].sum(dtype=np.int64)) * tiles * tile
         xp, shape = backend.xp, (len(trades), scenarios)
         self.status = xp.zeros(shape, np.int32)
         self.scalings = xp.empty((*shape, SCALING.dtype.itemsize), np.uint8)
@@ -207,6 +225,8 @@ class Simulation:
 
     def prepare(self) -> None:
         self._launch("prepare_cells", warps_for(self._trade_tiles * self._arguments["tile"]))
+        if self.variant.extremes:
+            return
         chunks = self._chunks_to_fill(self._trade_tiles, warps_for(self._entries_a_tile))
         self._launch("prepare_steps", self._trade_tiles * chunks, chunks=chunks)
 
@@ -214,7 +234,8 @@ class Simulation:
         """Fixed-point sums of amount and control over paths [first, end), by cell and batch."""
         sums = self.engine.backend.xp.zeros((*self.status.shape, BATCHES, 2), np.int64)
         by_thread = self.variant.thread_per_estimate
-        warps = self._trade_tiles * (1 if by_thread else BATCHES)
+        items = len(self.trades) if self.variant.extremes else self._trade_tiles
+        warps = items * (1 if by_thread else BATCHES)
         chunks = self._chunks_to_fill(warps, (end - first) // (1 if by_thread else LANES))
         self._launch(
             "simulate",

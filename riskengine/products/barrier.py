@@ -41,6 +41,7 @@ class Barrier(Product):
         *("barrier_type", "barrier", "rebate", "payoff", "cash", "observations", "start_date"),
     )
     methods = ("analytic", "pde", "mc")
+    extreme_payoffs = ("Payoff",)
 
     def read(self, rows: Rows, known: Known) -> Columns:
         option = read_option(rows)

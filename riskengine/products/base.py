@@ -39,6 +39,7 @@ class Product:
     has_credit: ClassVar[bool] = False
     has_fourier_formula: ClassVar[bool] = False
     steps_only_on_observations: ClassVar[bool] = False  # so dividends move to the next one
+    extreme_payoffs: ClassVar[tuple[str, ...]] = ()  # need only a path's furthest and last levels
     tile: ClassVar[int] = 16  # scenarios that share a GPU thread's draws
 
     def __init_subclass__(cls) -> None:

@@ -34,6 +34,7 @@ class Lookback(Product):
         *("strike_type", "observations", "running_min", "running_max", "start_date"),
     )
     methods = ("analytic", "mc")
+    extreme_payoffs = ("Payoff",)
 
     def read(self, rows: Rows, known: Known) -> Columns:
         kind = rows.choice("strike_type", ("fixed", "floating", "sum"), "floating")
