@@ -33,6 +33,10 @@ class EngineError(RiskEngineError):
     """A fault in the engine or the cluster."""
 
 
+class StalledError(EngineError):
+    """A task is stuck in a thread or rank that cannot be stopped, so the process must end."""
+
+
 class InterruptedRunError(RiskEngineError):
     exit_code = ExitCode.INTERRUPTED
 

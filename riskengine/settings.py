@@ -125,6 +125,7 @@ class Execution(Options):
     scheduler: str | None = option(None, "Address or scheduler file of a running Dask cluster.")
     shards: int | None = option(None, "Number of shards.", ge=1, le=10_000)
     dashboard: str = option("127.0.0.1:8787", "Where an embedded cluster serves its dashboard.")
+    watchdog: float = option(900, "Seconds without progress after which a shard is stuck.", ge=1)
 
 
 class Job(Execution, Risk, Numerics, Reading):

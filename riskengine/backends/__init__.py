@@ -43,13 +43,19 @@ def open_backend(device: str, threads: int | None = None) -> Backend:
     return CudaBackend() if device == "gpu" else CpuBackend(threads)
 
 
-def compile_all(kernels: Iterable[Kernel], device: str) -> None:
-    """Fills the cache in parallel, so that workers do not each compile the same kernels."""
-    if device == "gpu":
-        build, targets = compile_for_gpu, {gpu.architecture for gpu in visible_gpus()}
+def compile_all(kernels: Iterable[Kernel], device: str, target: str | None = None) -> None:
+    """Fills the cache in parallel, so that workers do not each compile the same kernels.
+
+    `target` is a compute capability or a CPU level, for a machine other than this one.
+    """
+    build = compile_for_gpu if device == "gpu" else compile_for_cpu
+    if target:
+        targets = {target}
     else:
-        build, targets = compile_for_cpu, {chosen_level()}  # type: ignore[assignment]
+        targets = (
+            {gpu.architecture for gpu in visible_gpus()} if device == "gpu" else {chosen_level()}
+        )
     with ThreadPoolExecutor(available_cores()) as pool:
-        jobs = [pool.submit(build, kernel, target) for kernel in set(kernels) for target in targets]
+        jobs = [pool.submit(build, kernel, one) for kernel in set(kernels) for one in targets]
         for job in jobs:
             job.result()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -36,6 +37,17 @@ class Backend(ABC):
     @abstractmethod
     def take_kernel_seconds(self) -> float:
         """The time that this thread's kernels have run for since it last asked."""
+
+    def own_stream(self) -> AbstractContextManager[Any]:
+        """Inside it, this thread's transfers and kernels do not wait for other threads'."""
+        return nullcontext()
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for what this thread has started."""
+
+    def is_broken(self) -> bool:
+        """Whether a fault has left the device unusable to this process."""
+        return False
 
     @abstractmethod
     def _address(self, array: DeviceArray) -> int: ...

@@ -16,6 +16,7 @@ import numpy as np
 
 from riskengine.backends.base import Backend
 from riskengine.backends.cache import build_once, cache_path
+from riskengine.backends.pulse import pulse
 from riskengine.backends.source import Kernel, flatten
 from riskengine.columns import Array
 from riskengine.errors import EngineError, SetupError
@@ -135,6 +136,7 @@ class CpuBackend(Backend):
         def work() -> None:
             for first in firsts:
                 run_range(first, min(first + stride, warps))
+                pulse()
 
         helpers = [self._pool.submit(work) for _ in range(min(self.threads, warps) - 1)]
         try:

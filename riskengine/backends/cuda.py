@@ -3,19 +3,22 @@
 import os
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from riskengine.backends.base import Backend, DeviceArray
 from riskengine.backends.nvrtc import INSTALL_HINT, compile_for_gpu
+from riskengine.backends.pulse import pulse
 from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array
 from riskengine.errors import EngineError, SetupError
 
 WARPS_PER_BLOCK = 4  # as in kernels/drivers/cuda/lanes.hpp
 _MOST_EVENTS = 10_000
+_SMALLEST_PINNED_BYTES = 1 << 16
 OLDEST_ARCHITECTURE = 70
 
 
@@ -73,18 +76,42 @@ class CudaBackend(Backend):
         self.description = self.gpu.name
         self.resident_warps = 64 * self.gpu.multiprocessors
         self.scratch_bytes = min(1 << 31, self.gpu.memory_bytes // 8)
-        self._clock = threading.local()
+        self._clock, self._thread = threading.local(), threading.local()
         self._modules: dict[Kernel, Any] = {}
 
+    def own_stream(self) -> AbstractContextManager[Any]:
+        if not hasattr(self._thread, "stream"):
+            self._thread.stream = self._cupy.cuda.Stream(non_blocking=True)
+        return cast(AbstractContextManager[Any], self._thread.stream)
+
+    def synchronize(self) -> None:
+        self._cupy.cuda.get_current_stream().synchronize()
+
+    def is_broken(self) -> bool:
+        """A sticky error comes back from every later call."""
+        try:
+            self._cupy.cuda.runtime.deviceSynchronize()
+        except self._cupy.cuda.runtime.CUDARuntimeError:
+            return True
+        return False
+
     def upload(self, array: Array) -> DeviceArray:
+        """CuPy stages the copy in pinned memory, and does not wait for it."""
         array = np.ascontiguousarray(array)
         return self._cupy.asarray(array.view(np.uint8) if array.dtype.names else array)
 
     def download(self, array: DeviceArray) -> Array:
         try:
-            return np.asarray(array.get())
+            if array.nbytes < _SMALLEST_PINNED_BYTES:
+                copy = array.get()
+            else:
+                pinned = self._cupy.cuda.alloc_pinned_memory(array.nbytes)
+                copy = np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape)
+                self._cupy.ascontiguousarray(array).get(out=copy)
         except self._cupy.cuda.runtime.CUDARuntimeError as error:
             raise EngineError(f"The GPU reported a fault in an earlier launch: {error}") from error
+        pulse()
+        return np.asarray(copy)
 
     def take_kernel_seconds(self) -> float:
         self._settle_clock()

@@ -36,6 +36,8 @@ class ProgressBar(Observer):
     def executor_started(self, executor: Executor) -> None:
         if executor.dashboard:
             self._progress.console.print(f"Dashboard: {executor.dashboard}")
+        if executor.progress_page:
+            self._progress.console.print(f"Progress:  {executor.progress_page}")
 
 
 @contextmanager

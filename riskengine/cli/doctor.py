@@ -9,18 +9,13 @@ from riskengine.backends.cache import cache_folder
 from riskengine.backends.cpu import available_cores, find_compiler
 from riskengine.backends.cuda import visible_gpus
 from riskengine.backends.nvrtc import INSTALL_HINT, nvrtc_version
-from riskengine.errors import EngineError, RiskEngineError, SetupError
-from riskengine.pricers.draws import Draws
+from riskengine.errors import RiskEngineError, SetupError
+from riskengine.pricers.draws import check_backend
 from riskengine.run.manifest import library_versions
-
-# Random123's known answer for a zero counter and key.
-_PHILOX_OF_ZERO = [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
 
 
 def _kernels_run(device: str) -> str:
-    backend = open_backend(device)
-    if Draws(backend).philox([0, 0, 0, 0]) != _PHILOX_OF_ZERO:
-        raise EngineError("A kernel ran and gave a wrong answer; try another compiler or driver.")
+    check_backend(backend := open_backend(device))
     return f"a test kernel ran correctly on {backend.description}"
 
 

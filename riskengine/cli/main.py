@@ -3,6 +3,7 @@
 import errno
 import functools
 import logging
+import os
 import signal
 from collections.abc import Callable
 from types import FrameType
@@ -11,9 +12,9 @@ from typing import Annotated, Any
 import typer
 
 from riskengine import __version__
-from riskengine.cli import importing, results, runs, tools
+from riskengine.cli import clusters, importing, results, runs, tools
 from riskengine.cli.display import err, out
-from riskengine.errors import ExitCode, RiskEngineError
+from riskengine.errors import ExitCode, RiskEngineError, StalledError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -56,6 +57,8 @@ def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
             command(*arguments, **options)
         except RiskEngineError as error:
             err.print(f"error: {error}")
+            if isinstance(error, StalledError):  # an orderly exit would wait for the stuck thread
+                os._exit(error.exit_code)
             raise typer.Exit(error.exit_code) from None
         except KeyboardInterrupt:
             err.print("Interrupted. `riskengine resume` finishes a run that had started pricing.")
@@ -69,7 +72,13 @@ def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-for _command in (*runs.COMMANDS, *results.COMMANDS, *importing.COMMANDS, *tools.COMMANDS):
+for _command in (
+    *runs.COMMANDS,
+    *results.COMMANDS,
+    *clusters.COMMANDS,
+    *importing.COMMANDS,
+    *tools.COMMANDS,
+):
     app.command(_command.__name__.rstrip("_"))(_with_exit_codes(_command))
 
 

@@ -21,8 +21,9 @@ from riskengine.executors import coordinator
 from riskengine.inputs.job import make_job
 from riskengine.pricers import public_name
 from riskengine.run.folder import RunFolder
+from riskengine.run.manifest import check_unchanged, snapshot_job
 from riskengine.run.preparation import prepare
-from riskengine.run.progress import progress_of
+from riskengine.run.progress import ProgressReader
 from riskengine.settings import Execution, Job
 
 PortfolioArgument = Annotated[Path | None, typer.Argument(help="Portfolio: CSV, Parquet or xlsx.")]
@@ -51,12 +52,42 @@ def run(portfolio: PortfolioArgument = None, job: JobOption = None, **options: A
 
 
 @with_options(Execution, without=("shards",))
-def resume(folder: FolderArgument, **options: Any) -> None:
+def resume(
+    folder: FolderArgument,
+    from_snapshot: Annotated[
+        bool, typer.Option("--from-snapshot", help="Go on even if the input files have changed.")
+    ] = False,
+    **options: Any,
+) -> None:
     """Finish an interrupted run, pricing only what is missing or corrupt."""
     run_folder = RunFolder(folder.resolve())
     with progress_bar() as observer:
-        summary = coordinator.resume(run_folder, make_job(**options), observer)
+        summary = coordinator.resume(
+            run_folder, make_job(**options), observer, from_snapshot=from_snapshot
+        )
     conclude(run_folder, summary)
+
+
+@with_options(Execution)
+def rerun(
+    folder: FolderArgument,
+    portfolio: Annotated[Path, typer.Argument(help="The whole portfolio, corrected.")],
+    out_folder: Annotated[Path, typer.Option("--out", help="A new run folder.")],
+    **options: Any,
+) -> None:
+    """Run a corrected portfolio on a run's market and settings, pricing only what changed."""
+    earlier = RunFolder(folder.resolve())
+    earlier.read_json("summary.json")
+    device = earlier.manifest()["device"]
+    check_unchanged(
+        earlier, device if options["device"] in (None, "auto") else options["device"], True
+    )
+    settings = snapshot_job(earlier).model_dump(exclude={*Execution.model_fields, "overwrite"})
+    own = {"portfolio": portfolio, "out": out_folder, "device": device}
+    with progress_bar() as observer:
+        summary = coordinator.run(make_job(**settings | options | own), observer, earlier=earlier)
+    out.print(f"{summary['carried']:,} of {summary['trades']:,} trades kept their results.")
+    conclude(RunFolder(out_folder), summary)
 
 
 @with_options(Job, without=(*Execution.model_fields, "out", "overwrite"))
@@ -83,14 +114,14 @@ def status(
     ] = False,
 ) -> None:
     """Show how far a run has got, from its folder alone."""
-    shown = None
+    shown, reader = None, ProgressReader(RunFolder(folder))
     while True:
-        progress = progress_of(RunFolder(folder))
+        progress = reader.read()
         if (line := progress.describe()) != shown:
             out.print(shown := line)
-        if not watch or progress.state != "running":
+        if not watch or progress.state not in ("running", "queued"):
             return
-        time.sleep(1)
+        time.sleep(1 if progress.state == "running" else 5)
 
 
-COMMANDS = (run, resume, validate, status)
+COMMANDS = (run, resume, rerun, validate, status)

@@ -5,7 +5,12 @@ from collections.abc import Iterable
 
 from riskengine.backends import compile_all, describe_device
 from riskengine.backends.source import Kernel
+from riskengine.errors import StalledError
+from riskengine.run.attempts import Permit, Stall
+from riskengine.run.folder import RunFolder
 from riskengine.run.tasks import Outcome, Task
+
+DROP_SECONDS = 60  # for running tasks to notice that their permit has gone
 
 
 class Executor(ABC):
@@ -13,6 +18,8 @@ class Executor(ABC):
     device: str
     workers: int
     dashboard: str | None = None
+    progress_page: str | None = None
+    stalled = False
 
     def describe_device(self) -> str:
         return describe_device(self.device)
@@ -21,12 +28,23 @@ class Executor(ABC):
         compile_all(kernels, self.device)
 
     @abstractmethod
-    def submit(self, task: Task) -> None:
+    def submit(self, task: Task, permit: Permit) -> None:
         """Tasks start roughly in the order in which they are submitted."""
 
     @abstractmethod
-    def next_outcome(self) -> Outcome:
+    def next_outcome(self, timeout: float) -> Outcome | None:
         """Waits for a submitted task to end. An error in one is raised here."""
+
+    def abandon(self, stall: Stall) -> None:
+        """Has the task run again elsewhere, or else ends the run."""
+        self.stalled = True
+        raise StalledError(
+            f"{stall}. `riskengine resume` runs it apart and finds any trade at fault; if it is "
+            "only slow, raise --watchdog."
+        )
+
+    def show_progress(self, folder: RunFolder) -> None:  # noqa: B027
+        """Updates the executor's own display, if it has one."""
 
     def close(self) -> None:  # noqa: B027
         """Stops whatever the executor started."""

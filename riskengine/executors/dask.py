@@ -2,12 +2,14 @@
 
 import itertools
 import logging
+import os
 import queue
 import socket
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,27 +18,41 @@ from riskengine.backends.cpu import available_cores
 from riskengine.backends.cuda import visible_gpus
 from riskengine.backends.nvrtc import INSTALL_HINT
 from riskengine.backends.source import Kernel
-from riskengine.errors import EngineError, InputError, SetupError
+from riskengine.errors import EngineError, ExitCode, InputError, SetupError
 from riskengine.executors.base import Executor
+from riskengine.executors.slots import SLOTS
 from riskengine.files import data_folder
-from riskengine.run.tasks import Outcome, Task, price_shard
+from riskengine.run.attempts import Permit, Stall
+from riskengine.run.folder import RunFolder
+from riskengine.run.progress import ProgressReader
+from riskengine.run.tasks import Outcome, Task
+from riskengine.run.worker import Seat, price_shard
 from riskengine.settings import Execution
+
+log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 _WAIT_FOR_WORKERS_SECONDS = 120
+_RESTART_SECONDS = 30
+
+
+def host_and_port(dashboard: str) -> tuple[str, int]:
+    """Dask would bind every interface for a bare port."""
+    host, _, port = dashboard.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"--dashboard is '{dashboard}': write HOST:PORT, as in {LOOPBACK}:8787.")
+    return host or LOOPBACK, int(port)
 
 
 def _dashboard_address(wanted: str) -> str:
-    """Dask would bind every interface for a bare port, and warn if the port is taken."""
-    host, _, port = wanted.rpartition(":")
-    if not port.isdigit() or int(port) > 65535:
-        raise InputError(f"--dashboard is '{wanted}': write HOST:PORT, such as {LOOPBACK}:8787.")
+    """Any free port if this one is taken, without Dask's warning."""
+    host, port = host_and_port(wanted)
     with socket.socket() as probe:
         try:
-            probe.bind((host or LOOPBACK, int(port)))
+            probe.bind((host, port))
         except OSError:
-            port = "0"
-    return f"{host or LOOPBACK}:{port}"
+            port = 0
+    return f"{host}:{port}"
 
 
 def _embedded_cluster(options: Execution, device: str) -> Any:
@@ -44,7 +60,7 @@ def _embedded_cluster(options: Execution, device: str) -> Any:
         "host": LOOPBACK,
         "dashboard_address": _dashboard_address(options.dashboard),
         "worker_dashboard_address": f"{LOOPBACK}:0",
-        "threads_per_worker": 1,
+        "threads_per_worker": SLOTS[device],
         "memory_limit": 0,
         "silence_logs": logging.ERROR,
     }
@@ -65,8 +81,7 @@ def _embedded_cluster(options: Execution, device: str) -> Any:
         ) from error
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="dask_cuda")
-        # A second thread reads and writes one shard while the GPU prices another.
-        return LocalCUDACluster(n_workers=options.workers, **common | {"threads_per_worker": 2})
+        return LocalCUDACluster(n_workers=options.workers, **common)
 
 
 def _connect(address: str) -> Any:
@@ -87,6 +102,20 @@ def _compile_on_worker(kernels: list[Kernel], device: str) -> None:
     compile_all(kernels, device)
 
 
+def _price_on_worker(task: Task, permit: Permit) -> Outcome:
+    from distributed import get_worker
+
+    worker = get_worker()
+    exit_for_nanny = (lambda: os._exit(ExitCode.FAULT)) if worker.nanny else None
+    return price_shard(task, permit, Seat(worker.address, replace_process=exit_for_nanny))
+
+
+def _went_away(reason: object) -> EngineError:
+    return EngineError(
+        f"The Dask cluster went away ({reason}); riskengine resume finishes the run."
+    )
+
+
 class DaskExecutor(Executor):
     name = "dask"
 
@@ -99,12 +128,15 @@ class DaskExecutor(Executor):
         self._done: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._running: dict[Any, Task] = {}
         self._order = itertools.count()
+        self._progress: ProgressReader | None = None
         self._remote = client is not None or options.scheduler is not None
         with ExitStack() as stack:
             if not self._remote:
                 self.device = resolve_device(options.device)
                 settings = yaml.safe_load((data_folder("cluster") / "dask.yaml").read_text())
-                stack.enter_context(dask.config.set(settings))
+                stack.enter_context(
+                    dask.config.set(dask.config.merge(dask.config.config, settings))
+                )
                 cluster = stack.enter_context(_embedded_cluster(options, self.device))
                 client = Client(cluster, set_as_default=False)
                 stack.callback(client.close)
@@ -124,7 +156,18 @@ class DaskExecutor(Executor):
                         "Only some of the cluster's workers have a GPU; use --device cpu."
                     )
                 self.device = devices.pop()
+            self._add_page()
             self._resources = stack.pop_all()
+
+    def _add_page(self) -> None:
+        from riskengine.executors.dashboard import PAGE, add_page
+
+        try:
+            self._client.run_on_scheduler(add_page)
+        except (ImportError, RuntimeError) as error:
+            log.warning("The scheduler cannot show riskengine's page: %s", error)
+        else:
+            self.progress_page = f"{(self.dashboard or '').removesuffix('/status')}/{PAGE}"
 
     def describe_device(self) -> str:
         if not self._remote:
@@ -136,32 +179,60 @@ class DaskExecutor(Executor):
             return super().compile(kernels)
         self._client.submit(_compile_on_worker, list(kernels), self.device, pure=False).result()
 
-    def submit(self, task: Task) -> None:
+    def _check_connected(self) -> None:
+        if self._client.status != "running":
+            raise _went_away("its scheduler no longer answers")
+
+    def submit(self, task: Task, permit: Permit) -> None:
+        self._check_connected()
         number = next(self._order)
-        key = (task.label, f"{task.run_id[:8]}-{task.name}-{id(self):x}-{number}")
-        future = self._client.submit(price_shard, task, key=key, priority=-number)
+        key = (task.label, f"{task.name}-{permit.path.stem[:8]}-{number}")
+        future = self._client.submit(_price_on_worker, task, permit, key=key, priority=-number)
         self._running[future] = task
         future.add_done_callback(self._done.put)
 
-    def next_outcome(self) -> Outcome:
+    def next_outcome(self, timeout: float) -> Outcome | None:
         from distributed import KilledWorker
         from distributed.comm.core import CommClosedError
+        from distributed.scheduler import NoWorkerError
 
-        future = self._done.get()
+        try:
+            future = self._done.get(timeout=timeout)
+        except queue.Empty:
+            self._check_connected()
+            return None
         task = self._running.pop(future)
         try:
             outcome: Outcome = future.result()
         except KilledWorker as error:
             raise EngineError(f"{task.name} killed every worker that ran it: {error}") from error
-        except (CancelledError, CommClosedError) as error:
-            raise EngineError(
-                f"The Dask cluster went away ({error}); riskengine resume finishes the run."
-            ) from error
+        except (CancelledError, CommClosedError, NoWorkerError) as error:
+            raise _went_away(error) from error
         finally:
             future.release()  # a held future would be computed again if its worker died
         return outcome
 
+    def abandon(self, stall: Stall) -> None:
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        if stall.place not in workers:
+            return  # it died, and Dask has already passed the task on
+        if not workers[stall.place]["nanny"]:
+            return super().abandon(stall)
+        log.warning("%s; restarting that worker.", stall)
+        self._client.restart_workers([stall.place], timeout=_RESTART_SECONDS, raise_for_error=False)
+
+    def show_progress(self, folder: RunFolder) -> None:
+        from riskengine.executors.dashboard import METADATA_KEY
+
+        self._check_connected()
+        self._progress = self._progress or ProgressReader(folder)
+        shown = asdict(self._progress.read()) | {"folder": str(folder.path), "device": self.device}
+        try:
+            self._client.set_metadata([METADATA_KEY, str(folder.path)], shown)
+        except OSError as error:
+            raise _went_away(error) from error
+
     def close(self) -> None:
-        if self._running:
-            self._client.cancel(list(self._running))
+        for future in self._running:
+            future.release()
         self._resources.close()

@@ -1,20 +1,27 @@
 """Prices in the calling process, on one GPU or on its own threads."""
 
-from collections import deque
-
-from riskengine.executors.base import Executor
-from riskengine.run.tasks import Outcome, Task, price_shard
+from riskengine.executors.base import DROP_SECONDS, Executor
+from riskengine.executors.slots import SLOTS, Slots
+from riskengine.run.attempts import Permit
+from riskengine.run.tasks import Outcome, Task
+from riskengine.run.worker import Seat
 
 
 class LocalExecutor(Executor):
     name, workers = "local", 1
 
     def __init__(self, device: str, threads: int | None) -> None:
-        self.device, self._threads = device, threads
-        self._queue: deque[Task] = deque()
+        self.device, self._slots = device, Slots(Seat("local", threads), SLOTS[device])
 
-    def submit(self, task: Task) -> None:
-        self._queue.append(task)
+    def submit(self, task: Task, permit: Permit) -> None:
+        self._slots.submit(task, permit)
 
-    def next_outcome(self) -> Outcome:
-        return price_shard(self._queue.popleft(), self._threads)
+    def next_outcome(self, timeout: float) -> Outcome | None:
+        if isinstance(reply := self._slots.reply(timeout), BaseException):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        self._slots.close()
+        while self._slots.pending and not self.stalled and self._slots.reply(DROP_SECONDS):
+            pass

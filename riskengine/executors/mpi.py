@@ -1,20 +1,30 @@
 """Prices on MPI ranks. Rank 0 deals out tasks as ranks finish them, and prices its share too."""
 
 import os
+import signal
 import sys
 import time
 import traceback
 from collections import deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from riskengine.backends import resolve_device
-from riskengine.errors import EngineError, ExitCode, InputError, SetupError
-from riskengine.executors.base import Executor
-from riskengine.run.tasks import Outcome, Task, price_shard
+from riskengine.errors import (
+    EngineError,
+    ExitCode,
+    InputError,
+    RiskEngineError,
+    SetupError,
+    StalledError,
+)
+from riskengine.executors.base import DROP_SECONDS, Executor
+from riskengine.executors.slots import SLOTS, Slots
+from riskengine.run.attempts import Permit
+from riskengine.run.tasks import Outcome, Task
+from riskengine.run.worker import Seat
 
 # A blocking receive would spin on a core and hold up signals, so everyone polls and sleeps.
 _POLL_SECONDS = 0.002
@@ -60,17 +70,23 @@ def _bind_gpu(world: Any) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for_rank(local_rank, visible, count)
 
 
+def _sendable(rank: int, reply: Outcome | BaseException) -> Outcome | BaseException:
+    if isinstance(reply, Outcome | RiskEngineError | OSError):
+        return reply
+    return EngineError(f"Rank {rank} failed:\n{''.join(traceback.format_exception(reply))}")
+
+
 def _serve(world: Any) -> None:
+    # The time-limit signal is for rank 0, which stops the others in good order.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    slots = Slots(Seat(f"rank {world.rank}"), max(SLOTS.values()))
     while True:
-        while not world.iprobe(source=0):
-            time.sleep(_POLL_SECONDS)
-        if (task := world.recv(source=0)) is None:
-            return
-        try:
-            reply: Outcome | str = price_shard(task)
-        except Exception:
-            reply = traceback.format_exc()
-        world.send((world.rank, reply), dest=0)
+        if (reply := slots.reply(_POLL_SECONDS)) is not None:
+            world.send((world.rank, _sendable(world.rank, reply)), dest=0)
+        while world.iprobe(source=0):
+            if (order := world.recv(source=0)) is None:
+                return
+            slots.submit(*order)
 
 
 @contextmanager
@@ -90,6 +106,9 @@ def ranks() -> Iterator[None]:
         sys.exit(ExitCode.COMPLETE)
     try:
         yield
+    except StalledError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        world.Abort(ExitCode.FAULT)
     finally:
         for rank in range(1, world.size):
             world.send(None, dest=rank)
@@ -103,40 +122,43 @@ class MpiExecutor(Executor):
     def __init__(self, device: str) -> None:
         self._world = _world()
         self.device, self.workers = resolve_device(device), self._world.size
-        self._queue: deque[Task] = deque()
-        self._idle = list(range(1, self.workers))
-        self._thread = ThreadPoolExecutor(1, "rank-0")
-        self._own: Future[Outcome] | None = None
+        self._queue: deque[tuple[Task, Permit]] = deque()
+        self._capacity = self.workers * SLOTS[self.device]
+        # A rank appears once for each task that it has room for.
+        self._idle = deque(list(range(self.workers)) * SLOTS[self.device])
+        self._slots = Slots(Seat("rank 0"), SLOTS[self.device])
 
-    def submit(self, task: Task) -> None:
-        self._queue.append(task)
+    def submit(self, task: Task, permit: Permit) -> None:
+        self._queue.append((task, permit))
 
-    def _reply(self) -> Outcome | str | None:
-        if not self._world.iprobe():
-            return None
-        reply: Outcome | str
-        rank, reply = self._world.recv()
-        self._idle.append(rank)
-        return f"Rank {rank} failed:\n{reply}" if isinstance(reply, str) else reply
+    def _deal(self) -> None:
+        while self._queue and self._idle:
+            if rank := self._idle.popleft():
+                self._world.send(self._queue.popleft(), dest=rank)
+            else:
+                self._slots.submit(*self._queue.popleft())
 
-    def next_outcome(self) -> Outcome:
-        while True:
-            while self._queue and self._idle:
-                self._world.send(self._queue.popleft(), dest=self._idle.pop())
-            if self._own is None and self._queue:
-                self._own = self._thread.submit(price_shard, self._queue.popleft())
-            if self._own is not None and self._own.done():
-                done, self._own = self._own, None
-                return done.result()
-            if isinstance(reply := self._reply(), str):
-                raise EngineError(reply)
+    def _reply(self, timeout: float) -> Outcome | BaseException | None:
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            reply: Outcome | BaseException | None
+            if self._world.iprobe():
+                rank, reply = self._world.recv()
+            else:
+                rank, reply = 0, self._slots.reply(_POLL_SECONDS)
             if reply is not None:
+                self._idle.append(rank)
                 return reply
-            time.sleep(_POLL_SECONDS)
+        return None
+
+    def next_outcome(self, timeout: float) -> Outcome | None:
+        self._deal()
+        if isinstance(reply := self._reply(timeout), BaseException):
+            raise reply
+        return reply
 
     def close(self) -> None:
-        """Lets running tasks finish, since their parts will serve a resume."""
-        while len(self._idle) < self.workers - 1:
-            if self._reply() is None:
-                time.sleep(_POLL_SECONDS)
-        self._thread.shutdown()
+        self._slots.close()
+        while len(self._idle) < self._capacity and not self.stalled:
+            if self._reply(DROP_SECONDS) is None:
+                raise StalledError("A rank did not stop; riskengine resume finishes the run.")

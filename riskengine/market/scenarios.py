@@ -51,6 +51,10 @@ class Scenarios:
     def kinds(self) -> Array:
         return np.concatenate([np.full(len(one.names), one.kind) for one in self.sets])
 
+    @property
+    def factors(self) -> set[str]:
+        return {name for one in self.sets for name in (*one.by_underlying, *one.by_currency)}
+
     def moves(self, name: str, underlyings: Array, currencies: Array) -> Array:
         return np.hstack([one.moves(name, underlyings, currencies) for one in self.sets])
 
@@ -65,9 +69,7 @@ class Scenarios:
         distinct = pairs >> 20, pairs & (1 << 20) - 1
         fx = np.ascontiguousarray(self.moves("fx", *distinct)[:, chosen])
         table = np.zeros((len(pairs), 1 + fx.shape[1]), SHOCK.dtype)
-        for name in {
-            name for one in self.sets for name in (*one.by_underlying, *one.by_currency)
-        } - {"fx"}:
+        for name in self.factors - {"fx"}:
             table[name][:, 1:] = self.moves(name, *distinct)[:, chosen]
         return table, fx, rows
 

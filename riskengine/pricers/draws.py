@@ -9,6 +9,7 @@ from riskengine.backends.base import Backend, DeviceArray
 from riskengine.backends.records import I32, U32, Pointer, Record
 from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array
+from riskengine.errors import EngineError
 from riskengine.pricers.simulation import normals_of
 from riskengine.pricers.streams import KEY, sobol_tables
 
@@ -98,3 +99,9 @@ class Draws:
         output = self.backend.xp.empty(len(words), _REALS.get(kind, np.float32))
         words = self.backend.upload(words)
         return self._launch(PRIMITIVES, f"{kind}_quantiles", output, steps=steps, words=words)
+
+
+def check_backend(backend: Backend) -> None:
+    """Runs a kernel against Random123's known answer for a zero counter and key."""
+    if Draws(backend).philox([0, 0, 0, 0]) != [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]:
+        raise EngineError("A kernel ran and gave a wrong answer; try another compiler or driver.")

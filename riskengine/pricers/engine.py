@@ -115,7 +115,9 @@ class Engine:
     def constant(self, key: Hashable, make: Callable[[], Array]) -> DeviceArray:
         """A table that is uploaded once."""
         if key not in self._constants:
-            self._constants[key] = self.backend.upload(make())
+            table = self.backend.upload(make())
+            self.backend.synchronize()  # other threads will read it, on other streams
+            self._constants.setdefault(key, table)
         return self._constants[key]
 
     def cells(self, trades: Trades, shocks: Array) -> dict[str, Any]:

@@ -8,7 +8,13 @@ from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, groups_of
 from riskengine.pricers.base import BumpSizes, Pricer, deviation_to_expiry
 from riskengine.pricers.engine import BASE, BATCHES, Engine, Valuation
-from riskengine.pricers.simulation import ESTIMATE, SCALING, Simulation, shares_extremes, variants_of
+from riskengine.pricers.simulation import (
+    ESTIMATE,
+    SCALING,
+    Simulation,
+    shares_extremes,
+    variants_of,
+)
 from riskengine.pricers.timelines import stepping
 from riskengine.products.base import Obstacles, Trades
 from riskengine.settings import Numerics

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,17 @@ _RESULTS = (
     *("summary.json", "report.html", "trades.parquet", "totals.parquet", "vega_buckets.parquet"),
     *("pnl.parquet", "risk.parquet", "backtest.parquet", "backtest.json"),
 )
-_CONTENTS = (*_RESULTS, "parts", "shards", "plan", "inputs", "logs", "manifest.json")
+_CONTENTS = (
+    *_RESULTS,
+    "parts",
+    "shards",
+    "plan",
+    "inputs",
+    "attempts",
+    "logs",
+    "slurm",
+    "manifest.json",
+)
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -124,12 +135,14 @@ class RunFolder:
 
     def commit_part(self, name: str, tables: dict[str, pa.Table], facts: dict[str, Any]) -> None:
         """A part counts only once its receipt, which holds the digests of its tables, is there."""
-        digests = {}
+        digests, started = {}, time.perf_counter()
         for kind, table in tables.items():
             path = self / f"parts/{name}.{kind}.parquet"
             write_parquet(path, table)
             digests[kind] = digest_of(path)
-        write_json(self / f"parts/{name}.json", facts | {"digests": digests})
+        writing = time.perf_counter() - started
+        times = {span: facts[span] + writing for span in ("seconds", "io_seconds")}
+        write_json(self / f"parts/{name}.json", facts | times | {"digests": digests})
 
     def receipt(self, name: str, verify: bool = True) -> dict[str, Any] | None:
         """None if the part is missing or corrupt."""

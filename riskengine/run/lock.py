@@ -34,9 +34,20 @@ def live_claims(folder: Path) -> list[Path]:
     return [claim for claim in folder.glob(".claim.*.*.*") if _is_alive(claim)]
 
 
+def _outlast_dead_claims(folder: Path) -> None:
+    """A requeued job may start on another node while its old claim still looks fresh."""
+    for claim in live_claims(folder):
+        if not claim.name.startswith(f".claim.{socket.gethostname()}."):
+            with suppress(FileNotFoundError):
+                touched = claim.stat().st_mtime
+                while _is_alive(claim) and claim.stat().st_mtime == touched:
+                    time.sleep(0.5)
+
+
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Each run posts its claim and then looks for others, so two can never both go ahead."""
+    _outlast_dead_claims(folder)
     mine = folder / f".claim.{socket.gethostname()}.{os.getpid()}.{uuid.uuid4().hex}"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -60,7 +60,12 @@ def _input_digest(name: str, path: Path) -> str:
     return hashlib.sha256(tables.encode()).hexdigest()
 
 
-def new_manifest(folder: RunFolder, job: Job, device: str, hardware: str) -> dict[str, Any]:
+def describe_hardware(device: str | None) -> dict[str, Any]:
+    """`device` is None while a run waits in a queue."""
+    return {"device": device, "host": socket.gethostname(), "cores": available_cores()}
+
+
+def new_manifest(folder: RunFolder, job: Job, device: str, hardware: str | None) -> dict[str, Any]:
     paths = input_paths(job)
     resolved = job.model_copy(update={name: path.resolve() for name, path in paths.items()})
     inputs = {
@@ -81,7 +86,7 @@ def new_manifest(folder: RunFolder, job: Job, device: str, hardware: str) -> dic
         "device": device,
         "code_sha256": code_digest(),
         "versions": library_versions(),
-        "hardware": {"device": hardware, "host": socket.gethostname(), "cores": available_cores()},
+        "hardware": describe_hardware(hardware),
     }
 
 
@@ -106,16 +111,18 @@ def snapshot_job(folder: RunFolder) -> Job:
     return folder.job().model_copy(update=copies)
 
 
-def check_unchanged(folder: RunFolder, device: str) -> None:
+def check_unchanged(folder: RunFolder, device: str, from_snapshot: bool = False) -> None:
     """Parts from different inputs, code or devices must never be added together."""
     manifest, changes = folder.manifest(), []
     for name, entry in manifest["inputs"].items():
-        for path in (Path(entry["path"]), folder / entry["snapshot"]):
+        original, copy = Path(entry["path"]), folder / entry["snapshot"]
+        for path in (copy,) if from_snapshot and copy.exists() else (original, copy):
             if path.exists() and _input_digest(name, path) != entry["sha256"]:
-                changes.append(f"{path} has changed")
+                advice = " (--from-snapshot uses the run's own copy)" if path == original else ""
+                changes.append(f"{path} has changed{advice}")
     if manifest["code_sha256"] != code_digest():
         changes.append("the engine's code has changed")
     if manifest["device"] != device:
         changes.append(f"it began on the {manifest['device']}, not the {device}")
     if changes:
-        raise InputError(f"Cannot resume {folder.path}: {'; '.join(changes)}. Start a new run.")
+        raise InputError(f"Cannot continue {folder.path}: {'; '.join(changes)}. Start a new run.")

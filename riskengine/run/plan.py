@@ -1,9 +1,10 @@
 """Cuts a portfolio into shards of about equal cost, and writes what workers need."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,16 @@ class Shard:
     seconds: float
     pieces: int  # above 1 for a heavy trade, whose paths that many workers share
     sha256: str = ""
+    origin: str = ""  # in a rerun, the earlier run's shard whose results these trades keep
+
+
+class Cut(NamedTuple):
+    """A shard before it is written."""
+
+    members: list[tuple[Trades, Array]]  # groups, each with the rows to take from it
+    seconds: float
+    pieces: int = 1
+    origin: str = ""
 
 
 def estimated_seconds(prepared: Prepared, device: str) -> list[Array]:
@@ -47,19 +58,14 @@ def estimated_seconds(prepared: Prepared, device: str) -> list[Array]:
     ]
 
 
-def _shard_count(total: float, trades: int, workers: int) -> int:
+def shard_count(total: float, trades: int, workers: int) -> int:
     balanced = min(workers * _SHARDS_A_WORKER, int(total / _SHORTEST_SHARD_SECONDS))
     needed = max(total / _LONGEST_SHARD_SECONDS, trades / _MOST_TRADES_A_SHARD)
     return min(_MOST_SHARDS, max(1, balanced, math.ceil(needed)))
 
 
-def cut(
-    groups: list[Trades], seconds: list[Array], count: int
-) -> Iterator[tuple[list[tuple[Trades, Array]], float, int]]:
-    """Each shard's groups with their rows, its cost, and its pieces.
-
-    Trades are in order of pricer and then underlying, so a shard needs few kernels and few shocks.
-    """
+def cut(groups: list[Trades], seconds: list[Array], count: int) -> Iterator[Cut]:
+    """Trades go in order of pricer and then underlying, so a shard needs few kernels and shocks."""
     share = sum(float(cost.sum()) for cost in seconds) / count
     light = []
     for group, cost in zip(groups, seconds, strict=True):
@@ -67,7 +73,7 @@ def cut(
         for row in np.flatnonzero(heavy):
             pieces = min(_MOST_PIECES, round(cost[row] / share))
             count -= pieces
-            yield [(group, np.array([row]))], float(cost[row]), pieces
+            yield Cut([(group, np.array([row]))], float(cost[row]), pieces)
         rows = np.flatnonzero(~heavy)
         rows = rows[np.argsort(group["underlying"][rows], kind="stable")]
         light.append((group, rows, cost[rows]))
@@ -89,7 +95,7 @@ def cut(
                 (group, rows[max(0, start - offset) : max(0, end - offset)])
                 for (group, rows, _), offset in zip(light, offsets, strict=False)
             ]
-            yield [member for member in members if len(member[1])], float(costs[start:end].sum()), 1
+            yield Cut([one for one in members if len(one[1])], float(costs[start:end].sum()))
 
 
 def _rows_table(prepared: Prepared) -> pa.Table:
@@ -112,7 +118,9 @@ def _rows_table(prepared: Prepared) -> pa.Table:
     return pa.table(labels | state | {f"tag:{name}": tag for name, tag in portfolio.tags.items()})
 
 
-def write_plan(folder: RunFolder, prepared: Prepared, device: str, workers: int) -> None:
+def write_plan(
+    folder: RunFolder, prepared: Prepared, device: str, workers: int, carried: Sequence[Cut] = ()
+) -> None:
     portfolio, seconds = prepared.portfolio, estimated_seconds(prepared, device)
     for name in ("plan", "shards", "parts"):
         (folder / name).mkdir(exist_ok=True)
@@ -123,22 +131,19 @@ def write_plan(folder: RunFolder, prepared: Prepared, device: str, workers: int)
         with published(folder / f"plan/{name}.npz") as draft:
             content.save(draft)
 
-    def write(number: int, piece: tuple[list[tuple[Trades, Array]], float, int]) -> Shard:
-        members, cost, pieces = piece
-        name, table = (
-            f"shard-{number:05}",
-            shard_table([group.take(rows) for group, rows in members]),
-        )
-        write_parquet(folder / f"shards/{name}.parquet", table)
+    def write(number: int, piece: Cut) -> Shard:
+        name, members = f"shard-{number:05}", piece.members
+        table = shard_table([group.take(rows) for group, rows in members])
+        write_parquet(path := folder / f"shards/{name}.parquet", table)
         kinds = dict.fromkeys(group.product.name for group, _ in members)
         label = "_".join(kinds) if len(kinds) < 3 else "mixed"
         return Shard(
-            name, label, len(table), cost, pieces, digest_of(folder / f"shards/{name}.parquet")
+            name, label, len(table), piece.seconds, piece.pieces, digest_of(path), piece.origin
         )
 
     total, trades = sum(float(cost.sum()) for cost in seconds), sum(map(len, seconds))
-    count = prepared.job.shards or _shard_count(total, trades, workers)
-    pieces = list(cut(portfolio.groups, seconds, count)) if trades else []
+    count = prepared.job.shards or shard_count(total, trades, workers)
+    pieces = [*(cut(portfolio.groups, seconds, count) if trades else ()), *carried]
     with ThreadPoolExecutor(4) as pool:
         shards = list(pool.map(write, range(len(pieces)), pieces))
     plan = {

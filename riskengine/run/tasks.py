@@ -3,13 +3,11 @@ run folder."""
 
 import functools
 import hashlib
-import logging
 import socket
 import time
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +19,7 @@ from riskengine.errors import EngineError
 from riskengine.market.data import Pools
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.appraisal import Appraisal, appraise, with_implied_vols
-from riskengine.measures.profit import weighted_profit
+from riskengine.measures.profit import GroupProfit, weighted_profit
 from riskengine.pricers import public_name
 from riskengine.pricers.engine import BATCHES, Engine
 from riskengine.pricers.simulation import Simulation
@@ -32,8 +30,6 @@ from riskengine.run.plan import Shard
 from riskengine.run.shards import groups_in
 from riskengine.settings import Job
 
-log = logging.getLogger(__name__)
-
 _FEWEST_SHARED_PATHS = 1024  # in each batch
 CAPPED = "the standard error is above the target: paths reached their cap"
 
@@ -43,6 +39,7 @@ class Task:
     folder: Path
     run_id: str
     shard: Shard
+    span: tuple[int, int] | None = field(default=None, kw_only=True)  # of its trades, if not all
 
     @property
     def name(self) -> str:
@@ -53,10 +50,9 @@ class Task:
     def label(self) -> str:
         return f"price_{self.shard.label}"
 
-    def compute(self, engine: Engine, job: Job, scenarios: Scenarios) -> dict[str, pa.Table]:
-        found = [
-            (g, appraise(engine, g, "greeks" in job.measures, scenarios)) for g in self.groups()
-        ]
+    def compute(self, engine: Engine, run: "OpenRun", groups: list[Trades]) -> dict[str, pa.Table]:
+        with_greeks = "greeks" in run.job.measures
+        found = [(group, appraise(engine, group, with_greeks, run.scenarios)) for group in groups]
         tables = {
             "trades": pa.concat_tables(
                 [_trades_table(*pair) for pair in found], promote_options="default"
@@ -66,12 +62,13 @@ class Task:
             _noise_table(group, one.noise) for group, one in found if one.noise is not None
         ]:
             tables["noise"] = pa.concat_tables(noisy)
-        if profits := [_profit_table(one) for _, one in found if one.profit is not None]:
+        if profits := [profit_table(one.profit) for _, one in found if one.profit is not None]:
             tables["profit"] = pa.concat_tables(profits)
         return tables
 
     def groups(self) -> list[Trades]:
-        return list(groups_in(read_parquet(self.folder / f"shards/{self.shard.name}.parquet")))
+        table = read_parquet(self.folder / f"shards/{self.shard.name}.parquet")
+        return list(groups_in(table[slice(*self.span)] if self.span else table))
 
 
 @dataclass(frozen=True)
@@ -89,12 +86,12 @@ class TailTask(Task):
     def label(self) -> str:
         return f"attribute_{self.shard.label}"
 
-    def compute(self, engine: Engine, job: Job, scenarios: Scenarios) -> dict[str, pa.Table]:
+    def compute(self, engine: Engine, run: "OpenRun", groups: list[Trades]) -> dict[str, pa.Table]:
         results, start = RunFolder(self.folder).part(self.shard.name, "trades"), 0
         tables = [
             pa.table({"row": np.empty(0, np.int64), **{name: np.empty(0) for name in self.weights}})
         ]
-        for group in self.groups():
+        for group in groups:
             own, start = results.slice(start, len(group)), start + len(group)
             priced = ~own["failed"].to_numpy()
             if priced.any():
@@ -104,7 +101,7 @@ class TailTask(Task):
                 )
                 group = with_implied_vols(group, own["vol"].to_numpy())
                 sums = weighted_profit(
-                    engine, group, scenarios, np.array(list(self.weights.values()))
+                    engine, group, run.scenarios, np.array(list(self.weights.values()))
                 )
                 tables.append(
                     pa.table({"row": group["row"], **dict(zip(self.weights, sums, strict=True))})
@@ -133,13 +130,13 @@ class PathTask(Task):
     def label(self) -> str:
         return f"paths_{self.shard.label}"
 
-    def compute(self, engine: Engine, job: Job, scenarios: Scenarios) -> dict[str, pa.Table]:
+    def compute(self, engine: Engine, run: "OpenRun", groups: list[Trades]) -> dict[str, pa.Table]:
         ((simulation, _),) = Simulation.chunks(engine, self.trade, self.shocks)
         sums = engine.backend.download(simulation.run_here(self.first, self.end))
         status = engine.backend.download(simulation.status)
         return {
             "sums": pa.table(
-                {"sums": _lists(sums.reshape(status.size, -1)), "status": status.ravel()}
+                {"sums": lists_of(sums.reshape(status.size, -1)), "status": status.ravel()}
             )
         }
 
@@ -149,6 +146,10 @@ class PathsWantedError(Exception):
 
     def __init__(self, tasks: list[Task]) -> None:
         self.tasks = tasks
+
+
+class FatalPathsError(Exception):
+    """Some of a heavy trade's paths kill or stall whatever runs them."""
 
 
 @dataclass(frozen=True)
@@ -171,13 +172,16 @@ class Farm:
         ]
         if missing := [piece for piece in pieces if folder.receipt(piece.name) is None]:
             raise PathsWantedError([*missing])
+        for piece in pieces:
+            if fatal := folder.read_json(f"parts/{piece.name}.json")["fatal"]:
+                raise FatalPathsError(fatal)
         parts = [folder.part(piece.name, "sums") for piece in pieces]
         sums = np.sum([matrix_of(part["sums"]) for part in parts], axis=0)
         status = np.max([part["status"].to_numpy() for part in parts], axis=0)
         return sums.reshape(1, -1, BATCHES, 2), status.reshape(1, -1)
 
 
-def _lists(matrix: Array) -> pa.Array:
+def lists_of(matrix: Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
 
 
@@ -198,26 +202,16 @@ def _trades_table(trades: Trades, found: Appraisal) -> pa.Table:
 
 
 def _noise_table(trades: Trades, noise: Array) -> pa.Table:
-    return pa.table({"row": trades["row"], "noise": _lists(noise)})
+    return pa.table({"row": trades["row"], "noise": lists_of(noise)})
 
 
-def _profit_table(found: Appraisal) -> pa.Table:
-    assert found.profit is not None
-    books, underlyings, limbs = found.profit.books, found.profit.underlyings, found.profit.limbs
+def profit_table(profit: GroupProfit) -> pa.Table:
+    books, underlyings, limbs = profit.books, profit.underlyings, profit.limbs
     is_book = np.arange(len(limbs)) < len(books)
     groups = np.concatenate([books, underlyings]).astype(np.int32)
     return pa.table(
-        {"is_book": is_book, "group": groups, "limbs": _lists(limbs.reshape(len(limbs), -1))}
+        {"is_book": is_book, "group": groups, "limbs": lists_of(limbs.reshape(len(limbs), -1))}
     )
-
-
-def totals_so_far(trades: pa.Table | None) -> dict[str, Any]:
-    """For watching a run; the results are summed exactly, elsewhere."""
-    if trades is None or "failed" not in trades.column_names:
-        return {}
-    failed = trades["failed"].to_numpy()
-    values = trades["value"].to_numpy()[~failed] if not failed.all() else []
-    return {"failed": int(failed.sum()), "value": float(np.sum(values))}
 
 
 @dataclass(frozen=True)
@@ -226,39 +220,88 @@ class Outcome:
     needs: list[Task] = field(default_factory=list)  # to be done before the task is run again
 
 
+@dataclass
+class Work:
+    """A task's result, before it is committed."""
+
+    tables: dict[str, pa.Table]
+    needs: list[Task] = field(default_factory=list)
+    fatal: str | None = None  # why a trade could not be priced at all
+    kernel_seconds: float = 0.0
+    read_seconds: float = 0.0
+
+    @classmethod
+    def joined(cls, pieces: list["Work"]) -> "Work":
+        kinds = dict.fromkeys(kind for piece in pieces for kind in piece.tables)
+        tables = {
+            kind: pa.concat_tables(
+                [piece.tables[kind] for piece in pieces if kind in piece.tables],
+                promote_options="default",
+            )
+            for kind in kinds
+        }
+        return cls(
+            tables,
+            [task for piece in pieces for task in piece.needs],
+            next((piece.fatal for piece in pieces if piece.fatal), None),
+            sum(piece.kernel_seconds for piece in pieces),
+            sum(piece.read_seconds for piece in pieces),
+        )
+
+
+def failed_work(task: Task, reason: str) -> Work:
+    """For a task of one trade that no process survives."""
+    if isinstance(task, TailTask):
+        raise EngineError(f"{task.name} was priced, but when attributing its tail, {reason}.")
+    if isinstance(task, PathTask):
+        return Work({}, fatal=reason)
+    (trade,) = task.groups()
+    found = Appraisal(1, faults={0: f"{reason}; it was left out so that the rest could finish"})
+    return Work({"trades": _trades_table(trade, found)}, fatal=reason)
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    """What all the tasks of a run share."""
+
+    device: str
+    job: Job
+    pools: Pools
+    scenarios: Scenarios
+    _engines: dict[int | None, Engine] = field(default_factory=dict)
+
+    def engine(self, threads: int | None) -> Engine:
+        engine = Engine(open_backend(self.device, threads), self.job, self.pools)
+        return self._engines.setdefault(threads, engine)
+
+
 @functools.lru_cache(maxsize=2)
-def _open_run(path: Path, run_id: str, threads: int | None) -> tuple[Engine, Job, Scenarios]:
+def open_run(path: Path, run_id: str) -> OpenRun:
     folder = RunFolder(path)
-    manifest, job = folder.manifest(), folder.job()
+    manifest = folder.manifest()
     if manifest["code_sha256"] != code_digest():
         raise EngineError(
             f"{socket.gethostname()} runs other riskengine code than planned this "
             "run; install the same everywhere."
         )
-    engine = Engine(
-        open_backend(manifest["device"], threads), job, Pools.load(folder / "plan/market.npz")
+    pools = Pools.load(folder / "plan/market.npz")
+    return OpenRun(
+        manifest["device"], folder.job(), pools, Scenarios.load(folder / "plan/scenarios.npz")
     )
-    return engine, job, Scenarios.load(folder / "plan/scenarios.npz")
 
 
-def price_shard(task: Task, threads: int | None = 1) -> Outcome:
-    """What every executor calls. `threads` is for the CPU backend; None means every core."""
-    started = time.time()
-    engine, job, scenarios = _open_run(task.folder, task.run_id, threads)
+def compute(task: Task, threads: int | None) -> Work:
+    started, run = time.perf_counter(), open_run(task.folder, task.run_id)
+    groups, engine = task.groups(), run.engine(threads)
+    read_seconds = time.perf_counter() - started
     if task.shard.pieces > 1:
         engine = replace(engine, farm=Farm(task))
-    try:
-        tables = task.compute(engine, job, scenarios)
-    except PathsWantedError as wanted:
-        return Outcome(task, wanted.tasks)
-    facts: dict[str, Any] = {
-        "host": socket.gethostname(),
-        "device": engine.backend.description,
-        **totals_so_far(tables.get("trades")),
-        "started": started,
-        "seconds": time.time() - started,
-        "kernel_seconds": engine.backend.take_kernel_seconds(),
-    }
-    RunFolder(task.folder).commit_part(task.name, tables, facts)
-    log.info("%s took %.2f s", task.name, facts["seconds"])
-    return Outcome(task)
+    with engine.backend.own_stream():
+        try:
+            work = Work(task.compute(engine, run, groups))
+        except PathsWantedError as wanted:
+            work = Work({}, wanted.tasks)
+        except FatalPathsError as fatal:
+            work = failed_work(task, str(fatal))
+        work.kernel_seconds, work.read_seconds = engine.backend.take_kernel_seconds(), read_seconds
+    return work

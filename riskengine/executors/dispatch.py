@@ -1,0 +1,50 @@
+"""Hands tasks to an executor until all are done, and keeps watch meanwhile."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from riskengine.executors.base import Executor
+from riskengine.run.attempts import Permit, Watchdog
+from riskengine.run.folder import RunFolder
+from riskengine.run.tasks import Task
+
+_WATCH_SECONDS = 1.0
+
+
+def execute(
+    executor: Executor,
+    folder: RunFolder,
+    tasks: Sequence[Task],
+    permit: Permit,
+    advance: Callable[[float], None],
+) -> None:
+    """Costliest first, skipping whatever the folder already holds."""
+    running = 0
+    for task in sorted(tasks, key=lambda task: -task.shard.seconds):
+        if folder.receipt(task.name):
+            advance(task.shard.seconds)
+        else:
+            executor.submit(task, permit)
+            running += 1
+    waiting: dict[str, tuple[Task, set[str]]] = {}  # by shard
+    watchdog, watched = Watchdog(permit), 0.0
+    while running:
+        if time.monotonic() - watched >= _WATCH_SECONDS:
+            watched = time.monotonic()
+            executor.show_progress(folder)
+            for stall in watchdog.stalls():
+                executor.abandon(stall)
+        if (outcome := executor.next_outcome(_WATCH_SECONDS)) is None:
+            continue
+        shard, ready = outcome.task.shard, outcome.needs
+        if ready:
+            waiting[shard.name] = outcome.task, {task.name for task in ready}
+        elif shard.name in waiting:
+            waiting[shard.name][1].discard(outcome.task.name)
+            ready = [] if waiting[shard.name][1] else [waiting.pop(shard.name)[0]]
+        else:
+            advance(shard.seconds)
+        for task in ready:
+            executor.submit(task, permit)
+        running += len(ready) - 1
+    executor.show_progress(folder)

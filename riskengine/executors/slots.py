@@ -1,0 +1,43 @@
+"""Threads that price tasks in this process, while the main thread stays free to coordinate."""
+
+import queue
+import threading
+
+from riskengine.run.attempts import Permit
+from riskengine.run.tasks import Outcome, Task
+from riskengine.run.worker import Seat, price_shard
+
+# On a GPU, a second thread reads, uploads and writes one shard while the card prices another.
+SLOTS = {"cpu": 1, "gpu": 2}
+
+
+class Slots:
+    def __init__(self, seat: Seat, count: int) -> None:
+        self._seat, self._count, self.pending = seat, count, 0
+        self._tasks: queue.SimpleQueue[tuple[Task, Permit] | None] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Outcome | BaseException] = queue.SimpleQueue()
+        for _ in range(count):  # daemons, so that a stuck one cannot keep the process alive
+            threading.Thread(target=self._work, name="pricing", daemon=True).start()
+
+    def _work(self) -> None:
+        while order := self._tasks.get():
+            try:
+                self._replies.put(price_shard(*order, self._seat))
+            except BaseException as error:
+                self._replies.put(error)
+
+    def submit(self, task: Task, permit: Permit) -> None:
+        self.pending += 1
+        self._tasks.put((task, permit))
+
+    def reply(self, timeout: float) -> Outcome | BaseException | None:
+        try:
+            reply = self._replies.get(timeout=timeout)
+        except queue.Empty:
+            return None
+        self.pending -= 1
+        return reply
+
+    def close(self) -> None:
+        for _ in range(self._count):
+            self._tasks.put(None)

@@ -1,0 +1,51 @@
+"""The steps before pricing, for a run that starts now or one that will wait in a queue."""
+
+from riskengine.backends.source import Kernel
+from riskengine.errors import InputError
+from riskengine.measures.appraisal import required_kernels
+from riskengine.products.base import Trades
+from riskengine.run.folder import RunFolder, write_json
+from riskengine.run.manifest import input_paths, new_manifest, snapshot_inputs
+from riskengine.run.preparation import Prepared, prepare
+from riskengine.settings import Job
+
+
+def folder_for(job: Job) -> RunFolder:
+    if job.out is None:
+        raise InputError("Give a folder for the results with --out.")
+    return RunFolder(job.out.resolve())
+
+
+def check_free(folder: RunFolder, job: Job) -> None:
+    folder.check_free(job.overwrite, list(input_paths(job).values()))
+
+
+def validated(job: Job) -> Prepared:
+    prepared = prepare(job)
+    if job.strict:
+        prepared.portfolio.rows.refuse_faults()
+    return prepared
+
+
+def kernels_of(groups: list[Trades], prepared: Prepared, device: str) -> set[Kernel]:
+    job, scenarios = prepared.job, len(prepared.scenarios)
+    return {
+        kernel
+        for group in groups
+        for kernel in required_kernels(
+            group, job, device == "gpu", "greeks" in job.measures, scenarios
+        )
+    }
+
+
+def begin(
+    folder: RunFolder, job: Job, device: str, hardware: str | None, earlier: RunFolder | None = None
+) -> None:
+    """For the holder of the folder's claim: replaces what was there with a manifest and inputs."""
+    check_free(folder, job)
+    folder.clear()
+    manifest = new_manifest(folder, job, device, hardware)
+    if earlier:
+        manifest["rerun_of"] = {"path": str(earlier.path), "run_id": earlier.manifest()["run_id"]}
+    write_json(folder / "manifest.json", manifest)
+    snapshot_inputs(folder, manifest)

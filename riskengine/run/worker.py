@@ -1,0 +1,121 @@
+"""Runs one task for an executor, and commits its part."""
+
+import datetime
+import errno
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from riskengine.backends.pulse import listening
+from riskengine.run.attempts import Attempt, Permit
+from riskengine.run.folder import RunFolder
+from riskengine.run.quarantine import compute_apart
+from riskengine.run.tasks import Outcome, Task, Work, compute, open_run
+
+log = logging.getLogger(__name__)
+
+RUNNING_TOTALS = ("value", "cash_delta", "vega_1pt")
+_FAILURES_A_RECEIPT = 5
+# What a network filesystem reports while its server is away.
+_PASSING_ERRORS = (errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.EAGAIN)
+_RETRY_PAUSES = (1, 5, 20)
+_device_is_broken = False
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where in an executor a task runs."""
+
+    name: str
+    threads: int | None = 1  # of the CPU backend; None means every core
+    replace_process: Callable[[], None] | None = None  # where something will start a new one
+
+
+def _record(task: Task, seat: Seat, event: str, level: int = logging.INFO) -> None:
+    host, visible = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    on_gpu = open_run(task.folder, task.run_id).device == "gpu"
+    line = (
+        f"worker={seat.name!r} host={host} gpu={visible.split(',')[0] if on_gpu else 'none'} "
+        f"shard={task.name} {event}"
+    )
+    log.log(level, line)
+    (logs := task.folder / "logs").mkdir(exist_ok=True)
+    with (logs / f"{host}-{os.getpid()}.log").open("a", encoding="utf-8") as file:
+        file.write(f"{datetime.datetime.now().astimezone():%Y-%m-%dT%H:%M:%S%z} {line}\n")
+
+
+def _totals_so_far(trades: pa.Table | None) -> dict[str, Any]:
+    """For watching a run; the results are summed exactly, elsewhere."""
+    if trades is None or "failed" not in trades.column_names:
+        return {}
+    failed = trades["failed"].to_numpy()
+    first = trades.select(["row", "message"]).take(np.flatnonzero(failed)[:_FAILURES_A_RECEIPT])
+    totals = {
+        name: float(np.nansum(trades[name].to_numpy()[~failed]))
+        for name in RUNNING_TOTALS
+        if name in trades.column_names
+    }
+    return {"failed": int(failed.sum()), "failures": first.to_pylist(), "totals": totals}
+
+
+def _work_on(task: Task, seat: Seat, attempt: Attempt) -> Work:
+    global _device_is_broken
+    if not attempt.follows_a_death and not _device_is_broken:
+        backend = open_run(task.folder, task.run_id).engine(seat.threads).backend
+        try:
+            with listening(attempt.beat):
+                return compute(task, seat.threads)
+        except Exception as error:
+            if not backend.is_broken():
+                raise
+            _record(task, seat, f"broke the CUDA context: {error}", logging.WARNING)
+            _device_is_broken = True
+            if seat.replace_process:
+                seat.replace_process()
+    _record(task, seat, "runs in a process of its own, after a fault", logging.WARNING)
+    return compute_apart(task, seat.threads, attempt)
+
+
+def _attempt(task: Task, permit: Permit, seat: Seat) -> Outcome:
+    started, attempt = time.time(), Attempt(permit, task.name, seat.name)
+    try:
+        _record(task, seat, "started")
+        work = _work_on(task, seat, attempt)
+        if not work.needs:
+            attempt.check_permit()
+            facts = {
+                "worker": seat.name,
+                "host": socket.gethostname(),
+                **_totals_so_far(work.tables.get("trades")),
+                "fatal": work.fatal,
+                "started": started,
+                "seconds": time.time() - started,
+                "kernel_seconds": work.kernel_seconds,
+                "io_seconds": work.read_seconds,
+            }
+            RunFolder(task.folder).commit_part(task.name, work.tables, facts)
+            _record(task, seat, f"finished in {time.time() - started:.2f} s")
+    finally:
+        attempt.withdraw()
+    attempt.succeed()
+    return Outcome(task, work.needs)
+
+
+def price_shard(task: Task, permit: Permit, seat: Seat) -> Outcome:
+    """What every executor calls."""
+    for pause in _RETRY_PAUSES:
+        try:
+            return _attempt(task, permit, seat)
+        except OSError as error:
+            if error.errno not in _PASSING_ERRORS:
+                raise
+            log.warning("%s will be tried again in %d s: %s", task.name, pause, error)
+            time.sleep(pause)
+    return _attempt(task, permit, seat)
