@@ -1,9 +1,23 @@
 import functools
+import os
 
 import pytest
 
 from riskengine.backends import open_backend, resolve_device
 from riskengine.errors import SetupError
+
+# Open MPI must run as root in CI, on fewer cores than ranks, and over loopback alone.
+for name, value in {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}.items():
+    os.environ.setdefault(name, value)
 
 
 @functools.cache

@@ -1,7 +1,11 @@
 """Small portfolios and markets, and ways to run them."""
 
+import importlib.util
+import os
+import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -111,11 +115,50 @@ def write_history(path, names="XYZ", days=41, seed=1, **columns):
     return frame
 
 
-def command(*arguments, **keywords):
-    line = [sys.executable, "-m", "riskengine", *map(str, arguments)]
+def command_line(*arguments, launcher=()):
+    return [*launcher, sys.executable, "-m", "riskengine", *map(str, arguments)]
+
+
+def command(*arguments, launcher=(), **keywords):
+    line = command_line(*arguments, launcher=launcher)
     return subprocess.run(
         line, capture_output=True, text=True, check=False, timeout=600, **keywords
     )
+
+
+def mpiexec(ranks):
+    if not (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py")):
+        pytest.skip("needs mpiexec and mpi4py")
+    return ["mpiexec", "-n", str(ranks)]
+
+
+def faulty(fault, **more):
+    """An environment in which tests/faulty/sitecustomize.py is at work."""
+    paths = [ROOT / "tests/faulty", ROOT, os.environ.get("PYTHONPATH")]
+    settings = {"PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))), "FAULT": fault}
+    return os.environ | settings | {name: str(value) for name, value in more.items()}
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found
+
+
+def in_browser(address, profile):
+    """The page's document, as Chromium has it after loading."""
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if (browser := next(filter(None, map(shutil.which, names)), None)) is None:
+        pytest.skip("needs Chromium")
+    unwanted = ("gpu", "quic", "background-networking", "component-update", "sync")
+    flags = ["--headless", "--no-first-run", "--allow-file-access-from-files", "--dump-dom"]
+    flags += [f"--disable-{feature}" for feature in unwanted]
+    flags += [f"--user-data-dir={profile}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+    return subprocess.run(
+        [browser, *flags, address], capture_output=True, text=True, check=True, timeout=120
+    ).stdout
 
 
 def shared_file(name):

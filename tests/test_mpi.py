@@ -1,72 +1,33 @@
 """Real MPI ranks."""
 
-import importlib.util
-import os
-import shutil
-import subprocess
-import sys
-
 import pytest
-from helpers import assert_same_results, mixed_book, run
+from helpers import assert_same_results, command, faulty, mixed_book, mpiexec, run
 
 import riskengine
 from riskengine.executors.mpi import check_world_size, gpu_for_rank
 
-ENVIRONMENT = {
-    **{"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"},
-    **{
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",
-        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    },
-    **{"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_oob_tcp_if_include": "lo"},
-}
-FAULTY_RANK = """
-from mpi4py import MPI
-from riskengine.cli.main import main
-from riskengine.run.tasks import Task
-if MPI.COMM_WORLD.rank == 1:
-    Task.compute = lambda *arguments: 1 / 0
-main()
-"""
 
-
-def on_ranks(*arguments, program=("-m", "riskengine")):
-    if not (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py")):
-        pytest.skip("needs mpiexec and mpi4py")
-    line = [
-        "mpiexec",
-        "-n",
-        "3",
-        sys.executable,
-        *program,
-        *map(str, arguments),
-        "--executor",
-        "mpi",
-    ]
-    return subprocess.run(
-        line, capture_output=True, text=True, check=False, timeout=300, env=os.environ | ENVIRONMENT
-    )
+def on_ranks(*arguments, **keywords):
+    return command(*arguments, "--executor", "mpi", launcher=mpiexec(3), **keywords)
 
 
 def test_a_failing_rank_ends_the_job_and_resume_gives_the_local_bits(device, tmp_path):
-    mixed_book().to_csv(path := tmp_path / "book.csv", index=False)
+    mixed_book().replace({"quantity": {3: 13}}).to_csv(path := tmp_path / "book.csv", index=False)
     expected, out = (
         run(path, tmp_path / "local", device, measures="greeks,stress", paths=65536),
         tmp_path / "mpi",
     )
     options = ["--measures", "greeks,stress", "--paths", 65536, "--device", device, "--shards", 12]
-    failed = on_ranks("run", path, "--out", out, *options, program=("-c", FAULTY_RANK))
-    assert (
-        failed.returncode == 1
-        and "Rank 1 failed" in failed.stderr
-        and "ZeroDivisionError" in failed.stderr
-    )
+    failed = on_ranks("run", path, "--out", out, *options, env=faulty("bug"))
+    assert failed.returncode == 1 and "ZeroDivisionError" in failed.stderr
 
     resumed = on_ranks("resume", out)
     assert resumed.returncode == 0 and resumed.stdout.count("priced") == 1, resumed.stderr
     result = riskengine.load_run(out)
     assert (result.summary["executor"], result.summary["workers"]) == ("mpi", 3)
     assert_same_results(expected, result)
+    logged = "".join(path.read_text() for path in (out / "logs").iterdir())
+    assert all(f"worker='rank {rank}' host=" in logged for rank in range(3))
 
 
 def test_refused_input_releases_every_rank(tmp_path):

@@ -1,15 +1,14 @@
 """report.html in a real browser, and exports."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
+from urllib.parse import unquote
 
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import CALL, DATE, book, command, run, write_history
+from helpers import CALL, DATE, book, command, in_browser, run, write_history
 
 HOSTILE = (
     "<img src=x onerror=\"document.title='hacked'\"><script>document.title='hacked'</script>$x^$"
@@ -46,37 +45,10 @@ def result(tmp_path_factory):
 
 
 def test_the_report_in_a_browser(result, tmp_path):
-    browser = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    if browser is None:
-        pytest.skip("needs Chromium")
     shutil.copy(result.path / "report.html", tmp_path)
     (tmp_path / "probe.html").write_text(PROBE)
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]
-    flags += [
-        "--disable-component-update",
-        "--disable-sync",
-        "--allow-file-access-from-files",
-        f"--user-data-dir={tmp_path / 'profile'}",
-    ]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    dumped = subprocess.run(
-        [browser, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()],
-        capture_output=True,
-        text=True,
-        check=True,
-        timeout=120,
-    )
-    from urllib.parse import unquote
-
-    page = json.loads(unquote(re.search(r"<body>(%7B.*%7D)", dumped.stdout)[1]))
+    dumped = in_browser((tmp_path / "probe.html").as_uri(), tmp_path / "profile")
+    page = json.loads(unquote(re.search(r"<body>(%7B.*%7D)", dumped)[1]))
     assert page["sections"] == [
         "completeness",
         "headlines",

@@ -194,6 +194,7 @@ def resume(
         if manifest["hardware"]["device"] is None:
             manifest["hardware"] = manifests.describe_hardware(executor.describe_device())
             write_json(folder / "manifest.json", manifest)
+        (folder / "parts").mkdir(exist_ok=True)
         if not whole:
             _plan_again(folder, executor, stages)
         return _finish(folder, executor, stages, options)

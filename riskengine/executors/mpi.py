@@ -89,6 +89,12 @@ def _serve(world: Any) -> None:
             slots.submit(*order)
 
 
+def _abort(world: Any, code: ExitCode) -> None:
+    sys.stderr.flush()
+    time.sleep(1)  # or the launcher may drop the message that says why
+    world.Abort(code)
+
+
 @contextmanager
 def ranks() -> Iterator[None]:
     """Only rank 0 enters the block; the others price for it and then exit."""
@@ -102,13 +108,13 @@ def ranks() -> Iterator[None]:
             interrupted = isinstance(error, KeyboardInterrupt)
             if not interrupted:
                 traceback.print_exc()
-            world.Abort(ExitCode.INTERRUPTED if interrupted else ExitCode.FAULT)
+            _abort(world, ExitCode.INTERRUPTED if interrupted else ExitCode.FAULT)
         sys.exit(ExitCode.COMPLETE)
     try:
         yield
     except StalledError as error:
         print(f"error: {error}", file=sys.stderr, flush=True)
-        world.Abort(ExitCode.FAULT)
+        _abort(world, ExitCode.FAULT)
     finally:
         for rank in range(1, world.size):
             world.send(None, dest=rank)

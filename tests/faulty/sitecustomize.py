@@ -1,0 +1,55 @@
+"""On PYTHONPATH, makes any process that prices a quantity of 13 misbehave as FAULT says.
+With FAULT_FLAG, only the first does."""
+
+import errno
+import os
+import signal
+import time
+from pathlib import Path
+
+from riskengine.run import tasks
+
+
+def break_cuda():
+    import cupy
+
+    source = 'extern "C" __global__ void fail() { assert(false); }'
+    cupy.RawKernel(source, "fail")((1,), (1,), ())
+    cupy.cuda.get_current_stream().synchronize()
+
+
+def raise_error(number):
+    raise OSError(number, os.strerror(number))
+
+
+FAULTS = {
+    "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "hang": lambda: time.sleep(3600),
+    "bug": lambda: 1 / 0,
+    "stale": lambda: raise_error(errno.ESTALE),
+    "full": lambda: raise_error(errno.ENOSPC),
+    "cuda": break_cuda,
+}
+
+
+def misbehave(trades):
+    flag = os.environ.get("FAULT_FLAG")
+    if (trades["size"] == 13).any() and not (flag and Path(flag).exists()):
+        if flag:
+            Path(flag).touch()
+        FAULTS[os.environ["FAULT"]]()
+
+
+def appraise(engine, trades, *rest, honest=tasks.appraise):
+    if os.environ.get("FAULT_IN", "trades") == "trades":
+        misbehave(trades)
+    return honest(engine, trades, *rest)
+
+
+def run_paths(task, *rest, honest=tasks.PathTask.compute):
+    if os.environ.get("FAULT_IN") == "paths" and task.first == 0:
+        misbehave(task.trade)
+    return honest(task, *rest)
+
+
+tasks.appraise, tasks.PathTask.compute = appraise, run_paths
