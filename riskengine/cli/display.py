@@ -27,6 +27,7 @@ class ProgressBar(Observer):
         self._progress, self._task = progress, progress.add_task("", total=None)
 
     def stage(self, name: str, total: float | None = None) -> None:
+        self._progress.start()  # only here, so that of MPI's ranks only the first draws a bar
         self._progress.remove_task(self._task)
         self._task = self._progress.add_task(name, total=total or None)
 
@@ -48,8 +49,13 @@ def progress_bar() -> Iterator[Observer]:
         TaskProgressColumn(),
         TimeElapsedColumn(),
     )
-    with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as progress:
+    progress = Progress(
+        *columns, console=out, transient=True, redirect_stderr=False, disable=not out.is_terminal
+    )
+    try:
         yield ProgressBar(progress)
+    finally:
+        progress.live.stop()
 
 
 def _cell(value: Any) -> Text:
