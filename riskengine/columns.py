@@ -13,6 +13,7 @@ Array: TypeAlias = NDArray[Any]
 Columns: TypeAlias = dict[str, Any]
 
 DAYS_PER_YEAR = 365
+MORNING_YEARS = 6.5 / 24 / DAYS_PER_YEAR  # from the opening bell to the close
 SAME_DATE = 1e-9
 
 

@@ -1,8 +1,7 @@
 """Launches each method, model and generator on the GPU, at sizes that a sanitizer can bear."""
 
 import cupy
-
-from tests.helpers import EXAMPLES, GARCH, HESTON, book, priced
+from helpers import EXAMPLES, GARCH, HESTON, book, priced
 
 # Without the pool each array is its own allocation, so memcheck sees an overrun of even one byte.
 cupy.cuda.set_allocator(None)

@@ -33,6 +33,7 @@ GARCH = {"model": "garch", "garch_omega": 4e-4, "garch_alpha": 0.15, "garch_beta
 # One trade for each entry of the registry.
 EXAMPLES = {
     "stock": {"product": "stock", "spot": 100.0},
+    "cash": {"product": "cash"},
     "european": CALL,
     "digital": CALL | {"product": "digital", "payoff": "cash", "cash": 10.0},
     "american": CALL | {"product": "american", "option_type": "put"},

@@ -104,8 +104,11 @@ class CellReader:
             raise SpellingError("it is not a finite number")
         return value if has_unit else value / scale
 
+    def scale_of(self, name: str) -> int:
+        return 100 if name in self.reading.percent or name in self.table.in_percent else 1
+
     def numbers(self, name: str, column: pa.ChunkedArray) -> Parsed:
-        scale = 100 if name in self.reading.percent or name in self.table.in_percent else 1
+        scale = self.scale_of(name)
         typed = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         if typed or (is_text(column) and self._dot_is_decimal()):
             try:

@@ -3,13 +3,14 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from riskengine.errors import InputError, suggestion
-from riskengine.settings import Job
+from riskengine.settings import Job, Options
 
+_Options = TypeVar("_Options", bound=Options)
 _PATHS = ("portfolio", "out", "market", "stress", "history")
 
 
@@ -35,6 +36,14 @@ def explain_refusal(error: ValidationError, known: Mapping[str, Any]) -> str:
     return "; ".join(lines) + "."
 
 
+def checked(kind: type[_Options], options: Mapping[str, Any]) -> _Options:
+    """Options that are None do not count."""
+    try:
+        return kind(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(explain_refusal(error, kind.model_fields)) from None
+
+
 def make_job(job_file: Path | None = None, /, **overrides: Any) -> Job:
     """Paths in a job file are relative to that file. Overrides that are None do not count."""
     options: dict[str, Any] = {}
@@ -49,7 +58,4 @@ def make_job(job_file: Path | None = None, /, **overrides: Any) -> Job:
         if not all(name and proxy for name, _, proxy in pairs):
             raise InputError(f"--proxies is '{proxies}': write NAME=PROXY,NAME=PROXY.")
         options["proxies"] = {name.strip(): proxy.strip() for name, _, proxy in pairs}
-    try:
-        return Job(**options)
-    except ValidationError as error:
-        raise InputError(explain_refusal(error, Job.model_fields)) from None
+    return checked(Job, options)

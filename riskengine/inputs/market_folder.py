@@ -171,7 +171,10 @@ _TABLES: dict[str, tuple[tuple[str, ...], Callable[[Rows, MarketData], None]]] =
 }
 
 
-def files_by_table(folder: Path) -> dict[str, Path]:
+TABLE_NAMES = tuple(_TABLES)
+
+
+def files_by_table(folder: Path, required: bool = True) -> dict[str, Path]:
     if not folder.is_dir():
         raise InputError(f"--market {folder} is not a folder.")
     found: dict[str, Path] = {}
@@ -185,7 +188,7 @@ def files_by_table(folder: Path) -> dict[str, Path]:
             found[stem] = path
         elif hint := suggestion(stem, _TABLES, 0.8):
             log.warning("%s is not a market table, and is ignored%s.", path, hint)
-    if not found:
+    if required and not found:
         raise InputError(f"{folder} holds none of the market tables: {', '.join(_TABLES)}.")
     return found
 

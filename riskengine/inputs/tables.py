@@ -1,6 +1,5 @@
 """Opens any input file as a table of cells, however it was saved. Nothing here types a column."""
 
-import codecs
 import csv
 import functools
 import gzip
@@ -8,7 +7,8 @@ import io
 import logging
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 
 from riskengine.columns import Array
 from riskengine.errors import InputError
+from riskengine.inputs.encodings import as_utf8
 from riskengine.inputs.spelling import simplified
 from riskengine.settings import Reading
 
@@ -29,14 +30,9 @@ log = logging.getLogger(__name__)
 MAX_ROWS = 50_000_000
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx", "")
 _PANDAS_INDEX = "__index_level_0__"
+_PARQUET, _XLSX = b"PAR1", b"PK\x03\x04"
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 50
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 @dataclass(frozen=True)
@@ -82,24 +78,70 @@ def is_text(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
-def read_table(path: Path, headings: Headings, reading: Reading) -> Table:
-    """Known columns come back under their own names, and others under their headings."""
+@dataclass(frozen=True)
+class Sheet:
+    """A file's cells as text, for layouts that are more than one plain table."""
+
+    name: str
+    rows: list[list[str]]
+    delimiter: str | None = None
+    first_row: int = 1
+
+    def heading_row(self, headings: Headings) -> int:
+        scores = [headings.score(row) for row in self.rows[:_HEADER_SEARCH_LINES]]
+        if not any(scores):
+            raise _no_header(self.name, headings)
+        return scores.index(max(scores))
+
+    def table(self, headings: Headings, warn_if_short: bool = False) -> Table:
+        return _from_sheet(self, headings, warn_if_short)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with io.BytesIO(b"PAR1") if path.is_dir() else path.open("rb") as file:
-            magic = file.read(4)
-        if magic == b"PAR1":
-            return table_from_arrow(path.name, pq.read_table(path), headings)
-        if magic == b"PK\x03\x04":
-            return _from_rows(path.name, _sheet_rows(path, headings), headings)
-        if magic == b"\xd0\xcf\x11\xe0":
-            raise InputError(f"{path} is an old or encrypted Excel file; save it as xlsx or CSV.")
-        raw = path.read_bytes()
-        text = _as_utf8(path, gzip.decompress(raw) if magic[:2] == b"\x1f\x8b" else raw, reading)
-        return _from_text(path.name, text, headings)
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (pa.ArrowException, csv.Error, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}; it looks damaged: {error}") from error
+
+
+def _magic(path: Path) -> bytes:
+    with io.BytesIO(_PARQUET) if path.is_dir() else path.open("rb") as file:
+        return file.read(4)
+
+
+def read_text(path: Path, reading: Reading) -> bytes | None:
+    """As UTF-8. None if the file is Parquet or xlsx."""
+    with _explained(path):
+        if (magic := _magic(path)) in (_PARQUET, _XLSX):
+            return None
+        if magic == b"\xd0\xcf\x11\xe0":
+            raise InputError(f"{path} is an old or encrypted Excel file; save it as xlsx or CSV.")
+        raw = path.read_bytes()
+        return as_utf8(path, gzip.decompress(raw) if magic[:2] == b"\x1f\x8b" else raw, reading)
+
+
+def read_table(path: Path, headings: Headings, reading: Reading) -> Table:
+    """Known columns come back under their own names, and others under their headings."""
+    with _explained(path):
+        if (text := read_text(path, reading)) is not None:
+            return _from_text(path.name, text, headings)
+        if _magic(path) == _PARQUET:
+            return table_from_arrow(path.name, pq.read_table(path), headings)
+        return Sheet(path.name, _sheet_rows(path, headings)).table(headings)
+
+
+def read_sheet(path: Path, headings: Headings, reading: Reading) -> Sheet:
+    with _explained(path):
+        if (text := read_text(path, reading)) is not None:
+            return _split(path.name, text, _find_heading(path.name, text, headings)[1])
+        if _magic(path) == _XLSX:
+            return Sheet(path.name, _sheet_rows(path, headings))
+        table = pq.read_table(path)
+        cells = (column.cast(pa.string()).fill_null("").to_pylist() for column in table.columns)
+        return Sheet(path.name, [table.column_names, *map(list, zip(*cells, strict=True))])
 
 
 def table_from_arrow(name: str, table: pa.Table, headings: Headings) -> Table:
@@ -114,39 +156,6 @@ def table_from_arrow(name: str, table: pa.Table, headings: Headings) -> Table:
     return _assemble(name, table.column_names, columns, np.arange(1, len(table) + 1), headings)
 
 
-def _as_utf8(path: Path, raw: bytes, reading: Reading) -> bytes:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if raw.startswith(mark)), None)
-    if encoding is None and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    if encoding is None:
-        if raw.isascii() or _is_utf8(raw):
-            return raw
-        encoding = reading.encoding or "cp1252"
-        if reading.encoding is None:
-            log.warning(
-                "%s is not UTF-8, and was read as Windows-1252; if its names look wrong, give "
-                "--encoding (gb18030, shift_jis, ...).",
-                path.name,
-            )
-    try:
-        return raw.decode(encoding).encode()
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is not a known encoding.") from None
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding} text ({error}). Save it as UTF-8 CSV, Parquet or xlsx, or "
-            "name its encoding with --encoding."
-        ) from error
-
-
-def _is_utf8(raw: bytes) -> bool:
-    try:
-        raw.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
 def _no_header(name: str, headings: Headings) -> InputError:
     return InputError(
         f"{name} has no heading row. It must be a CSV, Parquet or xlsx table with columns such as "
@@ -154,11 +163,20 @@ def _no_header(name: str, headings: Headings) -> InputError:
     )
 
 
-def _from_text(name: str, text: bytes, headings: Headings) -> Table:
-    lines = text[: 1 << 22].splitlines(keepends=True)[:_HEADER_SEARCH_LINES]
+def _first_lines(text: bytes) -> list[bytes]:
+    return text[: 1 << 22].splitlines(keepends=True)[:_HEADER_SEARCH_LINES]
+
+
+def _split(name: str, text: bytes, delimiter: str) -> Sheet:
+    stream = io.StringIO(text.rstrip(b"\x1a").decode(), newline="")
+    return Sheet(name, list(csv.reader(stream, delimiter=delimiter, strict=True)), delimiter)
+
+
+def _find_heading(name: str, text: bytes, headings: Headings) -> tuple[int, str, list[str]]:
+    """The lines before it, the delimiter, and its cells."""
     candidates = [
         (headings.score(cells), -number, len(cells), delimiter, cells)
-        for number, line in enumerate(lines)
+        for number, line in enumerate(_first_lines(text))
         for delimiter in _DELIMITERS
         for cells in csv.reader(
             [line.decode(errors="replace").strip("\r\n\0")], delimiter=delimiter
@@ -167,8 +185,12 @@ def _from_text(name: str, text: bytes, headings: Headings) -> Table:
     best = max(candidates, key=lambda candidate: candidate[:3], default=None)
     if best is None or best[0] == 0:
         raise _no_header(name, headings)
-    skipped, delimiter, header = -best[1], best[3], best[4]
-    body = pa.py_buffer(text.rstrip(b"\x1a"))[sum(map(len, lines[: skipped + 1])) :]
+    return -best[1], best[3], best[4]
+
+
+def _from_text(name: str, text: bytes, headings: Headings) -> Table:
+    skipped, delimiter, header = _find_heading(name, text, headings)
+    body = pa.py_buffer(text.rstrip(b"\x1a"))[sum(map(len, _first_lines(text)[: skipped + 1])) :]
     places = [str(place) for place in range(len(header))]
     try:
         if text.count(b'"') % 2:
@@ -182,9 +204,8 @@ def _from_text(name: str, text: bytes, headings: Headings) -> Table:
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
         )
     except pa.ArrowInvalid:  # rows of uneven length, which only the slow reader can keep
-        stream = io.StringIO(body.to_pybytes().decode(), newline="")
-        rows = csv.reader(stream, delimiter=delimiter, strict=True)
-        table = _from_rows(name, [*[[]] * skipped, header, *rows], headings, warn_if_short=True)
+        rows = [header, *_split(name, body.to_pybytes(), delimiter).rows]
+        table = Sheet(name, rows, delimiter, skipped + 1).table(headings, warn_if_short=True)
     else:
         numbers = np.arange(len(parsed)) + skipped + 2
         table = _assemble(name, header, parsed.columns, numbers, headings)
@@ -215,21 +236,16 @@ def _sheet_rows(path: Path, headings: Headings) -> list[list[str]]:
     return sheets[scores.index(best)] if sheets else []
 
 
-def _from_rows(
-    name: str, rows: Sequence[Sequence[str]], headings: Headings, warn_if_short: bool = False
-) -> Table:
-    scores = [headings.score(row) for row in rows[:_HEADER_SEARCH_LINES]]
-    if not any(scores):
-        raise _no_header(name, headings)
-    first = scores.index(max(scores)) + 1
-    header, body = rows[first - 1], rows[first:]
-    width, numbers = len(header), np.arange(len(body)) + first + 1
+def _from_sheet(sheet: Sheet, headings: Headings, warn_if_short: bool) -> Table:
+    name, first = sheet.name, sheet.heading_row(headings) + 1
+    header, body = sheet.rows[first - 1], sheet.rows[first:]
+    width, numbers = len(header), np.arange(len(body)) + first + sheet.first_row
     columns = [
         pa.chunked_array([[row[i] if i < len(row) else "" for row in body]], pa.string())
         for i in range(width)
     ]
     table = _assemble(name, header, columns, numbers, headings)
-    short = []
+    table.delimiter, short = sheet.delimiter, []
     for number, row in zip(numbers.tolist(), body, strict=True):
         if any(cell.strip() for cell in row[width:]):
             table.malformed[number] = (

@@ -54,6 +54,12 @@ class MarketData:
         surface = underlying.surface
         if surface is None or surface.constant is not None:
             return []
+        return surface.arbitrage(self.forwards(underlying, currency))
+
+    def forwards(self, underlying: Underlying, currency: str | None) -> Array:
+        """At the expiries of its surface; rough ones if the market lacks its spot or curve."""
+        surface = underlying.surface
+        assert surface is not None
         rates = self.curve_for(underlying.currency or currency) or Curve.flat(0)
         carry = self.carry(underlying, currency) or Curve.flat(0)
         times = np.array([smile.time for smile in surface.smiles])
@@ -63,7 +69,7 @@ class MarketData:
         ex_times, amounts = underlying.dividends
         worth = amounts * np.exp(carry.integral(ex_times) - rates.integral(ex_times))
         prepaid = np.maximum(1e-9 * spot, spot - (ex_times <= times[:, None]) @ worth)
-        return surface.arbitrage(prepaid * np.exp(rates.integral(times) - carry.integral(times)))
+        return np.asarray(prepaid * np.exp(rates.integral(times) - carry.integral(times)))
 
 
 @dataclass

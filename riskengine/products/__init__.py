@@ -6,6 +6,7 @@ from riskengine.products.asian import Asian
 from riskengine.products.barrier import Barrier
 from riskengine.products.base import Product
 from riskengine.products.bermudan import Bermudan
+from riskengine.products.cash import Cash
 from riskengine.products.clause_convertible import ClauseConvertible
 from riskengine.products.digital import Digital
 from riskengine.products.european import European
@@ -17,6 +18,7 @@ PRODUCTS: dict[str, Product] = {
     product.key: product
     for product in (
         Stock(),
+        Cash(),
         European(),
         Digital(),
         American(),

@@ -36,6 +36,7 @@ class Product:
     methods: ClassVar[tuple[str, ...]]  # fastest first
     models: ClassVar[tuple[str, ...]] = MODELS
     has_expiry: ClassVar[bool] = True
+    has_spot: ClassVar[bool] = True
     has_credit: ClassVar[bool] = False
     has_fourier_formula: ClassVar[bool] = False
     steps_only_on_observations: ClassVar[bool] = False  # so dividends move to the next one

@@ -5,10 +5,11 @@ from enum import IntEnum
 import numpy as np
 
 from riskengine.backends.records import F64, I32, FieldType, shared_enum
-from riskengine.columns import SAME_DATE, Array, Columns, Ragged
+from riskengine.columns import SAME_DATE, Array, Columns, Ragged, joined
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, PROBABILITY, Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products.base import Product, Trades
+from riskengine.products.term_sheet import COUPON_COLUMNS, PERIOD_COLUMNS, read_coupons
 
 TRIGGER = Range(
     0, 20, "it must be a multiple of the conversion price, such as 1.3", open_below=True
@@ -22,7 +23,7 @@ BOND_FIELDS: dict[str, FieldType] = {
 }
 BOND_COLUMNS = (
     *("conversion_price", "conversion_start", "coupons", "accrual_start", "redemption"),
-    *("call_trigger", "recovery"),
+    *("call_trigger", "recovery", *COUPON_COLUMNS, *PERIOD_COLUMNS),
 )
 SPLIT_COLUMNS = ("calls", "puts")
 CLAUSE_COLUMNS = (
@@ -58,9 +59,8 @@ def is_clause_model(rows: Rows) -> Array:
     return clause
 
 
-def read_dated_amounts(rows: Rows, name: str, years: Array) -> Ragged:
+def still_to_come(rows: Rows, name: str, schedule: Ragged, years: Array) -> Ragged:
     """Keeps what falls after today. Times written to a few decimals may overshoot maturity."""
-    schedule = rows.schedule(name)
     maturity = schedule.each(years)
     rows.reject(schedule.any(schedule.times > maturity + 1e-5), name, "one is after maturity")
     times = np.where(schedule.times > maturity - 1e-5, maturity, schedule.times)
@@ -84,7 +84,7 @@ class Bond(Product):
             rows.reject(rows.given(name), name, "it belongs to the other convertible model")
         conversion_price = rows.number("conversion_price", POSITIVE)
         # A schedule that lists coupons already paid shows when the current period began.
-        listed = rows.schedule("coupons")
+        listed = joined([rows.schedule("coupons"), read_coupons(rows, years)])
         paid = listed.keep(listed.times <= SAME_DATE)
         last_paid = np.zeros(len(rows))
         last_paid[paid.owners] = paid.times
@@ -94,7 +94,7 @@ class Bond(Product):
             "conversion_price": conversion_price,
             "smile_strike": conversion_price,
             "conversion_start": rows.time("conversion_start", 0),
-            "coupons": read_dated_amounts(rows, "coupons", years),
+            "coupons": still_to_come(rows, "coupons", listed, years),
             "accrual_start": accrual_start,
             "redemption": rows.number("redemption", NOT_NEGATIVE, 100),
             "call_trigger": rows.number("call_trigger", TRIGGER, 0),

@@ -3,11 +3,12 @@
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import Array, Columns, Ragged, positions_within
+from riskengine.columns import SAME_DATE, Array, Columns, Ragged, positions_within
 from riskengine.inputs.rows import NOT_NEGATIVE, PROBABILITY, Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products import bond
 from riskengine.products.base import Known, Trades
+from riskengine.products.term_sheet import read_open_period
 from riskengine.products.terms import LONGEST_CLOSURE_DAYS
 
 TRADING_DAYS = 252
@@ -48,22 +49,45 @@ class ClauseConvertible(bond.Bond):
             needed = rows.whole_number(f"{clause}_days", 1, LONGEST_WINDOW, 15)
             rows.reject(needed > window, f"{clause}_days", f"it must not exceed {clause}_window")
             columns |= {f"{clause}_window": window, f"{clause}_days": needed}
-        return columns | {
-            "days": days.astype(np.int32),
-            "observations": days.astype(np.int32),
-            "call_price": rows.number("call_price", NOT_NEGATIVE, 100),
-            "put_trigger": rows.number("put_trigger", bond.TRIGGER, 0),
-            "put_start": rows.time("put_start", 0),
-            "put_days": rows.whole_number("put_days", 1, _LONGEST_RUN, 30),
-            "put_price": rows.number("put_price", NOT_NEGATIVE, 100),
-            "put_always": rows.choice("put_rule", ("above_floor", "always"), "above_floor") == 1,
-            "put_reset_probability": rows.number("put_reset_probability", PROBABILITY, 0),
-            "reset_trigger": rows.number("reset_trigger", bond.TRIGGER, 0),
-            "reset_probability": rows.number("reset_probability", PROBABILITY, 0),
-            "reset_markup": rows.number("reset_markup", _MARKUP, 1),
-            "reset_floor": rows.number("reset_floor", NOT_NEGATIVE, 0),
-            "history": _history(rows, known),
-        }
+        return (
+            columns
+            | _periods(rows, known.years, columns["conversion_start"])
+            | {
+                "days": days.astype(np.int32),
+                "observations": days.astype(np.int32),
+                "put_trigger": rows.number("put_trigger", bond.TRIGGER, 0),
+                "put_days": rows.whole_number("put_days", 1, _LONGEST_RUN, 30),
+                "put_always": rows.choice("put_rule", ("above_floor", "always"), "above_floor")
+                == 1,
+                "put_reset_probability": rows.number("put_reset_probability", PROBABILITY, 0),
+                "reset_trigger": rows.number("reset_trigger", bond.TRIGGER, 0),
+                "reset_probability": rows.number("reset_probability", PROBABILITY, 0),
+                "reset_markup": rows.number("reset_markup", _MARKUP, 1),
+                "reset_floor": rows.number("reset_floor", NOT_NEGATIVE, 0),
+                "history": _history(rows, known),
+            }
+        )
+
+
+def _periods(rows: Rows, years: Array, conversion_start: Array) -> Columns:
+    """When the put opens and what each clause pays, from their own columns or from periods."""
+    starts, columns = {}, {}
+    for clause in ("call", "put"):
+        name = f"{clause}_periods"
+        starts[clause], price = read_open_period(rows, name, years)
+        rows.reject(
+            rows.given(name) & ~rows.given(f"{clause}_trigger"),
+            f"{clause}_trigger",
+            "a period needs one in the clause model",
+        )
+        twice = rows.given(name) & bond.any_given(rows, (f"{clause}_price", f"{clause}_start"))
+        rows.reject(twice, name, "its start or price is also in a column of its own; keep one")
+        columns[f"{clause}_price"] = rows.number(
+            f"{clause}_price", NOT_NEGATIVE, np.nan_to_num(price, nan=100)
+        )
+    apart = np.abs(np.maximum(0, starts["call"]) - np.maximum(0, conversion_start)) > SAME_DATE
+    rows.reject(apart, "call_periods", "in the clause model, calls open at conversion_start")
+    return columns | {"put_start": rows.time("put_start", np.nan_to_num(starts["put"]))}
 
 
 def _history(rows: Rows, known: Known) -> Ragged:

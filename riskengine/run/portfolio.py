@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import DAYS_PER_YEAR, Array, Columns, groups_of
+from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array, Columns, groups_of
 from riskengine.errors import InputError
 from riskengine.inputs.cells import as_text, distinct
 from riskengine.inputs.rows import AMOUNT, POSITIVE, Range, Rows
+from riskengine.inputs.symbols import fill_from_symbols
 from riskengine.inputs.tables import Headings, Table
 from riskengine.market import resolve
 from riskengine.market.data import MarketData, Pools
@@ -25,13 +26,14 @@ log = logging.getLogger(__name__)
 
 _COMMON = (
     *("trade_id", "product", "book", "underlying", "currency", "quantity", "multiplier"),
-    *("method", "model", "expiry", "years"),
+    *("method", "model", "expiry", "years", "expiry_time", "symbol"),
 )
 _TERMS = tuple(dict.fromkeys(name for product in PRODUCTS.values() for name in product.columns))
 _SYNONYMS = {
     "trade_id": ("id", "trade", "trade_ref", "position_id"),
     "product": ("product_type", "instrument_type"),
     "underlying": ("ticker", "underlier", "underlying_symbol"),
+    "symbol": ("occ_symbol", "osi_symbol", "option_symbol", "contract_symbol"),
     "currency": ("ccy",),
     "quantity": ("qty", "contracts"),
     "multiplier": ("contract_size",),
@@ -139,6 +141,9 @@ def _read_years(rows: Rows) -> Array:
     rows.reject(until > MAX_YEARS, "expiry", f"it must be within {MAX_YEARS} years")
     differs = np.abs(np.maximum(0, until) - years) > 1.5 / DAYS_PER_YEAR
     rows.reject(differs, "years", "it disagrees with expiry; give only one of them")
+    if rows.given("expiry_time").any():
+        morning = rows.choice("expiry_time", ("pm", "am"), "pm") == 1
+        until = np.where(morning & (until > 0), until - MORNING_YEARS, until)
     return np.where(dated, until, years)
 
 
@@ -153,7 +158,9 @@ def _warn_of_unused_terms(rows: Rows, product: Product) -> None:
 def _resolve(
     rows: Rows, product: Product, model: str, common: Columns, resolver: MarketResolver
 ) -> Trades:
-    common["spot"] = resolver.spot(rows, common["listing"])
+    common["spot"] = (
+        resolver.spot(rows, common["listing"]) if product.has_spot else np.ones(len(rows))
+    )
     columns = common | product.read(
         rows, Known(common["spot"], common["years"], common["listing"], resolver.market.fixings)
     )
@@ -214,6 +221,7 @@ def resolve_portfolio(
     table: Table, market: MarketData, job: Job, realised_vols: dict[str, float] | None = None
 ) -> Portfolio:
     rows = Rows(table, job)
+    fill_from_symbols(rows)
     rows.require_columns("trade_id", "product")
     rows.warn_of_misspellings(HEADINGS.known)
     if not len(rows):
@@ -255,7 +263,11 @@ def resolve_portfolio(
         ),
         "quantity": pa.array(quantity),
     }
-    tags = {name: column for name, column in table.columns.items() if name not in HEADINGS.known}
+    tags = {
+        name: column
+        for name, column in table.columns.items()
+        if name not in HEADINGS.known or name == "symbol"
+    }
     portfolio = Portfolio(
         rows,
         labels,

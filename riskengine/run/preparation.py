@@ -47,6 +47,8 @@ def _from_history(
     lacking = (
         found.by_underlying["spot"][portfolio.labels["underlying"].indices.to_numpy()] == MISSING
     )
+    for group in portfolio.groups:
+        lacking[group["row"]] &= group.product.has_spot
     portfolio.rows.reject(lacking & ~portfolio.expired, "underlying", remedy)
     return found
 
