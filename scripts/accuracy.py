@@ -1,4 +1,4 @@
-"""Prices random trades by each method, and prints the errors against QuantLib, over max(spot, price).
+"""Prices random trades by each method, and prints errors against QuantLib over max(spot, price).
 
 python scripts/accuracy.py [TRADES]
 """
@@ -132,25 +132,26 @@ def heston(trade) -> float:
     )
 
 
+def paying(exercise):
+    return lambda trade: on_grids(trade, exercise(trade), paying=True)
+
+
+def bermudan(trade) -> float:
+    return on_grids(trade, ql.BermudanExercise(monthly(trade)), paying=False)
+
+
+AMERICAN, EUROPEAN = {"product": "american"}, {"product": "european"}
+GEOMETRIC = {"product": "asian", "average": "geometric", "observations": 12}
 # Each case's columns beyond the common ones, its fixed terms, its methods, and its reference.
 CASES = {
-    "American": ("", {"product": "american"}, "auto pde lattice", american),
-    "American, cash dividends": (
-        "^dividends", {"product": "american"}, "pde", lambda t: on_grids(t, any_time(t), paying=True)
-    ),
-    "European, cash dividends": (
-        "^dividends", {"product": "european"}, "pde mc", lambda t: on_grids(t, at_expiry(t), paying=True)
-    ),
-    "Bermudan, 12 dates": (
-        "", {"product": "bermudan", "observations": 12}, "pde",
-        lambda t: on_grids(t, ql.BermudanExercise(monthly(t)), paying=False),
-    ),
+    "American": ("", AMERICAN, "auto pde lattice", american),
+    "American, cash dividends": ("^dividends", AMERICAN, "pde", paying(any_time)),
+    "European, cash dividends": ("^dividends", EUROPEAN, "pde mc", paying(at_expiry)),
+    "Bermudan, 12 dates": ("", {"product": "bermudan", "observations": 12}, "pde", bermudan),
     "Continuous barrier": ("^barrier", {"product": "barrier"}, "analytic pde mc", barrier),
-    "Geometric Asian": (
-        "", {"product": "asian", "average": "geometric", "observations": 12}, "analytic mc", geometric
-    ),
-    "Heston European": ("^heston", {"product": "european", "model": "heston"}, "analytic pde mc", heston),
-}  # fmt: skip
+    "Geometric Asian": ("", GEOMETRIC, "analytic mc", geometric),
+    "Heston European": ("^heston", EUROPEAN | {"model": "heston"}, "analytic pde mc", heston),
+}
 
 
 def main(count: int) -> None:

@@ -65,7 +65,7 @@ def calibrate(market: MarketData, name: str, backend: Backend) -> Calibration:
         **{"strike": np.exp(moneyness), "years": times},
     }
     shared = {"product": "european", "model": "heston", "spot": 1, "rate": 0}
-    shared |= {f"heston_{parameter}": 0.5 for parameter in NAMES}  # type: ignore[misc]
+    shared |= {f"heston_{parameter}": 0.5 for parameter in NAMES}
     table = pa.table(columns | {key: pa.repeat(value, len(times)) for key, value in shared.items()})
     job = Job()
     portfolio = resolve_portfolio(table_from_arrow(name, table, HEADINGS), MarketData(), job)

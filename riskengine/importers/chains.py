@@ -82,8 +82,7 @@ def _last_close(title: str) -> datetime.date | None:
     except ValueError:
         return None
     day = moment.date() - datetime.timedelta(days=moment.time() < _OPENING)
-    close: datetime.date = np.busday_offset(day, 0, roll="backward").item()
-    return close
+    return day - datetime.timedelta(days=max(0, day.weekday() - 4))
 
 
 def read_cboe(sheet: Sheet, reading: Reading) -> Chain:
@@ -91,7 +90,7 @@ def read_cboe(sheet: Sheet, reading: Reading) -> Chain:
     places = {CBOE_HEADINGS.resolve(cell): place for place, cell in enumerate(sheet.rows[start])}
     if not {"calls", "puts"} <= places.keys() or places["calls"] > places["puts"]:
         raise InputError(f"{sheet.name} needs a Calls column and then a Puts one, as Cboe has it.")
-    records, mark = [], None
+    records: list[tuple[str, float, float, float]] = []
     for side in (slice(places["calls"], places["puts"]), slice(places["puts"], None)):
         cells = [row[side] for row in sheet.rows[start:]]
         rows = Rows(replace(sheet, rows=cells, first_row=start + 1).table(_SIDE), reading)

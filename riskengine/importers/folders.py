@@ -57,7 +57,8 @@ class ImportFolder:
             replaced = held[key].isin(table[key])
             if replaced.any() and not self._overwrite:
                 raise InputError(
-                    f"{existing} already has {held[key][replaced].iloc[0]}; add --overwrite to replace it."
+                    f"{existing} already has {held[key][replaced].iloc[0]}; "
+                    "add --overwrite to replace it."
                 )
             text = held[~replaced].to_csv(index=False) + text.partition("\n")[2]
         self._staged[f"{name}.csv"] = text

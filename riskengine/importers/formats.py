@@ -1,4 +1,4 @@
-"""Tells which vendor's file this is, and imports it. Each import returns the lines of its report."""
+"""Tells which vendor's file this is, imports it, and returns the lines of a report."""
 
 import datetime
 import re
@@ -110,16 +110,19 @@ def _chain(chain: Chain, name: str, folder: ImportFolder, options: ImportOptions
     lines = [
         f"{fit.name} at {spot:g} on {date}: {len(quotes):,} of {offered:,} quotes are live and "
         f"two-sided; dropped {dropped or 'none'}.",
-        f"{len(times)} smiles reprice {quotes['within_spread'].mean():.1%} of them within bid and ask; see {picture.name}.",
+        f"{len(times)} smiles reprice {quotes['within_spread'].mean():.1%} of them within bid "
+        f"and ask; see {picture.name}.",
         f"Arbitrage: {'; '.join(fit.arbitrage[:5]) or 'none'}.",
     ]
     if alone := int((~quotes["years"].isin(times)).sum()):
         lines.append(
-            f"{alone:,} quotes are of expiries with no call and put to give a forward, and were not fitted."
+            f"{alone:,} quotes are of expiries with no call and put to give a forward, and "
+            "were not fitted."
         )
     if (gaps := (quotes["fitted_delta"] - quotes["vendor_delta"]).abs().dropna()).size:
         lines.append(
-            f"Our deltas differ from the vendor's by {np.median(gaps):.4f} at the median, and {gaps.max():.4f} at most."
+            f"Our deltas differ from the vendor's by {np.median(gaps):.4f} at the median, "
+            f"and {gaps.max():.4f} at most."
         )
     return lines
 

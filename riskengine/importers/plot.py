@@ -23,6 +23,7 @@ def plot_fit(fit: FittedChain, path: Path) -> None:
         "hspace": 0.5,
         "left": 0.08,
         "right": 0.98,
+        "bottom": 0.1 / rows**0.7,
         "top": 1 - 0.12 / rows**0.7,
     }
     panels = figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing).ravel()

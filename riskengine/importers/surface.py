@@ -12,7 +12,7 @@ from riskengine.backends import open_backend
 from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array
 from riskengine.errors import InputError
 from riskengine.importers.chains import TERMS, Chain
-from riskengine.importers.parity import Pairs, fit_rates
+from riskengine.importers.parity import SMALLEST_HALF_SPREAD, Pairs, fit_rates
 from riskengine.importers.svi import Slice, fit_smiles
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.market.black import implied_variance, intrinsic, out_of_the_money
@@ -85,9 +85,10 @@ def _slice(years: float, quotes: pd.DataFrame, discount: float) -> Slice | None:
     strikes = quotes["strike"].to_numpy()
     moneyness = np.log(strikes / forward)
     inside = intrinsic(moneyness, (quotes["option_type"] == "call").to_numpy())
+    widening = np.maximum(0, SMALLEST_HALF_SPREAD - (quotes["ask"] - quotes["bid"]) / 2)
     low, high = (
-        implied_variance(moneyness, quotes[side].to_numpy() / (discount * forward) - inside)
-        for side in ("bid", "ask")
+        implied_variance(moneyness, prices.to_numpy() / (discount * forward) - inside)
+        for prices in (quotes["bid"] - widening, quotes["ask"] + widening)
     )
     ranges = pd.DataFrame({"strike": strikes, "low": low, "high": high, "inside": inside})
     both = ranges.groupby("strike").agg({"low": "max", "high": "min"})

@@ -21,8 +21,8 @@ from riskengine.market.surfaces import Smile
 _TYPICAL = np.array([0.7, 0.5, 0.15, 0.3, 0.8])
 _BOUNDS = ([0.01, 1e-4, 1e-4, -8, 0.05], [3, 10, 10, 8, 20])
 _GRID = np.sinh(np.linspace(-3.7, 3.2, 139))
-_NEAR = _GRID[np.abs(_GRID) < 5][::6]
-_PENALTY, _DENSITY_MARGIN = 300, 0.02
+_GUIDED = _GRID[::10]
+_PENALTY, _GUIDANCE, _DENSITY_MARGIN = 300, 2, 0.02
 _MOST_BUMPS = 14
 _WIDEST_MONEYNESS = 8
 _NEGLIGIBLE_PRICE = 1e-9
@@ -117,28 +117,37 @@ def _bumps(one: Slice, places: Array) -> Array:
     return np.asarray(np.nan_to_num(spline(distances)))
 
 
-def _fit(one: Slice, pooled: Array, earlier: tuple[Smile, float] | None, knots: Array) -> Array:
+def _fit(one: Slice, pooled: Array, floor: Array, later: list[Slice], knots: Array) -> Array:
     """Total variance at the knots. Five parameters cannot follow every tight market, so where SVI
-    leaves quotes outside their spreads, a smooth correction multiplies it."""
-    places = np.concatenate([one.places, _GRID, _NEAR, knots])
-    cuts = np.cumsum([len(one.places), len(_GRID), len(_NEAR)])
-    moneyness = np.clip(_GRID * one.deviation, -_WIDEST_MONEYNESS, _WIDEST_MONEYNESS)
-    floor = 1.0005 * _floor(one, one.forward * np.exp(moneyness), earlier) / one.deviation**2
-    guide, bumps = svi(pooled, _NEAR), _bumps(one, places)
+    leaves quotes outside their spreads, a smooth correction multiplies it.
+
+    `floor` is the last expiry's variance at the quotes. Beyond the quotes, the smile must leave
+    room under those of `later` expiries."""
+    moneyness, ceiling = (
+        np.concatenate([np.empty(0), *(getattr(other, name) for other in later)])
+        for name in ("moneyness", "high")
+    )
+    beyond = (moneyness < one.moneyness[0]) | (moneyness > one.moneyness[-1])
+    parts = one.places, _GRID, _GUIDED, moneyness[beyond] / one.deviation, knots
+    places, cuts = np.concatenate(parts), np.cumsum([len(part) for part in parts[:-1]])
+    floor, ceiling = floor / one.deviation**2, ceiling[beyond] / one.deviation**2
+    guide, bumps = svi(pooled, _GUIDED), _bumps(one, places)
+    unquoted = (one.places[0] > _GUIDED) | (one.places[-1] < _GUIDED)
 
     def shape_of(parameters: Array) -> list[Array]:
         correction = bumps[:, : len(parameters) - 5] @ parameters[5:]
         return np.split(svi(parameters[:5], places) * np.exp(correction), cuts)
 
     def misfits(parameters: Array, tempered: bool) -> Array:
-        quoted, grid, near, _ = shape_of(parameters)
+        quoted, grid, guided, under, _ = shape_of(parameters)
         misses = one.misses(quoted)
+        crossings = np.concatenate([floor / quoted, under / ceiling])
         return np.concatenate(
             [
                 _tempered(misses) if tempered else np.arcsinh(misses / 10) * 10,
                 _PENALTY * _density_shortfall(grid, one.deviation),
-                _PENALTY * np.maximum(0, floor / grid - 1),
-                np.log(near / guide),
+                _tempered(_PENALTY * np.maximum(0, crossings - 1)),
+                _GUIDANCE * unquoted * np.log(guided / guide),
                 0.1 * (parameters[:5] - pooled),
                 10 * parameters[5:],
             ]
@@ -180,13 +189,15 @@ def _convex(moneyness: Array, variance: Array) -> Array:
 def fit_smiles(slices: list[Slice]) -> Iterator[Smile]:
     """In order of expiry. Each is sampled at its quoted strikes, and far into both wings."""
     pooled, earlier = _pooled(slices), None
-    for one in slices:
+    for number, one in enumerate(slices):
         grid = _GRID[np.abs(_GRID * one.deviation) < _WIDEST_MONEYNESS]
         apart = np.abs(grid[:, None] - one.places).min(axis=1) > 0.02
         strikes = np.sort(np.append(one.strikes, one.forward * np.exp(grid[apart] * one.deviation)))
         moneyness = np.log(strikes / one.forward)
-        variance = _convex(moneyness, _fit(one, pooled, earlier, moneyness / one.deviation))
-        variance = np.maximum(variance, _floor(one, strikes, earlier))
+        floor, later = _floor(one, one.strikes, earlier), slices[number + 1 : number + 6]
+        variance = _fit(one, pooled, floor, later, moneyness / one.deviation)
+        # The larger of two convex call curves is convex, so this brings no butterfly.
+        variance = np.maximum(_convex(moneyness, variance), _floor(one, strikes, earlier))
         smile = Smile(one.years, strikes, np.sqrt(variance / one.years))
         yield smile
         earlier = smile, one.forward

@@ -72,7 +72,7 @@ def coupon_schedule(
 
 
 def read_coupons(rows: Rows, years: Array) -> Ragged:
-    """Every coupon since issue, after a zero on the issue date, where the first begins to accrue."""
+    """Every coupon since issue, after a zero on the issue date, from which the first accrues."""
     stated = rows.given("coupon_rate")
     rows.reject(rows.given("coupon_frequency") & ~stated, "coupon_rate", "a frequency needs one")
     if not stated.any():
@@ -117,7 +117,8 @@ def _read_periods(rows: Rows, name: str, years: Array) -> dict[int, list[Period]
         for item in filter(str.strip, text.split(";")):
             if len(parts := [part.strip() for part in item.split(":")]) != 3:
                 raise SpellingError("write it as first date:last date:price;...")
-            period = Period(*map(rows.reader.day, parts[:2]), rows.reader.number(parts[2]))
+            first, last = map(rows.reader.day, parts[:2])
+            period = Period(first, last, rows.reader.number(parts[2]))
             if period.last < period.first or (periods and period.first <= periods[-1].last):
                 raise SpellingError("its periods must be in order, and must not overlap")
             if not 0 < period.price <= 1e15:
