@@ -172,3 +172,9 @@ def test_clause_convertible_with_long_and_short_windows(call, put, reset, device
         chances,
         atol=0.008,
     )
+
+
+def test_the_heston_grid_far_beyond_the_feller_condition(device):
+    hard = {"heston_v0": 0.178, "heston_theta": 0.027, "heston_kappa": 0.52, "heston_xi": 0.75}
+    trades = book(CALL | HESTON | hard | {"heston_rho": -0.87, "strike": 112.5, "years": 1.28})
+    assert_accurate(priced(trades, device, method="pde"), priced(trades, device).price)

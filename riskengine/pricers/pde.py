@@ -1,5 +1,7 @@
 """Finite differences: chooses each trade's grid, and launches a warp for each cell."""
 
+from typing import Any
+
 import numpy as np
 
 from riskengine.backends.records import I32, Pointer, Record
@@ -21,6 +23,7 @@ GRID_LAUNCH = Record(
     only_handed_over=I32,
 )
 _VARIANCE_ROWS = 64
+_COARSE_HESTON = 4  # nodes a lane of a second grid, half as fine in spot and in variance
 
 
 def _drift_ratio(trades: Trades) -> Array:
@@ -77,14 +80,15 @@ class Pde(Pricer):
     def kernels(
         self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
     ) -> set[Kernel]:
-        return {self._kernel(trades, numerics, size) for size in np.unique(nodes_per_lane(trades))}
+        sizes = {*np.unique(nodes_per_lane(trades)), *[_COARSE_HESTON] * (trades.model == "heston")}
+        return {self._kernel(trades, numerics, size) for size in sizes}
 
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
         plans = grid_plans(trades, numerics)
         schedules = (trades.schedule(name).counts for name in ("dividends", "coupons", "calls"))
         stretches = 1 + trades.get("observations") + sum(schedules)
         steps = np.maximum(plans["steps"] * np.sqrt(stretches), plans["least_steps"] * stretches)
-        weight = {"heston": 4 * _VARIANCE_ROWS, "local_vol": 20}.get(trades.model, 1)
+        weight = {"heston": 5 * _VARIANCE_ROWS, "local_vol": 20}.get(trades.model, 1)
         return np.asarray(3e-9 * weight * LANES * nodes_per_lane(trades) * steps * scenarios)
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
@@ -128,4 +132,19 @@ class Pde(Pricer):
             }
             kernel = self._kernel(group, engine.numerics, per_lane)
             engine.backend.launch(kernel, "value", part.price.size, arguments)
+            if trades.model == "heston":
+                self._extrapolate(engine, group, part, arguments)
             valuation.assign(on_device, part)
+
+    def _extrapolate(
+        self, engine: Engine, trades: Trades, fine: Valuation, arguments: dict[str, Any]
+    ) -> None:
+        """Where variance spends its time near zero, one grid of a bearable size is not enough."""
+        found = {name: array for name, array in fine.results().items() if array is not None}
+        coarse = {name: array.copy() for name, array in found.items()}
+        kernel = self._kernel(trades, engine.numerics, _COARSE_HESTON)
+        engine.backend.launch(kernel, "value", fine.price.size, arguments | {"results": coarse})
+        for name in found.keys() - {"status"}:
+            found[name] += (found[name] - coarse[name]) / 3
+        engine.backend.xp.maximum(fine.price, 0, out=fine.price)
+        engine.backend.xp.maximum(fine.status, coarse["status"], out=fine.status)

@@ -7,7 +7,7 @@
 namespace re {
 
 template <int M> struct HestonSplitting : GradedSteps {
-    static constexpr int PER_LANE = M, ROWS = 64;
+    static constexpr int PER_LANE = M, ROWS = 8 * M;
     using Surface = Wide[ROWS][1][M];
 
     const Market& market;
