@@ -28,11 +28,11 @@ def test_a_rerun(device, tmp_path):
 
     after = before.drop("gone").iloc[::-1].copy()
     after.loc["typo", "vol"], after.loc["moved", "book"] = 0.25, "new"
-    after.loc["asian", "quantity"], after.loc["split_convertible", "calls"] = 7, "0.25:105"
+    after.loc["asian", "quantity"], after.loc["split_convertible", "calls"] = 70, "0.25:105"
     after.loc["added"] = after.loc["american"]
     after.to_csv(tmp_path / "after.csv")
     done = command("rerun", first.path, tmp_path / "after.csv", "--out", tmp_path / "second")
-    assert done.returncode == 0 and "8 of 13 trades kept" in done.stdout, done.stderr
+    assert done.returncode == 0 and "9 of 14 trades kept" in done.stdout, done.stderr
     fresh = run(tmp_path / "after.csv", tmp_path / "fresh", device, **options)
     assert_same_results(fresh, riskengine.load_run(tmp_path / "second"))
 

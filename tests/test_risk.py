@@ -61,7 +61,7 @@ def test_a_zero_shock_gives_exactly_zero(device, tmp_path):
     )
     rows = {"scenario": [f"s{n}" for n in range(20)], "spot": [0.1, *[0] * 18, -0.1]}
     pnl = stressed(trades, tmp_path, rows, device).pnl
-    still = ~pnl.scenario.isin(["s0", "s19"])
+    still = ~pnl.scenario.isin(["s0", "s19"]) | (pnl.name == "cash")
     assert (pnl.pnl[still] == 0).all() and (pnl.pnl[~still] != 0).all()
 
 
@@ -288,7 +288,7 @@ def test_monte_carlo_scenarios_match_the_history_with_more_factors_than_days(
 
 def test_contributions_totals_and_the_approximation(device, tmp_path):
     write_history(tmp_path / "history.csv")
-    trades = mixed_book().assign(desk=list("ppqqqrrrrr"))
+    trades = mixed_book().assign(desk=list("ppqqqrrrrrr"))
     options = {
         "measures": "greeks,var,mcvar",
         "mcvar_scenarios": 30,
