@@ -344,3 +344,11 @@ def test_bench_writes_json_and_plots(device, tmp_path):
         row["error"] < 1e-9 for row in rows if "tree" in row["workload"]
     )
     assert {path.name for path in tmp_path.glob("*.png")} == {"convergence.png", "lattices.png"}
+
+
+def test_bench_times_the_standard_book(device, tmp_path):
+    done = command("bench", "standard_book", "--quick", "--device", device, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    (row,) = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert row["speed"] > sum(row["details"]["stage_seconds"].values()) > 0
+    assert row["details"]["gigabytes"] > 0.05

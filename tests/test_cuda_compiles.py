@@ -35,6 +35,7 @@ def every_kernel():
         *EXAMPLES.values(),
         EXAMPLES["barrier"] | {"rebate": 1.0},
         EXAMPLES["lookback"] | {"strike_type": "sum"},
+        EXAMPLES["lookback"] | {"strike_type": "sum", "observations": 8},
     ]
     plain += [EXAMPLES[name] | {"observations": None} for name in ("asian", "barrier", "lookback")]
     plain += [terms | {"years": 0, "coupons": None, "calls": None} for terms in EXAMPLES.values()]

@@ -178,3 +178,11 @@ def test_the_heston_grid_far_beyond_the_feller_condition(device):
     hard = {"heston_v0": 0.178, "heston_theta": 0.027, "heston_kappa": 0.52, "heston_xi": 0.75}
     trades = book(CALL | HESTON | hard | {"heston_rho": -0.87, "strike": 112.5, "years": 1.28})
     assert_accurate(priced(trades, device, method="pde"), priced(trades, device).price)
+
+
+def test_sum_lookbacks_that_store_their_closes_and_those_that_replay(device):
+    rows = (
+        {"observations": n, "option_type": side} for n in (1, 5, 8, 9) for side in ("call", "put")
+    )
+    trades = book(*rows, **CALL | {"product": "lookback", "strike_type": "sum", "strike": None})
+    assert_accurate(priced(trades, device, method="mc"), priced(trades, device).price)

@@ -32,7 +32,8 @@ struct Tree {
         down_weight = exp(-step_rate) - up_weight;
         exercise_strike = american ? 1 : -UNBOUNDED;
         status = market.check();
-        if (!status && !(chance >= 0 && chance <= 1)) status = UNSTABLE;
+        // A smaller down weight would overflow the 128 steps of a roll_back.
+        if (!status && !(chance >= 0 && down_weight > 1. / 64)) status = UNSTABLE;
     }
 
     template <class V> INLINE V level_at(int level, const V& node) const {
@@ -67,7 +68,8 @@ struct Tree {
 };
 
 // Takes the 32 * PER_LANE nodes from `first_node` back from one level to an earlier one. Each step
-// spoils one more node at the top, which lacks its upper neighbour.
+// spoils one more node at the top, which lacks its upper neighbour. Values are counted in a unit
+// that shrinks by the down weight at each step, which saves a multiplication at every node.
 template <int PER_LANE>
 INLINE void roll_back(const Tree& tree, Lanes<double> (&values)[PER_LANE], int first_node,
                       int level, int target) {
@@ -76,13 +78,20 @@ INLINE void roll_back(const Tree& tree, Lanes<double> (&values)[PER_LANE], int f
     const double up = exp(tree.log_up);
     UNROLL for (int i = 1; i < PER_LANE; ++i) spread[i] = spread[i - 1] * (up * up);
     V stock = tree.level_at(level, convert<double>(lane_index() * PER_LANE + first_node));
+    const double growth = 1 / tree.down_weight, ratio = tree.up_weight * growth;
+    double strike = tree.exercise_strike, unit = 1;
     ROLLED for (; level > target; --level) {
-        stock *= up;
+        stock *= up * growth;
+        strike *= growth;
+        unit *= tree.down_weight;
         const V beyond = from_higher_lane(values[0], 1);
-        UNROLL for (int i = 0; i < PER_LANE; ++i)
-            values[i] = tree.node(values[i], i + 1 < PER_LANE ? values[(i + 1) % PER_LANE] : beyond,
-                                  fma(stock, V(spread[i]), V(tree.exercise_strike)));
+        UNROLL for (int i = 0; i < PER_LANE; ++i) {
+            const V above = i + 1 < PER_LANE ? values[(i + 1) % PER_LANE] : beyond;
+            values[i] =
+                max(fma(above, V(ratio), values[i]), fma(stock, V(spread[i]), V(strike)));
+        }
     }
+    UNROLL for (int i = 0; i < PER_LANE; ++i) values[i] *= unit;
 }
 
 template <class Product> struct Lattice {

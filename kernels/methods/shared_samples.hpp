@@ -1,7 +1,8 @@
 // Europeans on one pre-generated set of quasi-random normals that all options share.
 //
 // Sample k is the normal quantile of (k + 1/2) / N. Lane l takes the samples with k = l mod 32,
-// which is batch l. A block of samples stays in registers while a tile of options uses it.
+// which is batch l. A block of samples stays in registers while a tile of options uses it. The
+// samples ascend, so a block's ends show whether it can pay an option anything.
 #pragma once
 #include "core/cells.hpp"
 #include "records/SampleLaunch"
@@ -15,7 +16,7 @@ INLINE void shared_samples(const SampleLaunch& launch, i64 warp) {
     const i64 first = warp * TILE, count = min(i64(TILE), cell_count(launch.cells) - first);
 
     // Levels are in units of the forward, and `floor` is the signed strike.
-    Real slope[TILE], intercept[TILE], sign[TILE], floor[TILE];
+    Real slope[TILE], intercept[TILE], sign[TILE], floor[TILE], worthless_below[TILE];
     Lanes<double> sums[TILE];
     UNROLL_ON_GPU for (int t = 0; t < TILE; ++t) {
         const i64 cell = first + min(i64(t), count - 1);
@@ -26,15 +27,19 @@ INLINE void shared_samples(const SampleLaunch& launch, i64 warp) {
         intercept[t] = Real(-0.5 * LOG2E * variance);
         sign[t] = Real(terms.sign);
         floor[t] = Real(terms.sign * terms.strike / market.forward(market.years));
+        worthless_below[t] = Real(terms.sign * log2(max(1e-30, abs(double(floor[t])))) - 1e-3);
         sums[t] = 0;
     }
 
     const Real* samples = static_cast<const Real*>(launch.samples);
     for (int start = 0; start < launch.sample_count; start += BLOCK * LANES) {
+        const Real lowest = samples[start], highest = samples[start + BLOCK * LANES - 1];
         V z[BLOCK];
         UNROLL_ON_GPU for (int i = 0; i < BLOCK; ++i)
             z[i] = load_lanes(samples + start + i * LANES);
         UNROLL_ON_GPU for (int t = 0; t < TILE; ++t) {
+            const Real deepest = sign[t] > 0 ? highest : lowest;
+            if (sign[t] * fma(deepest, slope[t], intercept[t]) < worthless_below[t]) continue;
             V sum = 0;
             UNROLL_ON_GPU for (int i = 0; i < BLOCK; ++i) {
                 const V stock = exp2(fma(z[i], V(slope[t]), V(intercept[t])));

@@ -1,5 +1,5 @@
 // Black-Scholes in a flat market, on evenly spaced dates. Every step is alike, so there is no table
-// of steps, and log2(S / spot) follows from the date and the sum of the draws.
+// of steps to read: log2(S / spot) adds up its moves, or follows from the date and the sum of draws.
 #pragma once
 #include "core/market.hpp"
 
@@ -10,7 +10,9 @@ template <class Real> struct Flat {
     static constexpr int FACTORS = 1;
     static constexpr bool LOGNORMAL = true;
 
-    struct Step {};
+    struct Step {
+        static constexpr Real drift = Real(-0.0);  // adding it is no operation at all
+    };
     struct Constants {
         Real drift, deviation;  // of one step
 
@@ -24,6 +26,14 @@ template <class Real> struct Flat {
         constants = {Real(LOG2E * (market.log_growth(step) - 0.5 * variance)),
                      Real(LOG2E * sqrt(variance))};
         return market.check();
+    }
+
+    V noise;
+
+    INLINE void start(const Constants&) { noise = 0; }
+    INLINE V advance(const Constants& constants, const Step&, const V (&z)[FACTORS]) {
+        noise += fma(z[0], V(constants.deviation), V(constants.drift));
+        return square(constants.deviation);
     }
 };
 

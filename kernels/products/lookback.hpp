@@ -150,6 +150,35 @@ struct Lookback {
             return {sum, last};
         }
     };
+
+    // With few observations, storing them is cheaper than drawing the path again.
+    template <class Real> struct ShortSumPayoff : SumPayoff<Real> {
+        using V = Lanes<Real>;
+        using Constants = typename SumPayoff<Real>::Constants;
+        using Date = PathPayoff::Date;
+        static constexpr bool REPLAYS = false;
+        static constexpr int MOST_CLOSES = 8;
+
+        V closes[MOST_CLOSES];  // the newest first; a shift keeps them in registers
+        int count;
+
+        INLINE void start(const Constants&, const Date&, const Arrival<Real>&) {
+            UNROLL for (V& close : closes) close = 0;
+            count = 0;
+        }
+        INLINE void observe(const Constants&, const Date&, const Arrival<Real>& path) {
+            UNROLL for (int i = MOST_CLOSES - 1; i > 0; --i) closes[i] = closes[i - 1];
+            closes[0] = exp2(path.log2_level);
+            ++count;
+        }
+        INLINE Settlement<Real> settle(const Constants& c, const Date&, const V& log2_level) const {
+            const V last = exp2(log2_level);
+            V sum = positive_part((last - 1) * c.sign);
+            UNROLL for (int i = 0; i < MOST_CLOSES; ++i)
+                if (i < count) sum += positive_part((last - closes[i]) * c.sign);
+            return {sum, last};
+        }
+    };
 };
 
 }  // namespace re

@@ -1,7 +1,7 @@
 // Wallace's method (1996): new normals from old by orthogonal maps, with no transcendental
 // function.
 //
-// A warp's 32 paths share a pool of 256. A pass permutes it through shared memory, flips signs at
+// A warp's 32 paths share a pool of 256. A pass permutes it across the lanes, flips signs at
 // random, and mixes each lane's eight values by a Walsh-Hadamard block. The pool's length never
 // changes, so each pass is scaled to a fresh chi-square sum of squares. The pool starts again from
 // Philox for each 32 paths, which must be neighbours in one batch.
@@ -75,15 +75,11 @@ private:
         const u32 shuffle = broadcast(shuffles, slot);
         signs = signs * 1664525u + 1013904223u;
 
-        Real* shared = warp_memory<WallaceNormals, Real, POOL>();
-        sync_lanes();
-        UNROLL for (int i = 0; i < PER_LANE; ++i) store_lanes(shared + i * LANES, pool[i]);
-        sync_lanes();
-        // Each row is permuted by its own affine map. Odd strides keep it free of bank conflicts.
+        // Each row is permuted by its own affine map, whose stride is odd.
         Words source = lane() * (shuffle | 1u) + (shuffle >> 8);
         const Words hop = lane() * (shuffle >> 15 & 30u) + (shuffle >> 24 | 1u);
         UNROLL for (int i = 0; i < PER_LANE; ++i) {
-            const V value = gather(shared + i * LANES, reinterpret<i32>(source & u32(LANES - 1)));
+            const V value = from_lane(pool[i], source);
             constexpr Real SCALE = Real(0.35355339059327376);  // 8^-1/2
             pool[i] = value * select(reinterpret<i32>(signs << i) < 0, V(-SCALE), V(SCALE));
             source += hop;

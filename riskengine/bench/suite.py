@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from riskengine.bench import americans, simulations
+from riskengine.bench import americans, simulations, whole_runs
 from riskengine.bench.harness import Bench, Row
 from riskengine.run.folder import write_json
 from riskengine.run.manifest import library_versions
@@ -20,6 +20,9 @@ SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
         simulations.convertible,
         americans.americans,
         americans.lattices,
+        whole_runs.standard_book,
+        whole_runs.many_europeans,
+        whole_runs.scaling,
     )
 }
 

@@ -12,7 +12,7 @@ from riskengine.pricers.simulation import (
     ESTIMATE,
     SCALING,
     Simulation,
-    shares_extremes,
+    steps_alike,
     variants_of,
 )
 from riskengine.pricers.timelines import stepping
@@ -78,7 +78,7 @@ class MonteCarlo(Pricer):
         weight = 1 + 3 * trades.product.has_credit + 4 * (trades.model != "black_scholes")
         per_step = 2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios
         steps = stepping(trades, numerics).steps + 10
-        shared = shares_extremes(trades, numerics)
+        shared = steps_alike(trades, numerics) & trades.product.watches_extremes
         per_path = np.where(shared, 2.5e-9 * steps + 4e-9 * scenarios, steps * per_step)
         return np.asarray(expected_paths(trades, numerics) * per_path)
 

@@ -50,6 +50,7 @@ _FEW_PATHS = 2048
 _CPU_TILE = 16
 _MODELS = {
     "black_scholes": "BlackScholes",
+    "flat": "Flat",
     "heston": "Heston",
     "garch": "Garch",
     "local_vol": "LocalVol",
@@ -84,21 +85,29 @@ class Variant:
     antithetic: bool
     irregular: bool
     thread_per_estimate: bool
-    extremes: bool  # runs on kernels/methods/extremes.hpp, which needs no tables of steps
+
+    @property
+    def has_tables(self) -> bool:
+        return self.model != "flat"
+
+    @property
+    def extremes(self) -> bool:
+        """Whether it runs on kernels/methods/extremes.hpp."""
+        return not self.has_tables and self.product.watches_extremes
 
     def tile(self, on_gpu: bool, scenarios: int) -> int:
         if self.extremes:
             return 1
         if not on_gpu:
             return min(_CPU_TILE, scenarios)
-        heavy = self.model != "black_scholes" or self.real == "double"
+        heavy = self.model not in ("black_scholes", "flat") or self.real == "double"
         return 1 if scenarios < 3 else min(self.product.tile, 4 if heavy else 16)
 
     def kernel(self, on_gpu: bool, scenarios: int) -> Kernel:
         product, real = self.product, self.real
         rng_headers, normals = normals_of(self.generator, real, self.antithetic)
         priced = f"{real}, {product.kernel}, {product.kernel}::{self.payoff}<{real}>"
-        names = ["table_sizes", "prepare_cells", "simulate"]
+        names = ["table_sizes", "prepare_cells", "simulate", *["prepare_steps"] * self.has_tables]
         if self.extremes:
             flags = f"{scenarios > 1}, {self.thread_per_estimate}".lower()
             paths = f"ExtremePaths<{priced}, {normals}, {flags}>"
@@ -108,20 +117,19 @@ class Variant:
             flags = f"{self.irregular}, {self.thread_per_estimate}".lower()
             paths = f"Paths<{priced}, {_MODELS[self.model]}<{real}>, {normals}, {tile}, {flags}>"
             method = ["methods/paths.hpp", f"models/{self.model}.hpp"]
-            names.append("prepare_steps")
         headers = (*method, *rng_headers, product.header)
         entries = tuple((name, f"{paths}::{name}") for name in names)
         return Kernel(f"{product.key}-paths", headers, PATH_LAUNCH, entries, 4)
 
 
-def shares_extremes(trades: Trades, numerics: Numerics) -> Array:
-    """Whose scenarios can share the few dates on which a path is at its furthest. Not if the
-    trade `ages` in them, since elapsed time makes the first step unlike the others."""
+def steps_alike(trades: Trades, numerics: Numerics) -> Array:
+    """Whose paths need no tables of steps or dates. Not if the trade `ages` in its scenarios,
+    since elapsed time makes the first step unlike the others."""
     if trades.model != "black_scholes" or "flat" not in trades.columns:
         return np.zeros(len(trades), bool)
-    extreme = np.isin(_payoffs(trades), trades.product.extreme_payoffs)
+    undated = np.isin(_payoffs(trades), trades.product.undated_payoffs)
     regular = trades["flat"] & ~stepping(trades, numerics).irregular
-    return np.asarray(extreme & regular & ~trades.get("ages", False))
+    return np.asarray(undated & regular & ~trades.get("ages", False))
 
 
 def _payoffs(trades: Trades) -> Array:
@@ -131,21 +139,20 @@ def _payoffs(trades: Trades) -> Array:
 
 def variants_of(trades: Trades, numerics: Numerics) -> Iterator[tuple[Variant, Array]]:
     """Each kernel that these trades need, with the rows that need it."""
-    plan, extremes = stepping(trades, numerics), shares_extremes(trades, numerics)
+    plan, flat = stepping(trades, numerics), steps_alike(trades, numerics)
     payoffs, codes = np.unique(_payoffs(trades), return_inverse=True)
     double = (plan.steps > _MOST_SINGLE_PRECISION_STEPS) | (numerics.precision == "double")
     few = numerics.rng != "wallace" and (numerics.paths or _FEW_PATHS) < _FEW_PATHS
-    for _, rows in groups_of(8 * codes + 4 * extremes + 2 * double + plan.irregular):
+    for _, rows in groups_of(8 * codes + 4 * flat + 2 * double + plan.irregular):
         variant = Variant(
             trades.product,
-            trades.model,
+            "flat" if flat[rows[0]] else trades.model,
             payoff=str(payoffs[codes[rows[0]]]),
             real="double" if double[rows[0]] else "float",
             generator=numerics.rng,
             antithetic=numerics.antithetic != "off" and numerics.rng != "sobol",
             irregular=bool(plan.irregular[rows[0]]),
             thread_per_estimate=numerics.layout == "thread" or (numerics.layout == "auto" and few),
-            extremes=bool(extremes[rows[0]]),
         )
         yield variant, rows
 
@@ -180,7 +187,7 @@ class Simulation:
         plans["first_event"], plans["first_date"] = starts_of(steps), starts_of(plans["dates"])
 
         constant_bytes, step_bytes, date_bytes = _table_sizes(engine, self.kernel)
-        entries = 0 if variant.extremes else int(plans["dates"].sum(dtype=np.int64)) * tiles * tile
+        entries = variant.has_tables * int(plans["dates"].sum(dtype=np.int64)) * tiles * tile
         xp, shape = backend.xp, (len(trades), scenarios)
         self.status = xp.zeros(shape, np.int32)
         self.scalings = xp.empty((*shape, SCALING.dtype.itemsize), np.uint8)
@@ -213,7 +220,9 @@ class Simulation:
             _, step_bytes, date_bytes = _table_sizes(
                 engine, variant.kernel(backend.on_gpu, scenarios)
             )
-            cell_bytes = 64 * BATCHES + 2.0 * (step_bytes + date_bytes) * steps[order]
+            cell_bytes = (
+                64 * BATCHES + 2.0 * variant.has_tables * (step_bytes + date_bytes) * steps[order]
+            )
             for chunk in chunks_of(cell_bytes * scenarios, backend.scratch_bytes):
                 yield cls(engine, variant, group.take(order[chunk]), shocks), rows[order[chunk]]
 
@@ -225,7 +234,7 @@ class Simulation:
 
     def prepare(self) -> None:
         self._launch("prepare_cells", warps_for(self._trade_tiles * self._arguments["tile"]))
-        if self.variant.extremes:
+        if not self.variant.has_tables:
             return
         chunks = self._chunks_to_fill(self._trade_tiles, warps_for(self._entries_a_tile))
         self._launch("prepare_steps", self._trade_tiles * chunks, chunks=chunks)

@@ -29,6 +29,7 @@ class Asian(Product):
         *("average", "strike_type", "observations", "past_observations", "past_average"),
     )
     methods = ("analytic", "mc")
+    undated_payoffs = ("Payoff",)
 
     def read(self, rows: Rows, known: Known) -> Columns:
         geometric = rows.choice("average", ("arithmetic", "geometric"), "arithmetic") == 1

@@ -41,7 +41,8 @@ class Barrier(Product):
         *("barrier_type", "barrier", "rebate", "payoff", "cash", "observations", "start_date"),
     )
     methods = ("analytic", "pde", "mc")
-    extreme_payoffs = ("Payoff",)
+    undated_payoffs = ("Payoff",)
+    watches_extremes = True
 
     def read(self, rows: Rows, known: Known) -> Columns:
         option = read_option(rows)

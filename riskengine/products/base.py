@@ -40,7 +40,8 @@ class Product:
     has_credit: ClassVar[bool] = False
     has_fourier_formula: ClassVar[bool] = False
     steps_only_on_observations: ClassVar[bool] = False  # so dividends move to the next one
-    extreme_payoffs: ClassVar[tuple[str, ...]] = ()  # need only a path's furthest and last levels
+    undated_payoffs: ClassVar[tuple[str, ...]] = ()  # treat every observation alike
+    watches_extremes: ClassVar[bool] = False  # those need only a path's furthest and last levels
     tile: ClassVar[int] = 16  # scenarios that share a GPU thread's draws
 
     def __init_subclass__(cls) -> None:

@@ -15,6 +15,8 @@ from riskengine.products.terms import (
     read_option,
 )
 
+_MOST_STORED_CLOSES = 8  # as in the kernel
+
 
 class Lookback(Product):
     name, kernel = "lookback", "Lookback"
@@ -34,7 +36,8 @@ class Lookback(Product):
         *("strike_type", "observations", "running_min", "running_max", "start_date"),
     )
     methods = ("analytic", "mc")
-    extreme_payoffs = ("Payoff",)
+    undated_payoffs = ("Payoff",)
+    watches_extremes = True
 
     def read(self, rows: Rows, known: Known) -> Columns:
         kind = rows.choice("strike_type", ("fixed", "floating", "sum"), "floating")
@@ -68,5 +71,6 @@ class Lookback(Product):
         ]
 
     def payoffs(self, trades: Trades, conditioned: Array) -> Array:
-        kinds = [trades["summed"], trades["continuous"]]
-        return np.select(kinds, ["SumPayoff", "ContinuousPayoff"], "Payoff")
+        short = trades["observations"] <= _MOST_STORED_CLOSES
+        kinds = [trades["summed"] & short, trades["summed"], trades["continuous"]]
+        return np.select(kinds, ["ShortSumPayoff", "SumPayoff", "ContinuousPayoff"], "Payoff")

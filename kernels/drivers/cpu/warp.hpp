@@ -92,6 +92,12 @@ template <class T> INLINE void store_lanes(T* first, const Lanes<T>& values) {
         __builtin_memcpy(first + p * values.WIDTH, &values.part[p], VECTOR_BYTES);
 }
 
+template <class T> INLINE Lanes<T> from_lane(const Lanes<T>& values, const Lanes<u32>& lanes) {
+    T table[LANES];
+    store_lanes(table, values);
+    return gather(table, reinterpret<i32>(lanes & u32(LANES - 1)));
+}
+
 template <class Owner, class T, int SIZE> INLINE T* warp_memory() {
     alignas(VECTOR_BYTES) static thread_local T memory[SIZE];
     return memory;

@@ -51,6 +51,10 @@ template <class T> INLINE T lane_value(T value, int) { return value; }
 template <class T> INLINE T broadcast(T value, int lane) {
     return __shfl_sync(WHOLE_WARP, value, lane);
 }
+// Each lane takes the value of the lane that it names, modulo 32.
+template <class T> INLINE T from_lane(T value, u32 lane) {
+    return __shfl_sync(WHOLE_WARP, value, lane);
+}
 // The value `distance` lanes away. A lane with no such neighbour keeps its own.
 template <class T> INLINE T from_lower_lane(T value, int distance) {
     return __shfl_up_sync(WHOLE_WARP, value, distance);

@@ -1,0 +1,123 @@
+"""Benchmarks of whole runs: the command's wall time, from file to report, with kernels cached."""
+
+import importlib.util
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from riskengine.backends import compile_all
+from riskengine.backends.cpu import available_cores
+from riskengine.bench.book import DATE, STANDARD_MIX, write_book
+from riskengine.bench.harness import Bench, Row
+from riskengine.bench.scaling import Point, measure, with_efficiency
+from riskengine.errors import EngineError
+from riskengine.inputs.job import make_job
+from riskengine.run.beginning import kernels_of, validated
+from riskengine.run.folder import RunFolder
+
+_SAMPLE_SECONDS = 0.2
+
+
+def _busy_gauge() -> Callable[[], float]:
+    """The share of the time in which the busiest GPU runs a kernel. dask-cuda brings NVML."""
+    import pynvml
+
+    pynvml.nvmlInit()
+    cards = [pynvml.nvmlDeviceGetHandleByIndex(n) for n in range(pynvml.nvmlDeviceGetCount())]
+    return lambda: float(
+        max(pynvml.nvmlDeviceGetUtilizationRates(card).gpu for card in cards) / 100
+    )
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for member in (process, *process.children(recursive=True)):
+            total += member.memory_info().rss
+    return total
+
+
+def watched_run(
+    out: Path, arguments: list[str], on_gpu: bool, cores: int | None = None
+) -> dict[str, Any]:
+    """Runs the command, sampling the memory of all its processes and how busy the GPU is."""
+    gauge, busy, peak = _busy_gauge() if on_gpu else None, [], 0
+    line = [sys.executable, "-m", "riskengine", "run", *arguments, "--out", str(out)]
+    line += ["--device=gpu", "--workers=1"] if on_gpu else ["--device=cpu"]
+    started = time.perf_counter()
+    with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
+        if cores:
+            process.cpu_affinity(process.cpu_affinity()[:cores])
+        while process.poll() is None:
+            peak = max(peak, _resident_bytes(process))
+            if gauge and any(out.glob("attempts/*.running")):
+                busy.append(gauge())
+            time.sleep(_SAMPLE_SECONDS)
+    seconds = time.perf_counter() - started
+    if process.returncode:
+        raise EngineError(f"The benchmark's run exited with {process.returncode}.")
+    summary = RunFolder(out).read_json("summary.json")
+    return {
+        "seconds": seconds,
+        "gigabytes": max(peak, summary["peak_memory_bytes"]) / 1e9,
+        "gpu_busy": statistics.fmean(busy) if busy else None,
+        "stage_seconds": summary["stage_seconds"],
+    }
+
+
+def _with_risk(folder: Path) -> dict[str, str]:
+    return {"measures": "price,greeks,var", "history": str(folder / "history.csv"), "date": DATE}
+
+
+def _row(name: str, found: dict[str, Any]) -> Row:
+    busy = "" if found["gpu_busy"] is None else f", GPU {found['gpu_busy']:.0%} busy"
+    return Row(f"{name} ({found['gigabytes']:.1f} GB{busy})", found["seconds"], "s", details=found)
+
+
+def _timed_book(
+    count: int, mix: dict[str, float], device: str, cores: int | None
+) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as name:
+        write_book(folder := Path(name), count, mix)
+        options = _with_risk(folder) if mix is STANDARD_MIX else {"measures": "price,greeks"}
+        prepared = validated(make_job(portfolio=folder / "book.parquet", **options))
+        compile_all(kernels_of(prepared.portfolio.groups, prepared, device), device)
+        del prepared
+        arguments = [str(folder / "book.parquet"), *(f"--{k}={v}" for k, v in options.items())]
+        return watched_run(folder / "run", arguments, device == "gpu", cores)
+
+
+def standard_book(bench: Bench) -> Iterator[Row]:
+    count = bench.size(1_000_000, 1000)
+    found = _timed_book(count, STANDARD_MIX, bench.backend.name, None)
+    yield _row(f"Standard book, {count:,} trades, Greeks and VaR", found)
+
+
+def many_europeans(bench: Bench) -> Iterator[Row]:
+    for count in (bench.size(size, size) for size in (1_000_000, 10_000_000)):
+        found = _timed_book(count, {"european": 1}, "cpu", cores=2)
+        yield _row(f"{count:,} Europeans with Greeks, two cores", found)
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    has_mpi = shutil.which("mpiexec") and importlib.util.find_spec("mpi4py")
+    workers = min(8, available_cores())
+    with tempfile.TemporaryDirectory() as name:
+        write_book(folder := Path(name), bench.size(400 * workers, 400 * workers))
+        job = make_job(portfolio=folder / "book.parquet", device="cpu", **_with_risk(folder))
+        prepared = validated(job)
+        compile_all(kernels_of(prepared.portfolio.groups, prepared, "cpu"), "cpu")
+        for executor in ("dask", "mpi") if has_mpi else ("dask",):
+            points = (Point("strong", executor, count) for count in (1, workers))
+            _, row = with_efficiency([measure(job, point, folder, None) for point in points])
+            label = f"Strong scaling, 1 to {workers} cores, {executor}"
+            yield Row(label, row["efficiency"], "efficiency", details=row)
