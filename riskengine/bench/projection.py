@@ -22,14 +22,14 @@ def makespan(seconds: list[float], workers: int, dispatch: float) -> float:
 
 
 def _dispatch_seconds(receipts: list[dict[str, Any]]) -> float:
-    """The usual pause between one task and the next on a worker."""
+    """The pause between a worker's tasks. The longer ones are waits for work, and do not count."""
     ordered = sorted(receipts, key=lambda receipt: (receipt["worker"], receipt["started"]))
     gaps = [
         max(0, after["started"] - before["started"] - before["seconds"])
         for before, after in pairwise(ordered)
         if before["worker"] == after["worker"]
     ]
-    return float(np.median(gaps)) if gaps else 0.0
+    return float(np.quantile(gaps, 0.25)) if gaps else 0.0
 
 
 def project(folder: RunFolder, row: dict[str, Any]) -> list[dict[str, Any]]:

@@ -28,8 +28,8 @@ class Executor(ABC):
         compile_all(kernels, self.device)
 
     @abstractmethod
-    def submit(self, task: Task, permit: Permit) -> None:
-        """Tasks start roughly in the order in which they are submitted."""
+    def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
+        """Tasks start roughly in the order in which they are submitted, urgent ones first."""
 
     @abstractmethod
     def next_outcome(self, timeout: float) -> Outcome | None:

@@ -183,11 +183,13 @@ class DaskExecutor(Executor):
         if self._client.status != "running":
             raise _went_away("its scheduler no longer answers")
 
-    def submit(self, task: Task, permit: Permit) -> None:
+    def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
         self._check_connected()
         number = next(self._order)
         key = (task.label, f"{task.name}-{permit.path.stem[:8]}-{number}")
-        future = self._client.submit(_price_on_worker, task, permit, key=key, priority=-number)
+        future = self._client.submit(
+            _price_on_worker, task, permit, key=key, priority=1 if urgent else -number
+        )
         self._running[future] = task
         future.add_done_callback(self._done.put)
 

@@ -44,7 +44,7 @@ def execute(
             ready = [] if waiting[shard.name][1] else [waiting.pop(shard.name)[0]]
         else:
             advance(shard.seconds)
-        for task in ready:
-            executor.submit(task, permit)
+        for task in ready:  # a heavy trade goes in rounds, which must not all be left to the end
+            executor.submit(task, permit, urgent=True)
         running += len(ready) - 1
     executor.show_progress(folder)

@@ -13,7 +13,7 @@ class LocalExecutor(Executor):
     def __init__(self, device: str, threads: int | None) -> None:
         self.device, self._slots = device, Slots(Seat("local", threads), SLOTS[device])
 
-    def submit(self, task: Task, permit: Permit) -> None:
+    def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
         self._slots.submit(task, permit)
 
     def next_outcome(self, timeout: float) -> Outcome | None:

@@ -134,8 +134,8 @@ class MpiExecutor(Executor):
         self._idle = deque(list(range(self.workers)) * SLOTS[self.device])
         self._slots = Slots(Seat("rank 0"), SLOTS[self.device])
 
-    def submit(self, task: Task, permit: Permit) -> None:
-        self._queue.append((task, permit))
+    def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
+        self._queue.insert(0 if urgent else len(self._queue), (task, permit))
 
     def _deal(self) -> None:
         while self._queue and self._idle:

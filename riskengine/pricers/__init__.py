@@ -89,7 +89,9 @@ def choose_methods(
     conditioned = trades.product.can_condition(trades) & (pays | (numerics.conditioning == "on"))
     trades = trades.with_columns({"automatic": automatic, "conditioned": conditioned})
     groups = [
-        trades.take(rows).priced_by(names[code]) for code, rows in groups_of(chosen) if code >= 0
+        (trades if len(rows) == len(trades) else trades.take(rows)).priced_by(names[code])
+        for code, rows in groups_of(chosen)
+        if code >= 0
     ]
     return groups, refusals
 

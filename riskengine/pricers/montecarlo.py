@@ -54,10 +54,11 @@ class Estimates:
 
 
 def expected_paths(trades: Trades, numerics: Numerics) -> Array:
-    """For planning only: a tenth of the variance of a call is left after variance reduction."""
+    """For planning only, from the share of the variance that its reduction usually leaves."""
     if numerics.paths:
         return np.full(len(trades), float(rounded_paths(numerics.paths)))
-    needed = 0.04 * (deviation_to_expiry(trades) / numerics.target_error) ** 2
+    left = 0.008 if numerics.rng == "sobol" else 0.04
+    needed = left * (deviation_to_expiry(trades) / numerics.target_error) ** 2
     return np.clip(needed, first_paths(numerics), numerics.max_paths)
 
 

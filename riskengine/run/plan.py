@@ -23,7 +23,7 @@ from riskengine.run.shards import shard_table
 GPU_SPEEDUP = 1500
 _HOST_SECONDS_A_TRADE = 4e-6
 _SHORTEST_SHARD_SECONDS, _LONGEST_SHARD_SECONDS = 0.25, 20.0
-_SHARDS_A_WORKER = 8
+_SHARDS_A_WORKER = 16
 _MOST_TRADES_A_SHARD = 200_000
 _MOST_SHARDS, _MOST_PIECES = 10_000, 256
 
@@ -64,8 +64,13 @@ def shard_count(total: float, trades: int, workers: int) -> int:
     return min(_MOST_SHARDS, max(1, balanced, math.ceil(needed)))
 
 
-def cut(groups: list[Trades], seconds: list[Array], count: int) -> Iterator[Cut]:
-    """Trades go in order of pricer and then underlying, so a shard needs few kernels and shocks."""
+def cut(
+    groups: list[Trades], seconds: list[Array], count: int, bearable: float = 0
+) -> Iterator[Cut]:
+    """Trades go in order of pricer and then underlying, so a shard needs few kernels and shocks.
+
+    Sharing out a trade's paths repeats its tables, so one of up to `bearable` seconds stays whole.
+    """
     share = sum(float(cost.sum()) for cost in seconds) / count
     light = []
     for group, cost in zip(groups, seconds, strict=True):
@@ -73,6 +78,7 @@ def cut(groups: list[Trades], seconds: list[Array], count: int) -> Iterator[Cut]
         for row in np.flatnonzero(heavy):
             pieces = min(_MOST_PIECES, round(cost[row] / share))
             count -= pieces
+            pieces = pieces if cost[row] > bearable else 1
             yield Cut([(group, np.array([row]))], float(cost[row]), pieces)
         rows = np.flatnonzero(~heavy)
         rows = rows[np.argsort(group["underlying"][rows], kind="stable")]
@@ -143,7 +149,8 @@ def write_plan(
 
     total, trades = sum(float(cost.sum()) for cost in seconds), sum(map(len, seconds))
     count = prepared.job.shards or shard_count(total, trades, workers)
-    pieces = [*(cut(portfolio.groups, seconds, count) if trades else ()), *carried]
+    bearable = 0 if prepared.job.shards else min(0.7 * total / workers, 3 * _LONGEST_SHARD_SECONDS)
+    pieces = [*(cut(portfolio.groups, seconds, count, bearable) if trades else ()), *carried]
     with ThreadPoolExecutor(4) as pool:
         shards = list(pool.map(write, range(len(pieces)), pieces))
     plan = {

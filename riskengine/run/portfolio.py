@@ -207,10 +207,11 @@ def _add_product(
     live = np.flatnonzero((years >= 0) & rows.good)
     for model, places in groups_of(models[live]):
         part = rows.subset(live[places])
-        columns = {name: column[part.positions] for name, column in common.items()}
+        columns = {name: compact(column[part.positions]) for name, column in common.items()}
         columns["years"] = years[live[places]]
         trades = _resolve(part, product, product.models[model], columns, resolver)
-        trades, part = trades.take(part.good), part.subset(part.good)
+        if not part.good.all():
+            trades, part = trades.take(part.good), part.subset(part.good)
         groups, refusals = choose_methods(trades, trades.columns.pop("method"), job)
         for where, reason in refusals:
             part.fail(where, reason)
@@ -239,6 +240,7 @@ def resolve_portfolio(
         currency
     ]
     quantity = rows.number("quantity", AMOUNT, 1)
+    pa.default_memory_pool().release_unused()
     common = {
         "row": np.arange(len(rows)),
         "book": books.indices.to_numpy(),

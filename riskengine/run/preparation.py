@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from riskengine.columns import Array
 from riskengine.errors import InputError
@@ -97,11 +98,12 @@ def _history_sets(prepared: Prepared, history: History) -> list[ScenarioSet]:
 
 
 def prepare(job: Job, table: Table | None = None) -> Prepared:
-    """`table` stands in for the job's portfolio file."""
+    """`table` stands in for the job's portfolio file, and is used up."""
     if table is None:
         if job.portfolio is None:
             raise InputError("Give a portfolio file, on the command line or in the job file.")
         table = read_table(job.portfolio, HEADINGS, job)
+        pa.default_memory_pool().release_unused()
     wants_risk = bool({"var", "mcvar"} & set(job.measures))
     stressed = "stress" in job.measures
     realised = job.vol_source == "realised"
@@ -125,4 +127,6 @@ def prepare(job: Job, table: Table | None = None) -> Prepared:
         sets += _history_sets(prepared, history)
     prepared.scenarios = Scenarios(tuple(sets))
     portfolio.drop_failed()
+    table.columns = {}  # as large as everything else together, and no longer needed
+    pa.default_memory_pool().release_unused()
     return prepared

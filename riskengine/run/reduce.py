@@ -12,7 +12,7 @@ from riskengine.columns import Array
 from riskengine.inputs.cells import as_text
 from riskengine.measures.appraisal import NUMBER_COLUMNS, POSITION_GREEKS
 from riskengine.measures.greeks import MAIN_GREEKS
-from riskengine.measures.totals import exact_totals
+from riskengine.measures.totals import exact_totals, from_limbs, limb_totals
 from riskengine.pricers.engine import BATCHES
 from riskengine.pricers.montecarlo import standard_errors
 from riskengine.run.folder import RunFolder, read_parquet
@@ -92,6 +92,7 @@ class TradeResults:
             notes.append((noted["row"].to_numpy(), noted["message"]))
             if (folder / f"parts/{shard.name}.noise.parquet").exists():
                 noise.append(folder.part(shard.name, "noise"))
+        pa.default_memory_pool().release_unused()
         self.methods = _scatter_text(len(rows), methods)
         self.messages = rows["message"]
         if any(len(places) for places, _ in notes):
@@ -118,6 +119,7 @@ class TradeResults:
                     level, rows[f"tag:{level}" if f"tag:{level}" in rows.column_names else level]
                 )
             )
+        pa.default_memory_pool().release_unused()
 
     def absorb(self, part: pa.Table) -> None:
         places = part["row"].to_numpy()
@@ -158,7 +160,14 @@ class TradeResults:
         return pa.table(columns)
 
     def sum_by(self, grouping: Grouping, amounts: Array) -> Array:
-        return exact_totals(np.nan_to_num(amounts), grouping.codes, len(grouping.names))
+        """A block at a time, which stays in the processor's cache."""
+        count = len(grouping.names)
+        limbs, size = np.zeros((count, 3), np.int64), max(1 << 15, count)
+        for first in range(0, len(amounts), size):
+            block = amounts[first : first + size]
+            known = np.where(np.isnan(block), 0, block)
+            limbs += limb_totals(known, grouping.codes[first : first + size], count)
+        return from_limbs(limbs)
 
     def _errors(self, grouping: Grouping) -> Array:
         """From batch totals: trades that share draws do not have independent errors."""

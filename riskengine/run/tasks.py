@@ -30,7 +30,7 @@ from riskengine.run.plan import Shard
 from riskengine.run.shards import groups_in
 from riskengine.settings import Job
 
-_FEWEST_SHARED_PATHS = 1024  # in each batch
+_FEWEST_SHARED_PATHS = 1024  # in each batch, over all scenarios
 CAPPED = "the standard error is above the target: paths reached their cap"
 
 
@@ -159,7 +159,7 @@ class Farm:
     def sums(
         self, trades: Trades, shocks: Array, first: int, end: int
     ) -> tuple[Array, Array] | None:
-        if end - first < _FEWEST_SHARED_PATHS:
+        if (end - first) * shocks.shape[1] < _FEWEST_SHARED_PATHS or end - first == LANES:
             return None
         task, folder = self.task, RunFolder(self.task.folder)
         cuts = (
