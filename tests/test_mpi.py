@@ -1,7 +1,7 @@
 """Real MPI ranks."""
 
 import pytest
-from helpers import assert_same_results, command, faulty, mixed_book, mpiexec, run
+from helpers import EXAMPLES, assert_same_results, book, command, faulty, mixed_book, mpiexec, run
 
 import riskengine
 from riskengine.executors.mpi import check_world_size, gpu_for_rank
@@ -28,6 +28,15 @@ def test_a_failing_rank_ends_the_job_and_resume_gives_the_local_bits(device, tmp
     assert_same_results(expected, result)
     logged = "".join(path.read_text() for path in (out / "logs").iterdir())
     assert all(f"worker='rank {rank}' host=" in logged for rank in range(3))
+
+
+def test_ranks_that_hold_two_tasks_do_not_deadlock_on_large_messages(tmp_path):
+    book(EXAMPLES["asian"] | {"observations": 2}).to_csv(path := tmp_path / "book.csv", index=False)
+    options = ["--measures=stress", "--paths=262144", "--shards=256", "--device=cpu"]
+    done = on_ranks("run", path, "--out", tmp_path / "mpi", *options, env=faulty("bug", FAULT_SLOTS=1))
+    assert done.returncode == 0, done.stderr
+    expected = run(path, tmp_path / "local", measures="stress", paths=262144)
+    assert_same_results(expected, riskengine.load_run(tmp_path / "mpi"))
 
 
 def test_refused_input_releases_every_rank(tmp_path):

@@ -87,8 +87,8 @@ INLINE void roll_back(const Tree& tree, Lanes<double> (&values)[PER_LANE], int f
         const V beyond = from_higher_lane(values[0], 1);
         UNROLL for (int i = 0; i < PER_LANE; ++i) {
             const V above = i + 1 < PER_LANE ? values[(i + 1) % PER_LANE] : beyond;
-            values[i] =
-                max(fma(above, V(ratio), values[i]), fma(stock, V(spread[i]), V(strike)));
+            const V held = fma(above, V(ratio), values[i]);
+            values[i] = held + quick_positive_part(fma(stock, V(spread[i]), V(strike)) - held);
         }
     }
     UNROLL for (int i = 0; i < PER_LANE; ++i) values[i] *= unit;

@@ -12,7 +12,7 @@ namespace re {
 template <class Real, class Product, int TILE>
 INLINE void shared_samples(const SampleLaunch& launch, i64 warp) {
     using V = Lanes<Real>;
-    constexpr int BLOCK = 32;
+    constexpr int BLOCK = 128 / sizeof(Real);
     const i64 first = warp * TILE, count = min(i64(TILE), cell_count(launch.cells) - first);
 
     // Levels are in units of the forward, and `floor` is the signed strike.
@@ -42,8 +42,8 @@ INLINE void shared_samples(const SampleLaunch& launch, i64 warp) {
             if (sign[t] * fma(deepest, slope[t], intercept[t]) < worthless_below[t]) continue;
             V sum = 0;
             UNROLL_ON_GPU for (int i = 0; i < BLOCK; ++i) {
-                const V stock = exp2(fma(z[i], V(slope[t]), V(intercept[t])));
-                sum += positive_part(fma(stock, V(sign[t]), V(-floor[t])));
+                const V stock = quick_exp2(fma(z[i], V(slope[t]), V(intercept[t])));
+                sum += quick_positive_part(fma(stock, V(sign[t]), V(-floor[t])));
             }
             sums[t] += convert<double>(sum);
         }

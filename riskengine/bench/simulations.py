@@ -236,9 +236,9 @@ def europeans(bench: Bench) -> Iterator[Row]:
     for precision in ("mixed", "double"):
         options = {"method": "mc", "shared_samples": True, "paths": 262_144, "precision": precision}
         prices, seconds = bench.price(*bench.book(terms, count, **options))
-        share = (
-            bench.share_of("special", count * 262_144 / seconds) if precision == "mixed" else None
-        )
+        paying = 262_144 * ndtr(upper - deviation).sum()  # the other samples are skipped
+        unit, each = ("special", 1) if precision == "mixed" else ("fp64", 18)
+        share = bench.share_of(unit, each * paying / seconds)
         error = np.abs(prices - exact).sum() / exact.sum()
         yield Row(
             f"European, 262,144 shared samples, {precision}",

@@ -70,6 +70,18 @@ def _bind_gpu(world: Any) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for_rank(local_rank, visible, count)
 
 
+class _Outbox:
+    """Sends without waiting. A large message blocks until it is received, so two ranks that send
+    to each other at once would wait for ever."""
+
+    def __init__(self, world: Any) -> None:
+        self._world, self._requests = world, list[Any]()
+
+    def send(self, message: object, rank: int) -> None:
+        self._requests = [request for request in self._requests if not request.Test()]
+        self._requests.append(self._world.isend(message, dest=rank))
+
+
 def _sendable(rank: int, reply: Outcome | BaseException) -> Outcome | BaseException:
     if isinstance(reply, Outcome | RiskEngineError | OSError):
         return reply
@@ -80,9 +92,10 @@ def _serve(world: Any) -> None:
     # The time-limit signal is for rank 0, which stops the others in good order.
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     slots = Slots(Seat(f"rank {world.rank}"), max(SLOTS.values()))
+    outbox = _Outbox(world)
     while True:
         if (reply := slots.reply(_POLL_SECONDS)) is not None:
-            world.send((world.rank, _sendable(world.rank, reply)), dest=0)
+            outbox.send((world.rank, _sendable(world.rank, reply)), 0)
         while world.iprobe(source=0):
             if (order := world.recv(source=0)) is None:
                 return
@@ -127,6 +140,7 @@ class MpiExecutor(Executor):
 
     def __init__(self, device: str) -> None:
         self._world = _world()
+        self._outbox = _Outbox(self._world)
         self.device, self.workers = resolve_device(device), self._world.size
         self._queue: deque[tuple[Task, Permit]] = deque()
         self._capacity = self.workers * SLOTS[self.device]
@@ -140,7 +154,7 @@ class MpiExecutor(Executor):
     def _deal(self) -> None:
         while self._queue and self._idle:
             if rank := self._idle.popleft():
-                self._world.send(self._queue.popleft(), dest=rank)
+                self._outbox.send(self._queue.popleft(), rank)
             else:
                 self._slots.submit(*self._queue.popleft())
 

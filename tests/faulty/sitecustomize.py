@@ -53,3 +53,7 @@ def run_paths(task, *rest, honest=tasks.PathTask.compute):
 
 
 tasks.appraise, tasks.PathTask.compute = appraise, run_paths
+if "FAULT_SLOTS" in os.environ:  # as many tasks at once as on a GPU
+    from riskengine.executors.slots import SLOTS
+
+    SLOTS["cpu"] = SLOTS["gpu"]

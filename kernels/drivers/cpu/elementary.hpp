@@ -91,4 +91,8 @@ template <class V> INLINE void sin_cos_turns(const V& x, Scalar<V> scale, V& sin
     cosine = reinterpret<T>(c ^ swap ^ (((quadrant + 1) & 2) << TO_SIGN));
 }
 
+// The GPU has cheaper forms of these.
+template <class V> INLINE V quick_positive_part(const V& x) { return max(x, V(0)); }
+template <class V> INLINE V quick_exp2(const V& x) { return exp2(x); }
+
 }  // namespace re

@@ -41,6 +41,24 @@ INLINE double reciprocal(double x) {
     return fma(estimate, fma(-x, estimate, 1.0), estimate);
 }
 
+// For inner loops in double precision, where the library's branches and selects cost the most.
+// This leaves a subnormal number in place of zero.
+INLINE double quick_positive_part(double x) {
+    return __hiloint2double(max(__double2hiint(x), 0), __double2loint(x));
+}
+// For -2^31 < x < 1000. It stops falling near 2^-1000.
+INLINE double quick_exp2(double x) {
+    const double shifted = x + 0x1.8p52, fraction = x - (shifted - 0x1.8p52);
+    double taylor[13] = {1};
+    UNROLL for (int i = 1; i < 13; ++i) taylor[i] = taylor[i - 1] * 0.6931471805599453 / i;
+    double power = taylor[12];
+    UNROLL for (int i = 11; i >= 0; --i) power = fma(power, fraction, taylor[i]);
+    const int whole = max(__double2loint(shifted), -1000);
+    return __hiloint2double(__double2hiint(power) + whole * (1 << 20), __double2loint(power));
+}
+INLINE float quick_positive_part(float x) { return max(x, 0.f); }
+INLINE float quick_exp2(float x) { return exp2(x); }
+
 // The sine and cosine of `scale` * `x` turns. The product should lie within a turn of zero in
 // single precision.
 INLINE void sin_cos_turns(float x, float scale, float& sine, float& cosine) {
