@@ -22,7 +22,9 @@ for model in (HESTON, {"model": "local_vol"}):
 priced(book(asian | GARCH), precision="double", **SMALL)
 for rng in ("philox", "tausworthe", "wallace"):
     priced(book(asian), rng=rng, **SMALL)
-priced(book(european), method="mc", shared_samples=True, **SMALL)
+for precision in ("mixed", "double"):
+    priced(book(european), method="mc", shared_samples=True, precision=precision, **SMALL)
+priced(book(EXAMPLES["lookback"] | {"strike_type": "sum", "observations": 8}), method="mc", **SMALL)
 priced(book(american), "gpu", method="pde", pde_scheme="explicit")
 for walk, steps in (("tiled", 1023), ("tiled", 1300), ("wavefront", 70)):
     priced(book(american), "gpu", method="lattice", lattice=walk, steps=steps)

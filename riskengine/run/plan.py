@@ -20,7 +20,7 @@ from riskengine.run.shards import shard_table
 
 # Rough rates that turn core-seconds of kernel work into wall time. They shape the plan, and never
 # a result.
-GPU_SPEEDUP = 1500
+GPU_SPEEDUP = 300
 _HOST_SECONDS_A_TRADE = 4e-6
 _SHORTEST_SHARD_SECONDS, _LONGEST_SHARD_SECONDS = 0.25, 20.0
 _SHARDS_A_WORKER = 32
