@@ -36,8 +36,8 @@ INLINE Lanes<float> spline_quantile(const float* spline, const Words& bits) {
     });
 }
 
-// Table look-ups are cheap on the GPU and dear on the CPU; `riskengine bench generators` compares
-// them.
+// The spline is the more accurate, but its look-ups are dear on the CPU. `riskengine bench`
+// compares them.
 template <class Real> INLINE Lanes<Real> normal_from_bits(const float* spline, const Words& bits) {
     if constexpr (ON_GPU && same_type<Real, float>)
         return spline_quantile(spline, bits);
