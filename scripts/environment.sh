@@ -5,13 +5,14 @@ venv=${RISKENGINE_VENV:-$root/.venv}
 
 die() { echo "error: $*" >&2; exit 2; }
 
-install_system_package() {  # the program that is missing, and Debian's package for it
+install_system_package() {  # the program that is missing, and Debian's packages for it
   command -v apt-get >/dev/null || die "$1 is missing; install it, and run this again"
   local as_root=()
   ((EUID == 0)) || as_root=(sudo)
-  echo "Installing $2"
+  echo "Installing ${*:2}"
   "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "$2" >/dev/null
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${@:2}" >/dev/null
 }
 
 find_python() {
