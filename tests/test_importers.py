@@ -22,6 +22,7 @@ X1,Main, -XYZ260320C20,XYZ MAR 20 2026 $20 CALL,1,$25.00,--,$2500.00,
 X1,Main, -ABC260320C10,ABC MAR 20 2026 $10 CALL,1,$1.00,--,$100.00,
 X1,Main,912828XX3,A BOND,10000,$98.50,--,$9850.00,
 X1,Main,Pending Activity,,,,-$40.00,,
+Total,,,,,,,$4855.25,
 
 "A disclaimer, at length."
 "Date downloaded Jan-02-2026 4:30 p.m ET"
@@ -59,7 +60,7 @@ def test_fidelity(tmp_path):
         imported(FIDELITY, tmp_path)
     assert not (tmp_path / "out").exists()
     folder = imported(FIDELITY, tmp_path, rate=0.04)
-    assert pd.read_csv(folder / "ledger.csv").row.tolist() == [*range(2, 10), 11, 12]
+    assert pd.read_csv(folder / "ledger.csv").row.tolist() == [*range(2, 11), 12, 13]
     write_history(tmp_path / "history.csv", names=["XYZ"])
     result = results(folder, measures="greeks,var", history=tmp_path / "history.csv", window=20)
     trades = result.trades.set_index("trade_id")

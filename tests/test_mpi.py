@@ -33,7 +33,9 @@ def test_a_failing_rank_ends_the_job_and_resume_gives_the_local_bits(device, tmp
 def test_ranks_that_hold_two_tasks_do_not_deadlock_on_large_messages(tmp_path):
     book(EXAMPLES["asian"] | {"observations": 2}).to_csv(path := tmp_path / "book.csv", index=False)
     options = ["--measures=stress", "--paths=262144", "--shards=256", "--device=cpu"]
-    done = on_ranks("run", path, "--out", tmp_path / "mpi", *options, env=faulty("bug", FAULT_SLOTS=1))
+    done = on_ranks(
+        "run", path, "--out", tmp_path / "mpi", *options, env=faulty("bug", FAULT_SLOTS=1)
+    )
     assert done.returncode == 0, done.stderr
     expected = run(path, tmp_path / "local", measures="stress", paths=262144)
     assert_same_results(expected, riskengine.load_run(tmp_path / "mpi"))

@@ -102,6 +102,7 @@ FORMS = {
     "month names": lambda text: rewritten(text, dates_as("%d-%b-%Y")),
     "excel dates": lambda text: rewritten(text, serial_dates),
     "xlsx": workbook,
+    "spaces after separators": lambda text: rewritten(text, " {}".format),
 }
 TABLE_FORMS = {
     "loud headings": loud_headings,
@@ -173,6 +174,7 @@ def test_imported_files(text, form, tmp_path, monkeypatch):
         ("market/curves", "0.04\n", "4\n", "--percent"),
         ("market/dividends", "2026-02-17", "03/04/2026", "--date-order"),
         ("stress", "-0.2,", "-20,", "write -20% as -0.2"),
+        ("stress", "-0.2,0.1", ",", "has no moves"),
         ("history", "1310", "soon", "not a number"),
     ],
 )

@@ -60,6 +60,9 @@ def read_fidelity(sheet: Sheet, reading: Reading) -> Ledger:
                     ledger.date = parse_date(downloaded[1], "mdy")
             ledger.skip(row, "it holds no position")
             continue
+        if not symbol and re.search(r"\btotals?\b", f"{account} {description}", re.I):
+            ledger.skip(row, "it is a total of other rows")
+            continue
         symbol = symbol.removeprefix("'").strip()
         shared = {"currency": "USD", "description": description, "broker_value": numbers[-1]}
         terms = shared | _terms(symbol, description, *numbers)

@@ -74,6 +74,7 @@ def _records(section: Sheet, reading: Reading) -> list[dict[str, Any]]:
     columns |= {name: as_text(rows.column(name)).fill_null("").to_pylist() for name in _TEXTS}
     columns |= {name: amounts(rows, name) for name in _NUMBERS}
     columns |= {name: rows.day(name, needed=False).astype("M8[D]").tolist() for name in _DAYS}
+    columns["currency_primary"] = [name.upper() for name in columns["currency_primary"]]
     columns["is_cash"] = ["ending_cash" in rows.table.columns] * len(rows)
     rows.refuse_faults()
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]

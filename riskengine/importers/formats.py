@@ -23,6 +23,7 @@ from riskengine.market.curves import Curve
 _ANY_HEADINGS = Headings(
     (*fidelity.HEADINGS.known, *flex.HEADINGS.known, *chains.CBOE_HEADINGS.known, "date")
 )
+_ROWS_SEARCHED = 2000  # a Flex statement may have other sections first
 _PRICED = {"stock", "cash", "american", "european"}
 
 
@@ -147,7 +148,7 @@ def import_file(path: Path, out: Path, options: ImportOptions) -> list[str]:
             flex.read_flex(flex.xml_sheet(path.name, text), options), path.name, folder, options
         )
     sheet = read_sheet(path, _ANY_HEADINGS, options)
-    match _format({cell for row in sheet.rows[:2000] for cell in row if cell[:1].isalnum()}):
+    match _format({cell for row in sheet.rows[:_ROWS_SEARCHED] for cell in row}):
         case "cboe":
             return _chain(chains.read_cboe(sheet, options), path.name, folder, options)
         case "flex":

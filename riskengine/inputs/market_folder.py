@@ -195,12 +195,11 @@ def files_by_table(folder: Path, required: bool = True) -> dict[str, Path]:
 
 def _warn_of_lookalikes(market: MarketData) -> None:
     """A misspelt name would quietly take its quote out of a surface or a curve."""
-    first_spelling: dict[str, str] = {}
-    for name in market.underlyings:
-        if (other := first_spelling.setdefault(simplified(name), name)) != name:
-            log.warning(
-                "The market has both %r and %r, which count as two underlyings.", other, name
-            )
+    for kind, names in (("underlyings", market.underlyings), ("currencies", market.curves)):
+        first_spelling: dict[str, str] = {}
+        for name in names:
+            if (other := first_spelling.setdefault(simplified(name), name)) != name:
+                log.warning("The market has both %r and %r, as two %s.", other, name, kind)
 
 
 def read_market(folder: Path | None, reading: Reading) -> MarketData:

@@ -64,6 +64,8 @@ def read_stress(path: Path, reading: Reading, underlyings: pa.Array) -> Scenario
     repeated = np.ones(len(rows), bool)
     repeated[np.unique(np.column_stack([scenario, target]), axis=0, return_index=True)[1]] = False
     rows.reject(repeated, "scenario", "it names this underlying twice; merge the rows")
+    moved = np.logical_or.reduce([rows.given(name) for name in _MOVES])
+    rows.reject(everything & ~moved, "scenario", "it has no moves; write 0 if none is meant")
     moves = {field: rows.number(name, allowed, 0) for name, (field, allowed) in _MOVES.items()}
     moves["spot"] = np.maximum(moves["spot"], _WORTHLESS)
     rows.refuse_faults()
