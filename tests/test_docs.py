@@ -48,7 +48,8 @@ def test_examples_run(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / name if name else page).exists()
+        target = page.parent / name if name else page
+        assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
