@@ -36,11 +36,15 @@ set_up() {
     "$python" -m venv "$venv"
   fi
   command -v "${CXX:-c++}" >/dev/null || install_system_package "a C++ compiler" g++
-  local target="$root${extras[*]:+[$(IFS=,; echo "${extras[*]}")]}"
-  local stamp="$venv/installed-$( (echo "$target"; cat "$root/pyproject.toml") | cksum | cut -d' ' -f1)"
-  if [[ ! -e $stamp ]]; then
+  # A stamp for each extra, and one for the package itself, says what is already there.
+  local stamps="$venv/installed-$( (echo "$root"; cat "$root/pyproject.toml") | cksum | cut -d' ' -f1)"
+  local name missing=
+  for name in package "${extras[@]}"; do [[ -e $stamps/$name ]] || missing=1; done
+  if [[ -n $missing ]]; then
     echo "Installing riskengine in $venv"
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$target"
-    touch "$stamp"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check \
+      --editable "$root${extras[*]:+[$(IFS=,; echo "${extras[*]}")]}"
+    mkdir -p "$stamps"
+    for name in package "${extras[@]}"; do touch "$stamps/$name"; done
   fi
 }

@@ -88,6 +88,8 @@ def test_an_index_chain_with_far_wings_and_junk(tmp_path, caplog):
     with pytest.raises(riskengine.InputError, match="--overwrite"):
         import_file(path, folder, ImportOptions())
 
+    quotes = pd.read_csv(folder / "quotes-SPX.csv").assign(product="american")
+    priced(quotes.iloc[::5], market=folder, date="2026-01-02", measures="greeks")
     # The surface serves other products and models too.
     terms = {"underlying": "SPX", "option_type": "put", "strike": 4800.0, "years": 0.7}
     rows = (

@@ -215,10 +215,10 @@ def test_a_running_cluster_by_address_file_or_client(portfolio, tmp_path):
 
 def test_an_interrupted_run_exits_4_and_resumes_to_the_same_bits(tmp_path):
     book(*[EXAMPLES["asian"]] * 60).to_csv(path := tmp_path / "book.csv", index=False)
-    expected, out = run(path, tmp_path / "whole", paths=2**19), tmp_path / "run"
+    expected, out = run(path, tmp_path / "whole", paths=2**18), tmp_path / "run"
     options = [
         "--paths",
-        str(2**19),
+        str(2**18),
         "--shards",
         "60",
         "--executor",

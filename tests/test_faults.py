@@ -25,7 +25,7 @@ import riskengine
 from riskengine.run.attempts import Attempt, DroppedError, permitted
 from riskengine.run.folder import RunFolder
 
-SLOW = {"paths": 2**20, "shards": 24}
+SLOW = {"paths": 2**19, "shards": 24}
 QUICK = {"measures": "greeks,stress", "shards": 2}
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import BOND, CALL, EXAMPLES, HESTON, book, price, priced, run
+from helpers import BOND, CALL, EXAMPLES, HESTON, book, price, priced, run, write_market
 from scipy.stats import norm
 
 GREEKS = {"measures": "price,greeks"}
@@ -161,3 +161,11 @@ def test_a_price_with_no_implied_volatility():
 def test_a_heston_trades_implied_volatility_is_black_scholes():
     found = priced(book(CALL | HESTON | {"market_price": priced(book(CALL)).price[0]}))
     assert found.implied_vol[0] == pytest.approx(0.25)
+
+
+def test_vega_where_a_surface_has_no_forward_variance(tmp_path):
+    vols = {"underlying": "X", "years": [0.25, 1], "strike": 100, "vol": [0.6, 0.30001]}
+    terms = CALL | {"underlying": "X", "vol": None, "dividend_yield": 0.0}
+    trades = book(terms, terms | {"product": "american"})
+    found = priced(trades, market=write_market(tmp_path / "market", vols=vols), **GREEKS)
+    assert found.method[1] == "pde" and found.vega[1] == pytest.approx(found.vega[0], rel=0.01)

@@ -414,3 +414,13 @@ def test_sticky_moneyness_moves_the_smile_with_the_spot(market, tmp_path):
         result = run(book(put), tmp_path / smile, smile=smile, **options)
         moved = priced(book(put | {"spot": 125.0, "vol": vol}), **market).price[0]
         assert result.pnl.pnl[0] == pytest.approx(moved - result.summary["value"], abs=1e-9)
+
+
+@pytest.mark.parametrize("model", ["black_scholes", "local_vol"])
+@pytest.mark.parametrize("method", ["pde", "mc"])
+def test_variance_that_comes_in_a_burst(method, model, tmp_path):
+    vols = {"underlying": "X", "years": [0.402, 0.413, 1], "strike": 100, "vol": [0.2, 0.3, 0.24]}
+    trades = book({"strike": 100}, {"strike": 115}, **CALL | {"underlying": "X", "vol": None})
+    market = write_market(tmp_path / "market", vols=vols)
+    found = priced(trades.assign(model=model), market=market, method=method, target_error=1e-4)
+    assert_accurate(found, priced(trades.assign(vol=0.24)).price)

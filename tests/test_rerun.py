@@ -48,5 +48,7 @@ def test_unchanged_trades_are_not_priced(tmp_path, monkeypatch):
     first = run(path, tmp_path / "first", measures="greeks,stress")
     monkeypatch.setattr("riskengine.run.tasks.appraise", None)
     earlier = RunFolder(first.path)
-    coordinator.run(earlier.job().model_copy(update={"out": tmp_path / "second"}), earlier=earlier)
-    assert_same_results(first, riskengine.load_run(tmp_path / "second"))
+    for name in ("second", "third"):
+        coordinator.run(earlier.job().model_copy(update={"out": tmp_path / name}), earlier=earlier)
+        assert_same_results(first, riskengine.load_run(tmp_path / name))
+        earlier = RunFolder(tmp_path / name)

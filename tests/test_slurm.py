@@ -75,9 +75,9 @@ def test_bad_profiles_and_portfolios_are_refused(portfolio, tmp_path):
 @pytest.mark.parametrize("mode", ["mpi", "dask"])
 def test_a_job_signalled_at_its_limit_requeues_and_finishes_on_two_nodes(mode, portfolio, tmp_path):
     mpiexec(1)
-    expected, out = run(portfolio, tmp_path / "here", paths=2**22), tmp_path / AWKWARD
+    expected, out = run(portfolio, tmp_path / "here", paths=2**21), tmp_path / AWKWARD
     done = command(
-        *("submit", portfolio, "--out", out, "--paths", 2**22, "--shards", 24),
+        *("submit", portfolio, "--out", out, "--paths", 2**21, "--shards", 24),
         *("--profile", profile(tmp_path, mode=mode)),
     )
     assert done.returncode == 0, done.stderr

@@ -54,7 +54,7 @@ def _drop_junk(chain: Chain, spot: float, date: datetime.date) -> None:
     exercised = np.where(calls, 1, -1) * (spot - quotes["strike"])
     too_low = (quotes["product"] == "american") & (quotes["ask"] < exercised - 0.002 * spot)
     too_high = quotes["bid"] > 1.5 * np.where(calls, spot, quotes["strike"])
-    chain.drop(too_low | too_high, "outside the price bounds")
+    chain.drop(too_low | too_high | (quotes["strike"] == 0), "outside the price bounds")
 
 
 def _rates(chain: Chain, given: Curve | None) -> Curve:

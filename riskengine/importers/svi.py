@@ -23,6 +23,8 @@ _BOUNDS = ([0.01, 1e-4, 1e-4, -8, 0.05], [3, 10, 10, 8, 20])
 _GRID = np.sinh(np.linspace(-3.7, 3.2, 139))
 _GUIDED = _GRID[::10]
 _PENALTY, _GUIDANCE, _DENSITY_MARGIN = 300, 2, 0.02
+# Forward variance is at least this share of variance so far, so that shocks have some room.
+_LEAST_GROWTH = 0.05
 _MOST_BUMPS = 14
 _WIDEST_MONEYNESS = 8
 _NEGLIGIBLE_PRICE = 1e-9
@@ -100,9 +102,8 @@ def _floor(one: Slice, strikes: Array, earlier: tuple[Smile, float] | None) -> A
     if earlier is None:
         return np.zeros(len(strikes))
     smile, forward = earlier
-    return np.asarray(
-        np.maximum(smile.variance(strikes), smile.variance(strikes * forward / one.forward))
-    )
+    floor = np.maximum(smile.variance(strikes), smile.variance(strikes * forward / one.forward))
+    return np.asarray(floor * (one.years / smile.time) ** _LEAST_GROWTH)
 
 
 def _bumps(one: Slice, places: Array) -> Array:
@@ -198,6 +199,14 @@ def fit_smiles(slices: list[Slice]) -> Iterator[Smile]:
         variance = _fit(one, pooled, floor, later, moneyness / one.deviation)
         # The larger of two convex call curves is convex, so this brings no butterfly.
         variance = np.maximum(_convex(moneyness, variance), _floor(one, strikes, earlier))
+        if earlier:  # nor may it dip under the last smile between its own knots
+            knots = earlier[0].strikes
+            under = knots[np.interp(knots, strikes, variance) < earlier[0].variance(knots)]
+            merged = np.union1d(strikes, under)
+            variance = np.maximum(
+                np.interp(merged, strikes, variance), _floor(one, merged, earlier)
+            )
+            strikes = merged
         smile = Smile(one.years, strikes, np.sqrt(variance / one.years))
         yield smile
         earlier = smile, one.forward

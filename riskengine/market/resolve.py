@@ -79,6 +79,7 @@ class MarketResolver:
         if model == "local_vol":
             remedy = "local_vol cannot take cash dividends; give forwards or a dividend_yield"
             rows.reject(columns["dividends"].counts > 0, "model", remedy)
+            columns["smile_times"] = self._smile_times(trade, columns["smiles.count"] > 0)
         return columns | {"flat": flat & columns["flat"]}
 
     def spread(self, rows: Rows, trade: Columns) -> Columns:
@@ -152,6 +153,7 @@ class MarketResolver:
         vol = rows.number("vol", VOLATILITY, np.where(live, np.nan, 0))
         start, count = np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32)
         flat, blank = np.ones(len(rows), bool), np.flatnonzero(np.isnan(vol) & rows.good)
+        unevenness = np.ones(len(rows))
         if self.realised_vols is not None:
             names, codes = rows.subset(blank).labels("underlying")
             vol[blank] = np.array([*(self.realised_vols.get(n, np.nan) for n in names), np.nan])[
@@ -167,6 +169,7 @@ class MarketResolver:
                 vol[users] = constant
                 continue
             vol[users], flat[users] = surface.read(strikes[users], trade["years"][users])
+            unevenness[users] = surface.unevenness(strikes[users], trade["years"][users])
             start[users], count[users] = self.builder.start_of(surface), len(surface.smiles)
             for since, fault in self._arbitrage_of(listing):
                 if model == "local_vol":
@@ -182,7 +185,18 @@ class MarketResolver:
             "smiles.start": start,
             "smiles.count": count,
             "flat": flat,
+            "unevenness": unevenness,
         }
+
+    def _smile_times(self, trade: Columns, reads_surface: Array) -> Ragged:
+        """The surface's expiries within each trade's life, at which local volatility jumps."""
+        lists = [[s.time for s in e.surface.smiles] if e.surface else [] for e in self.entries]
+        times = np.array([time for own in lists for time in own], float)
+        listed = Ragged(np.array([len(own) for own in lists], np.int32), times, 0 * times)
+        own = listed[trade["listing"]]
+        return own.keep(
+            own.each(reads_surface) & (own.times < own.each(trade["years"]) - SAME_DATE)
+        )
 
     def _arbitrage_of(self, listing: int) -> list[tuple[float, str]]:
         if listing not in self._arbitrage:

@@ -74,6 +74,20 @@ class Surface:
         ]
         return np.sqrt(total / inside), np.logical_and.accumulate(same)[right]
 
+    def unevenness(self, strikes: Array, years: Array) -> Array:
+        """The root mean square, over variance, of the rate at which it accrues up to each expiry,
+        over its average rate. It is 1 for a flat volatility, and large around earnings."""
+        cubes, total, start, reached = np.zeros(len(years)), np.zeros(len(years)), 0.0, 0 * strikes
+        for smile in self.smiles:
+            variance = smile.variance(strikes)
+            rate = np.maximum(0, variance - reached) / (smile.time - start)
+            span = np.clip(years, start, smile.time) - start
+            cubes, total = cubes + rate**3 * span, total + rate * span
+            start, reached = smile.time, variance
+        rate, span = reached / start, np.maximum(0, years - start)
+        cubes, total = cubes + rate**3 * span, total + rate * span
+        return np.asarray(np.maximum(1, years * np.sqrt(cubes / np.maximum(1e-30, total) ** 3)))
+
     def arbitrage(self, forwards: Array) -> list[tuple[float, str]]:
         """Each violation among the quotes: the time from which it matters, and a description."""
         found, start = [], 0.0

@@ -8,7 +8,7 @@ import numpy as np
 from riskengine.columns import DAYS_PER_YEAR, Array, chunks_of, groups_of, starts_of
 from riskengine.pricers import PRICERS, can_price, handed_over
 from riskengine.pricers.base import Pricer, deviation_to_expiry, has_dividends
-from riskengine.pricers.engine import BATCHES, Engine, shock_table
+from riskengine.pricers.engine import BATCHES, Engine, Status, shock_table
 from riskengine.pricers.montecarlo import standard_errors
 from riskengine.products.base import Trades
 from riskengine.settings import DEFAULT_TARGET_ERROR, Numerics
@@ -113,7 +113,9 @@ def _with_bumps(trades: Trades, pricer: Pricer) -> Trades:
             "bumps.spot_1": np.where(near_above, -spot, spot),
             "bumps.spot_2": np.select([near_above, near_below], [-2 * spot, 2 * spot], -spot),
             "bumps.vol_1": vol,
-            "bumps.vol_2": np.where(lowest < 4 * vol, 2 * vol, -vol),
+            "bumps.vol_2": np.where(
+                (lowest < 4 * vol) | trades.get("vol_only_rises", False), 2 * vol, -vol
+            ),
             "bumps.time": np.maximum(time, 1e-12),
         }
     )
@@ -205,6 +207,11 @@ def _bump_and_value(engine: Engine, trades: Trades) -> Greeks:
         found.values[name] = np.ascontiguousarray(estimates).mean(axis=1)
         if pricer.simulates and name in MAIN_GREEKS:
             found.errors[name] = standard_errors(estimates)
+    # Where a surface has almost no forward variance, a bump down would take it below zero.
+    crossed = (found.status == Status.FALLING_VARIANCE) & ~trades.get("vol_only_rises", False)
+    if len(rows := np.flatnonzero(crossed)):
+        upwards = trades.take(rows).with_columns({"vol_only_rises": True})
+        found.assign(rows, _bump_and_value(engine, upwards))
     # Differences across two methods would be noise, so the PDE takes all of such a trade's cells.
     if len(rows := np.flatnonzero(handed_over(engine, trades, valuation))):
         found.assign(rows, _bump_and_value(engine, trades.take(rows).priced_by("pde")))

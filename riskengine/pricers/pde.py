@@ -23,6 +23,7 @@ GRID_LAUNCH = Record(
     only_handed_over=I32,
 )
 _VARIANCE_ROWS = 64
+_MOST_UNEVENNESS = 50
 _COARSE_HESTON = 4  # nodes a lane of a second grid, half as fine in spot and in variance
 
 
@@ -45,7 +46,9 @@ def grid_plans(trades: Trades, numerics: Numerics) -> Array:
     rough = trades.product.has_credit or trades.product.is_discontinuous(trades)
     sweep = _drift_ratio(trades) / 2
     difficulty = np.sqrt(np.maximum(0.25, deviation_to_expiry(trades))) + sweep + sweep**2 / 2
-    extra = 2 if rough or trades.model != "black_scholes" else 1
+    doubling = 2 if rough or trades.model != "black_scholes" else 1
+    # Steps are laid out in time, so variance that comes in bursts needs more of them.
+    extra = doubling * np.minimum(_MOST_UNEVENNESS, trades.get("unevenness", 1))
     plans = np.zeros(len(trades), GRID_PLAN.dtype)
     plans["steps"] = numerics.steps or np.ceil(56 * extra * difficulty)
     plans["least_steps"] = 1 if numerics.steps else 10 if rough else 5

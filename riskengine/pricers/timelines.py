@@ -49,7 +49,8 @@ def stepping(trades: Trades, numerics: Numerics) -> Stepping:
         fewest = np.where(fewest > 1, numerics.steps, 1)
     unobserved_steps = watches & ~continuous & (fewest > observations)
     listed = watches & (trades.schedule("dates").counts > 0)
-    irregular = has_dividends(trades) | listed | unobserved_steps
+    jumps = trades.schedule("smile_times").counts > 0
+    irregular = has_dividends(trades) | listed | unobserved_steps | jumps
     return Stepping(observations, fewest.astype(np.int32), continuous, irregular)
 
 
@@ -71,8 +72,10 @@ def events_of(trades: Trades, plan: Stepping) -> tuple[Array, Array]:
     ends_early = np.flatnonzero(~observed.any(observed.times > observed.each(years) - SAME_DATE))
     # Continuous watching needs the price both before a dividend and after it.
     before = dividends.keep(dividends.each(plan.continuous))
+    jumps = trades.schedule("smile_times")
     # Owners, times, amounts, whether observed, and the order within one date.
     parts: list[tuple[Any, ...]] = [
+        (jumps.owners, jumps.times, 0, False, -3),
         (before.owners, before.times, 0, False, -3),
         (dividends.owners, dividends.times, dividends.values, False, -2),
         (observed.owners, observed.times, 0, True, 0),

@@ -42,7 +42,7 @@ def _equal(old: Array | Ragged, new: Array | Ragged) -> Array:
 
 def _same_terms(old: Trades, new: Trades) -> Array:
     same = np.ones(len(old), bool)
-    for name in {*old.columns, *new.columns} - {"row", *_LABELS}:
+    for name in {*old.columns, *new.columns} - {"row", "earlier_row", *_LABELS}:
         # Both runs read one market, so an underlying's curves are the same wherever they start.
         if not name.endswith(".start"):
             blank = np.nan if name == "market_price" else 0

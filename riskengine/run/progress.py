@@ -36,7 +36,7 @@ class Progress:
             f"{self.failed:,} failed, value {self.totals.get('value', 0):,.2f}"
         )
         if self.state == "running" and self.seconds_left is not None:
-            line += f", {self.trades_a_second:,.0f} trades/s, about {self.seconds_left:,.0f} s left"
+            line += f", {self.trades_a_second:,.1f} trades/s, about {self.seconds_left:,.0f} s left"
         return line + ("; riskengine resume finishes it" if self.state == "interrupted" else "")
 
 
