@@ -51,14 +51,14 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
     owner = names.iloc[generator.integers(len(names), size=count)].reset_index(drop=True)
     bond, barrier = product == "convertible", product == "barrier"
     option = ~bond & (product != "stock")
-    days = np.where(bond, 365 * generator.integers(1, 3, count), generator.integers(14, 550, count))
+    days = np.where(bond, 182 * generator.integers(1, 3, count), generator.integers(14, 550, count))
     down = generator.random(count) < 0.6
 
     def only(where: pd.Series, values: object) -> pd.Series:
         return pd.Series(values, index=product.index).where(where)
 
-    first, second = (f"{np.datetime64(DATE) + days}:1.5" for days in (365, 730))
-    coupons = {365: first, 730: f"{first};{second}"}
+    first, second = (f"{np.datetime64(DATE) + days}:1.5" for days in (182, 364))
+    coupons = {182: first, 364: f"{first};{second}"}
     distance = np.where(down, -1, 1) * generator.uniform(0.1, 0.3, count)
     return pd.DataFrame(
         {

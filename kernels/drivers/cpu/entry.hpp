@@ -7,9 +7,9 @@ namespace re {
 // Far tails decay into subnormal numbers, which are a hundred times slower and worth nothing.
 struct FlushSubnormals {
 #ifdef __x86_64__
-    const u32 saved = _mm_getcsr();
-    FlushSubnormals() { _mm_setcsr(saved | 0x8040); }
-    ~FlushSubnormals() { _mm_setcsr(saved); }
+    const u32 saved = __builtin_ia32_stmxcsr();
+    FlushSubnormals() { __builtin_ia32_ldmxcsr(saved | 0x8040); }
+    ~FlushSubnormals() { __builtin_ia32_ldmxcsr(saved); }
 #endif
 };
 

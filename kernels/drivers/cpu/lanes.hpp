@@ -1,21 +1,7 @@
 // Lanes on the CPU: 32 values held in as many vector registers as the instruction set needs.
 // Every operation is exact or correctly rounded, so all vector widths give the same bits.
 #pragma once
-
-#if defined(__AVX512F__)
-#include <immintrin.h>
-#define VECTOR_BYTES 64
-#define X86(operation) _mm512_##operation
-#elif defined(__AVX2__)
-#include <immintrin.h>
-#define VECTOR_BYTES 32
-#define X86(operation) _mm256_##operation
-#else
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
-#define VECTOR_BYTES 16
-#endif
+#include "drivers/cpu/x86.hpp"
 
 #define INLINE inline __attribute__((always_inline))
 // For code with many callers: inlining it would triple the time to compile.
@@ -164,14 +150,14 @@ template <class T> INLINE T lane_value(const Lanes<T>& values, int lane) {
     return value;
 }
 
-#ifdef X86
-#define EXACT_FUNCTIONS(T, suffix, builtin_suffix)                                        \
+#ifdef HAS_X86_VECTORS
+#define EXACT_FUNCTIONS(T, builtin_suffix)                                                \
     INLINE Lanes<T> fma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {        \
-        EACH_PART(Lanes<T>, X86(fmadd_##suffix)(a.part[p], b.part[p], c.part[p]));        \
+        EACH_PART(Lanes<T>, x86::fma(a.part[p], b.part[p], c.part[p]));                   \
     }                                                                                     \
-    INLINE Lanes<T> sqrt(const Lanes<T>& a) { EACH_PART(Lanes<T>, X86(sqrt_##suffix)(a.part[p])); }
+    INLINE Lanes<T> sqrt(const Lanes<T>& a) { EACH_PART(Lanes<T>, x86::sqrt(a.part[p])); }
 #else
-#define EXACT_FUNCTIONS(T, suffix, builtin_suffix)                                        \
+#define EXACT_FUNCTIONS(T, builtin_suffix)                                                \
     INLINE Lanes<T> fma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {        \
         return per_lane([&](int i) LAMBDA {                                               \
             return __builtin_fma##builtin_suffix(lane_value(a, i), lane_value(b, i),      \
@@ -182,7 +168,7 @@ template <class T> INLINE T lane_value(const Lanes<T>& values, int lane) {
         return per_lane([&](int i) LAMBDA { return __builtin_sqrt##builtin_suffix(lane_value(a, i)); }); \
     }
 #endif
-EXACT_FUNCTIONS(float, ps, f) EXACT_FUNCTIONS(double, pd, )
+EXACT_FUNCTIONS(float, f) EXACT_FUNCTIONS(double, )
 #undef EXACT_FUNCTIONS
 
 INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -200,8 +186,8 @@ INLINE void multiply_wide(const Lanes<u32>& a, u32 b, Lanes<u32>& high, Lanes<u3
     using Signed = Lanes<i64>::Part;
     constexpr u64 LOW = 0xffffffffu;
     const auto times_b = [&](Wide pairs) LAMBDA {  // of the low word of each pair
-#ifdef X86
-        return (Wide)X86(mul_epu32)((Signed)pairs, i64(b) - Signed{});
+#ifdef HAS_X86_VECTORS
+        return (Wide)x86::multiply_low_words((Signed)pairs, i64(b) - Signed{});
 #else
         return (pairs & LOW) * u64(b);
 #endif

@@ -12,10 +12,8 @@ INLINE int in_every_lane(int zero) { return zero; }
 INLINE bool any(const Mask& mask) {
     auto merged = mask.bits.part[0];
     UNROLL for (int p = 1; p < Lanes<i32>::PARTS; ++p) merged |= mask.bits.part[p];
-#if VECTOR_BYTES == 64
-    return _mm512_test_epi32_mask((__m512i)merged, (__m512i)merged) != 0;
-#elif VECTOR_BYTES == 32
-    return !_mm256_testz_si256((__m256i)merged, (__m256i)merged);
+#ifdef HAS_X86_VECTORS
+    return x86::any_bit((x86::Longs)merged);
 #else
     return (merged[0] | merged[1] | merged[2] | merged[3]) != 0;
 #endif

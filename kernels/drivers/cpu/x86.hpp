@@ -1,0 +1,62 @@
+// The width of a vector register, and the x86 instructions that vector types have no operator for.
+#pragma once
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#if VECTOR_BYTES > 16
+#define HAS_X86_VECTORS
+
+// Reading <immintrin.h> would take GCC a third of its time, so it gets the builtins that the
+// header wraps. Clang renames its builtins between releases.
+#ifdef __clang__
+#include <immintrin.h>
+#define INSTRUCTION(signature, intrinsic, builtin) \
+    inline __attribute__((always_inline)) signature { return intrinsic; }
+#else
+#define INSTRUCTION(signature, intrinsic, builtin) \
+    inline __attribute__((always_inline)) signature { return builtin; }
+#endif
+
+namespace re::x86 {
+
+typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
+typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
+typedef i32 Ints __attribute__((vector_size(VECTOR_BYTES)));
+typedef i64 Longs __attribute__((vector_size(VECTOR_BYTES)));
+
+#if VECTOR_BYTES == 64
+constexpr int ALL_LANES = -1, USUAL_ROUNDING = 4;
+
+INSTRUCTION(Floats fma(Floats a, Floats b, Floats c), _mm512_fmadd_ps(a, b, c),
+            __builtin_ia32_vfmaddps512_mask(a, b, c, ALL_LANES, USUAL_ROUNDING))
+INSTRUCTION(Doubles fma(Doubles a, Doubles b, Doubles c), _mm512_fmadd_pd(a, b, c),
+            __builtin_ia32_vfmaddpd512_mask(a, b, c, ALL_LANES, USUAL_ROUNDING))
+INSTRUCTION(Floats sqrt(Floats a), _mm512_sqrt_ps(a),
+            __builtin_ia32_sqrtps512_mask(a, a, ALL_LANES, USUAL_ROUNDING))
+INSTRUCTION(Doubles sqrt(Doubles a), _mm512_sqrt_pd(a),
+            __builtin_ia32_sqrtpd512_mask(a, a, ALL_LANES, USUAL_ROUNDING))
+INSTRUCTION(Longs multiply_low_words(Longs a, Longs b), _mm512_mul_epu32(a, b),
+            __builtin_ia32_pmuludq512_mask((Ints)a, (Ints)b, a, ALL_LANES))
+INSTRUCTION(bool any_bit(Longs a), _mm512_test_epi32_mask(a, a),
+            __builtin_ia32_ptestmd512((Ints)a, (Ints)a, ALL_LANES))
+#else
+INSTRUCTION(Floats fma(Floats a, Floats b, Floats c), _mm256_fmadd_ps(a, b, c),
+            __builtin_ia32_vfmaddps256(a, b, c))
+INSTRUCTION(Doubles fma(Doubles a, Doubles b, Doubles c), _mm256_fmadd_pd(a, b, c),
+            __builtin_ia32_vfmaddpd256(a, b, c))
+INSTRUCTION(Floats sqrt(Floats a), _mm256_sqrt_ps(a), __builtin_ia32_sqrtps256(a))
+INSTRUCTION(Doubles sqrt(Doubles a), _mm256_sqrt_pd(a), __builtin_ia32_sqrtpd256(a))
+INSTRUCTION(Longs multiply_low_words(Longs a, Longs b), _mm256_mul_epu32(a, b),
+            __builtin_ia32_pmuludq256((Ints)a, (Ints)b))
+INSTRUCTION(bool any_bit(Longs a), !_mm256_testz_si256(a, a), !__builtin_ia32_ptestz256(a, a))
+#endif
+#undef INSTRUCTION
+
+}  // namespace re::x86
+#endif
