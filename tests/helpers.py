@@ -1,18 +1,22 @@
 """Small portfolios and markets, and ways to run them."""
 
 import importlib.util
+import logging
 import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import riskengine
+from riskengine.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"
@@ -127,6 +131,14 @@ def command(*arguments, launcher=(), **keywords):
     )
 
 
+def command_here(*arguments):
+    """Like `command`, without the seconds that a new interpreter takes to start."""
+    line, log = list(map(str, arguments)), logging.getLogger("riskengine")
+    with mock.patch.multiple(log, handlers=[], propagate=True):
+        done = CliRunner().invoke(app, line, catch_exceptions=False)
+    return subprocess.CompletedProcess(line, done.exit_code, done.stdout, done.stderr)
+
+
 def mpiexec(ranks):
     if not (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py")):
         pytest.skip("needs mpiexec and mpi4py")
@@ -138,6 +150,11 @@ def faulty(fault, **more):
     paths = [ROOT / "tests/faulty", ROOT, os.environ.get("PYTHONPATH")]
     settings = {"PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))), "FAULT": fault}
     return os.environ | settings | {name: str(value) for name, value in more.items()}
+
+
+def slow_book(count):
+    """Under faulty("slow"), each of its shards takes a quarter of a second on any machine."""
+    return book(*[EXAMPLES["asian"]] * count, quantity=13)
 
 
 def wait_until(condition, seconds=240):

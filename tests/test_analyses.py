@@ -10,7 +10,7 @@ from helpers import (
     DATE,
     EXAMPLES,
     book,
-    command,
+    command_here,
     mixed_book,
     priced,
     run,
@@ -30,12 +30,12 @@ def test_explain_reproduces_every_product(device, tmp_path):
     for trade_id, stored in zip(result.trades.trade_id, result.trades.price, strict=True):
         found = explain(RunFolder(tmp_path), trade_id)
         assert found.comparable and found.reproduced == stored
-    shown = command("explain", tmp_path, "asian").stdout
+    shown = command_here("explain", tmp_path, "asian").stdout
     assert all(
         word in shown
         for word in ("observations", "zero rate", "sobol", "key", "std_error", "identical")
     )
-    assert command("explain", tmp_path, "nobody").returncode == 2
+    assert command_here("explain", tmp_path, "nobody").returncode == 2
 
 
 def test_whatif_equals_a_run_with_the_extra_trades(device, tmp_path):
@@ -64,7 +64,7 @@ def test_whatif_equals_a_run_with_the_extra_trades(device, tmp_path):
     np.testing.assert_allclose(found.after, found.value)
     assert json.loads((tmp_path / "extra/summary.json").read_text())["trades"] == len(extra)
     assert (
-        command(
+        command_here(
             "whatif", before.path, tmp_path / "extra.csv", "--out", tmp_path / "whatif.csv"
         ).returncode
         == 0
@@ -112,7 +112,7 @@ def test_compare_finds_each_cause(device, tmp_path):
     aged = [priced(book(option), date=date).price[0] for date in (DATE, "2026-01-09")]
     assert found.time["spot"] == pytest.approx(aged[1] - aged[0])
     assert found.time["expires"] == -found.before["expires"]
-    assert command("compare", tmp_path / "a", tmp_path / "b").returncode == 0
+    assert command_here("compare", tmp_path / "a", tmp_path / "b").returncode == 0
 
 
 def test_compare_moves_whole_curves_and_surfaces(tmp_path):
@@ -176,7 +176,7 @@ def test_backtest_never_looks_ahead(tmp_path):
     profits = 100 * write_history(tmp_path / "history.csv", days=200).X.pct_change()
     book(EXAMPLES["stock"], underlying="X").to_csv(tmp_path / "book.csv", index=False)
     options = ["--history", tmp_path / "history.csv", "--date", DATE, "--window", 50, "--days", 120]
-    done = command("backtest", tmp_path / "book.csv", *options, "--out", tmp_path / "run")
+    done = command_here("backtest", tmp_path / "book.csv", *options, "--out", tmp_path / "run")
     assert done.returncode == 0 and "basel zone" in done.stdout
     found = pd.read_parquet(tmp_path / "run/backtest.parquet")
     np.testing.assert_allclose(found["var"], -profits.rolling(50).min().shift().tail(120))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import QuantLib as ql
-from helpers import book, command, priced, run, shared_file
+from helpers import book, command_here, priced, run, shared_file
 
 import riskengine
 from riskengine.analyses.calibrate import calibrate
@@ -106,10 +106,10 @@ def test_heston_is_recovered_from_its_own_surface(backend, tmp_path):
     fit = calibrate(read_market(tmp_path / "market", Reading()), "SPX", backend)
     assert list(fit.parameters.values()) == pytest.approx(list(HESTON.values()), rel=0.02)
     assert fit.rms_vol_error < 5e-4
-    done = command("calibrate", tmp_path / "market", "--out", tmp_path / "heston.csv")
+    done = command_here("calibrate", tmp_path / "market", "--out", tmp_path / "heston.csv")
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "heston.csv").heston_rho[0] == pytest.approx(-0.7, abs=0.02)
-    assert command("calibrate", tmp_path / "market", "SXP").returncode == 2
+    assert command_here("calibrate", tmp_path / "market", "SXP").returncode == 2
 
 
 @pytest.mark.parametrize("dividend", [0, 1.5])
@@ -162,7 +162,9 @@ def test_a_table_is_of_the_last_session_before_its_stamp(stamp, day):
 
 
 def test_the_real_spx_table(tmp_path):
-    done = command("import", shared_file("data/cboe_spx_2026-03-13.csv"), "--out", tmp_path / "spx")
+    done = command_here(
+        "import", shared_file("data/cboe_spx_2026-03-13.csv"), "--out", tmp_path / "spx"
+    )
     assert done.returncode == 0 and "Arbitrage: none" in done.stdout, done.stderr
     assert share_within(tmp_path / "spx", "SPX", tmp_path) >= 0.95
 

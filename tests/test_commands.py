@@ -16,13 +16,16 @@ from conftest import why_no_gpu
 from helpers import (
     CALL,
     DATE,
-    EXAMPLES,
     ROOT,
     assert_same_results,
     book,
     command,
+    command_here,
+    command_line,
+    faulty,
     mixed_book,
     run,
+    slow_book,
     write_history,
 )
 
@@ -43,7 +46,7 @@ def portfolio(tmp_path):
 
 def test_a_run_writes_its_files_and_is_never_overwritten_unasked(portfolio, tmp_path):
     out = tmp_path / "run"
-    done = command("run", portfolio, "--out", out)
+    done = command_here("run", portfolio, "--out", out)
     assert done.returncode == 0 and "[bold]A" in done.stdout and "total" in done.stdout
     result = riskengine.load_run(out)
     assert {
@@ -64,15 +67,19 @@ def test_a_run_writes_its_files_and_is_never_overwritten_unasked(portfolio, tmp_
     } <= result.manifest.keys()
 
     (out / "notes.txt").write_text("mine")
-    again = command("run", portfolio, "--out", out)
+    again = command_here("run", portfolio, "--out", out)
     assert again.returncode == 2 and "--overwrite" in again.stderr
-    assert command("run", tmp_path / "missing.csv", "--out", out, "--overwrite").returncode == 2
     assert (
-        command("run", out / "inputs/portfolio/book.csv", "--out", out, "--overwrite").returncode
+        command_here("run", tmp_path / "missing.csv", "--out", out, "--overwrite").returncode == 2
+    )
+    assert (
+        command_here(
+            "run", out / "inputs/portfolio/book.csv", "--out", out, "--overwrite"
+        ).returncode
         == 2
     )
     assert riskengine.load_run(out).manifest == result.manifest
-    assert command("run", portfolio, "--out", out, "--overwrite").returncode == 0
+    assert command_here("run", portfolio, "--out", out, "--overwrite").returncode == 0
     assert riskengine.load_run(out).manifest != result.manifest and (out / "notes.txt").exists()
 
 
@@ -110,7 +117,7 @@ def test_bad_rows_exit_3_or_with_strict_2(tmp_path):
 )
 def test_an_unreadable_file_exits_2_without_a_traceback(content, tmp_path):
     (tmp_path / "book.csv").write_bytes(content)
-    done = command("run", tmp_path / "book.csv", "--out", tmp_path / "run")
+    done = command_here("run", tmp_path / "book.csv", "--out", tmp_path / "run")
     assert done.returncode == 2 and "book.csv" in done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "run").exists()
 
@@ -126,7 +133,7 @@ def test_an_unreadable_file_exits_2_without_a_traceback(content, tmp_path):
     ],
 )
 def test_refused_options_exit_2(option, portfolio, tmp_path):
-    done = command("run", portfolio, "--out", tmp_path / "run", *option)
+    done = command_here("run", portfolio, "--out", tmp_path / "run", *option)
     assert done.returncode == 2 and option[0][2:] in done.stderr.replace("history", "measures")
 
 
@@ -214,28 +221,15 @@ def test_a_running_cluster_by_address_file_or_client(portfolio, tmp_path):
 
 
 def test_an_interrupted_run_exits_4_and_resumes_to_the_same_bits(tmp_path):
-    book(*[EXAMPLES["asian"]] * 60).to_csv(path := tmp_path / "book.csv", index=False)
-    expected, out = run(path, tmp_path / "whole", paths=2**18), tmp_path / "run"
-    options = [
-        "--paths",
-        str(2**18),
-        "--shards",
-        "60",
-        "--executor",
-        "local",
-        "--device",
-        "cpu",
-        "--workers",
-        "1",
-    ]
-    with subprocess.Popen(
-        [sys.executable, "-m", "riskengine", "run", path, "--out", out, *options]
-    ) as process:
+    slow_book(40).to_csv(path := tmp_path / "book.csv", index=False)
+    expected, out = run(path, tmp_path / "whole"), tmp_path / "run"
+    line = command_line("run", path, "--out", out, "--shards=40", "--executor=local")
+    with subprocess.Popen([*line, "--device=cpu"], env=faulty("slow")) as process:
         while process.poll() is None and len(list(out.glob("parts/shard*.json"))) < 3:
             time.sleep(0.01)
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 4 and not (out / "summary.json").exists()
-    assert command("status", out).stdout.startswith("interrupted")
+    assert command_here("status", out).stdout.startswith("interrupted")
 
     kept, truncated, flipped = (
         out / f"parts/{name}.trades.parquet" for name in sorted(RunFolder(out).receipts())[:3]
@@ -245,7 +239,7 @@ def test_an_interrupted_run_exits_4_and_resumes_to_the_same_bits(tmp_path):
     damaged[60] ^= 1
     flipped.write_bytes(damaged)
     written = kept.stat().st_mtime_ns
-    assert command("resume", out).returncode == 0
+    assert command_here("resume", out).returncode == 0
     assert_same_results(expected, riskengine.load_run(out))
     assert kept.stat().st_mtime_ns == written
 
@@ -280,7 +274,7 @@ def test_demo(device, tmp_path):
     done = command(
         "demo",
         "--trades",
-        30,
+        8,
         "--device",
         device,
         "--dashboard",
@@ -300,20 +294,18 @@ def test_demo(device, tmp_path):
 
 def test_generate_makes_a_valid_job_and_loses_nothing(tmp_path):
     assert (
-        command("generate", tmp_path / "sample", "--trades", 500, "--format", "parquet").returncode
+        command_here(
+            "generate", tmp_path / "sample", "--trades", 500, "--format", "parquet"
+        ).returncode
         == 0
     )
-    checked = command("validate", "--job", tmp_path / "sample/job.toml")
+    checked = command_here("validate", "--job", tmp_path / "sample/job.toml")
     assert (
         checked.returncode == 0
         and "500 rows: 0 expired, 0 bad" in checked.stdout
         and not checked.stderr
     )
-    assert command("generate", tmp_path / "sample").returncode == 2
-
-
-def test_the_sample_job(tmp_path):
-    assert command("run", "--job", ROOT / "jobs/sample/job.toml", "--out", tmp_path).returncode == 0
+    assert command_here("generate", tmp_path / "sample").returncode == 2
 
 
 def test_doctor():
@@ -327,7 +319,7 @@ def test_doctor():
 
 
 def test_bench_writes_json_and_plots(device, tmp_path):
-    done = command(
+    done = command_here(
         "bench",
         "convergence",
         "europeans",

@@ -69,11 +69,13 @@ KERNELS = every_kernel()
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.label)
-def test_kernel_compiles(kernel):
+def test_kernel_compiles(kernel, monkeypatch):
     try:
-        nvrtc.nvrtc_version()
+        version = nvrtc.nvrtc_version()
     except SetupError as error:
         pytest.skip(str(error))
+    if float(version) >= 13:  # these binaries never run, and optimising them takes most of the time
+        monkeypatch.setattr(nvrtc, "OPTIONS", (*nvrtc.OPTIONS, "--Ofast-compile=max"))
     binary = compile_for_gpu(kernel, "90").read_bytes()
     assert binary.startswith(b"\x7fELF") and all(
         name.encode() in binary for name, _ in kernel.entries

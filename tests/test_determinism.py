@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -19,9 +20,11 @@ from helpers import (
 from riskengine.backends import cpu
 from riskengine.backends.cpu import CpuBackend
 from riskengine.bench.harness import Bench
+from riskengine.executors.dask import DaskExecutor
 from riskengine.measures.totals import exact_totals
 from riskengine.pricers import value_cells
 from riskengine.pricers.engine import BASE, shock_table
+from riskengine.settings import Execution
 
 GENERATORS = ["sobol", "philox", "tausworthe", "wallace"]
 
@@ -33,6 +36,12 @@ def risk_options(tmp_path):
         **{"measures": "price,greeks,stress,var,mcvar", "history": tmp_path / "history.csv"},
         **{"date": DATE, "window": 20, "mcvar_scenarios": 10, "target_error": 2e-3},
     }
+
+
+@pytest.fixture(scope="module")
+def client(device):
+    with closing(DaskExecutor(Execution(device=device, dashboard=":0"))) as executor:
+        yield executor._client
 
 
 def test_row_order_shards_workers_and_executor(device, risk_options, tmp_path):
@@ -73,11 +82,11 @@ def test_a_trade_does_not_depend_on_the_others(device):
 @pytest.mark.parametrize(
     "paths", [{"paths": 200_000}, {"target_error": 2e-5}], ids=["fixed", "doubling"]
 )
-def test_paths_split_over_shards(rng, paths, device, tmp_path):
+def test_paths_split_over_shards(rng, paths, device, client, tmp_path):
     heavy = book(EXAMPLES["barrier"])
     whole = run(heavy, tmp_path / "whole", device, shards=1, rng=rng, **paths)
-    executor = "dask" if "paths" in paths else "local"
-    split = run(heavy, tmp_path / "split", device, executor, shards=7, rng=rng, **paths)
+    way = {"executor": "dask", "client": client} if "paths" in paths else {}
+    split = run(heavy, tmp_path / "split", device, shards=7, rng=rng, **way, **paths)
     assert_same_results(whole, split)
 
     # A counter holds the path number, so pieces that tile a range never share a counter.

@@ -14,10 +14,12 @@ from helpers import (
     assert_same_results,
     book,
     command,
+    command_here,
     command_line,
     faulty,
     mpiexec,
     run,
+    slow_book,
     wait_until,
 )
 
@@ -25,7 +27,7 @@ import riskengine
 from riskengine.run.attempts import Attempt, DroppedError, permitted
 from riskengine.run.folder import RunFolder
 
-SLOW = {"paths": 2**19, "shards": 24}
+SLOW = {"shards": 24}
 QUICK = {"measures": "greeks,stress", "shards": 2}
 
 
@@ -41,7 +43,7 @@ def saved(trades, folder):
 @pytest.fixture(scope="module")
 def slow(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slow")
-    path = saved(book(*[EXAMPLES["asian"]] * 48), folder)
+    path = saved(slow_book(24), folder)
     return path, run(path, folder / "run", **SLOW)
 
 
@@ -79,7 +81,7 @@ def pricing(path, out, *options, launcher=()):
     line = command_line(
         "run", path, "--out", out, "--device=cpu", *flags(SLOW), *options, launcher=launcher
     )
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=faulty("slow")) as process:
         try:
             wait_until(lambda: process.poll() is not None or len(RunFolder(out).receipts()) > 1)
             yield process
@@ -94,7 +96,7 @@ def worker_named(words, out):
 
 def assert_resumes(out, expected):
     assert not RunFolder(out).finished
-    resumed = command("resume", out, "--executor=local")
+    resumed = command_here("resume", out, "--executor=local")
     assert resumed.returncode == 0, resumed.stderr
     assert_same_results(expected, riskengine.load_run(out))
 
@@ -117,7 +119,7 @@ def test_a_killed_scheduler(slow, tmp_path):
     place += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"]
     with (
         subprocess.Popen([*dask, "scheduler", "--port=0", *place]) as scheduler,
-        subprocess.Popen([*dask, "worker", "--nthreads=1", *place]) as worker,
+        subprocess.Popen([*dask, "worker", "--nthreads=1", *place], env=faulty("slow")) as worker,
     ):
         try:
             wait_until(place[1].exists)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import QuantLib as ql
-from helpers import command, run, shared_file, write_history
+from helpers import command_here, run, shared_file, write_history
 
 from riskengine import InputError
 from riskengine.importers.formats import import_file
@@ -158,7 +158,9 @@ def test_other_files_are_refused(text, tmp_path):
 def test_the_real_fidelity_export(tmp_path):
     path = shared_file("data/fidelity_positions_2025.csv")
     assert (
-        command("import", path, "--date=2025-05-08", "--rate=0.043", "--out", tmp_path).returncode
+        command_here(
+            "import", path, "--date=2025-05-08", "--rate=0.043", "--out", tmp_path
+        ).returncode
         == 0
     )
     trades = results(tmp_path, measures="greeks").trades

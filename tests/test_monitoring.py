@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
-from helpers import CALL, book, command, in_browser, mpiexec, run
+from helpers import CALL, book, command_here, in_browser, mpiexec, run
 
 from riskengine.bench.projection import makespan
 from riskengine.bench.scaling import SPANS
@@ -45,8 +45,8 @@ def test_a_scaling_study(tmp_path):
     mpiexec(1)
     book(*[CALL] * 8).to_csv(path := tmp_path / "book.csv", index=False)
     line = ["scale", path, "--out", study := tmp_path / "study", "--device=cpu", "--shards=4"]
-    assert command(*line, "--executors=dask", "--workers=1").returncode == 0
-    done = command(*line, "--executors=mpi", "--kinds=strong,weak")
+    assert command_here(*line, "--executors=dask", "--workers=1").returncode == 0
+    done = command_here(*line, "--executors=mpi", "--kinds=strong,weak")
     assert done.returncode == 0 and "not measured" in done.stdout, done.stderr
     rows = pd.read_csv(study / "scaling.csv")
     assert rows.trades.tolist() == [8, 8, 8, 16] and (rows[list(SPANS)] > -1e-9).all().all()
@@ -59,7 +59,7 @@ def test_a_scaling_study(tmp_path):
         and projected.limit.str.startswith("serial").all()
     )
     assert (study / "scaling.png").stat().st_size > 10_000
-    assert command(*line, "--executors=mpi", "--seed=1").returncode == 2
+    assert command_here(*line, "--executors=mpi", "--seed=1").returncode == 2
 
 
 def test_makespans_worked_by_hand():

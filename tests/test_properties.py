@@ -67,8 +67,7 @@ def test_american_above_bermudan_above_european_above_zero(device):
     assert (american.price >= bermudan.price - slack(american, bermudan)).all()
 
 
-@pytest.mark.parametrize("method", ["auto", "pde"])
-def test_random_american_puts_against_quantlib(method, device):
+def test_random_american_puts_against_quantlib(device):
     puts = (
         random_options(300, 4, product="american", option_type="put")
         .query("rate > 0")
@@ -77,7 +76,8 @@ def test_random_american_puts_against_quantlib(method, device):
     expected, _ = quantlib_puts(
         {name: puts[name].to_numpy() for name in puts}, "precise", len(puts)
     )
-    assert_accurate(priced(puts, device, method=method), expected)
+    for method in ("auto", "pde"):
+        assert_accurate(priced(puts, device, method=method), expected)
 
 
 @pytest.mark.parametrize("name", ["european", "american", "bermudan", "asian"])

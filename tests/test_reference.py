@@ -54,7 +54,13 @@ def check(reference, device, greeks=False, **options):
 
 @pytest.mark.parametrize("name", FILES)
 def test_prices_and_greeks_at_default_settings(name, device):
-    check(load(name), device, greeks=True)
+    reference = load(name)
+    check(reference, device, greeks="expected_delta" in reference)
+
+
+def test_every_reference_convertible_has_greeks(device):
+    found = priced(terms_of(load("convertible")), device, measures="price,greeks", paths=1024)
+    assert np.isfinite(found[list(GREEKS)]).all(axis=None)
 
 
 @pytest.mark.parametrize("rng", ["sobol", "philox", "tausworthe", "wallace"])

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import CALL, DATE, book, command, in_browser, run, write_history
+from helpers import CALL, DATE, book, command_here, in_browser, run, write_history
 
 HOSTILE = (
     "<img src=x onerror=\"document.title='hacked'\"><script>document.title='hacked'</script>$x^$"
@@ -78,17 +78,17 @@ def test_the_report_stays_small_and_can_be_written_again(result):
         r"""(src|href)=["']http""", report.read_text()
     )
     report.unlink()
-    assert command("report", result.path).returncode == 0 and report.exists()
+    assert command_here("report", result.path).returncode == 0 and report.exists()
 
 
 def test_exports_keep_text_as_text(result, tmp_path):
-    assert command("export", result.path, tmp_path / "csv").returncode == 0
+    assert command_here("export", result.path, tmp_path / "csv").returncode == 0
     trades = pd.read_csv(
         tmp_path / "csv/trades.csv", converters={"theta": lambda text: float(text or "nan")}
     )
     assert trades.trade_id[:2].tolist() == ["'=1+1", "'@bad"]
     pd.testing.assert_series_equal(trades.theta, result.trades.theta, check_exact=True)
-    assert command("export", result.path, tmp_path / "csv").returncode == 2
+    assert command_here("export", result.path, tmp_path / "csv").returncode == 2
 
     small = run(book(CALL, trade_id="=1+1", note="bell\x07"), tmp_path / "run")
     small.export(tmp_path / "run.xlsx")

@@ -3,7 +3,16 @@
 import shutil
 
 import pandas as pd
-from helpers import CALL, DATE, assert_same_results, book, command, mixed_book, run, write_history
+from helpers import (
+    CALL,
+    DATE,
+    assert_same_results,
+    book,
+    command_here,
+    mixed_book,
+    run,
+    write_history,
+)
 
 import riskengine
 from riskengine.executors import coordinator
@@ -31,7 +40,7 @@ def test_a_rerun(device, tmp_path):
     after.loc["asian", "quantity"], after.loc["split_convertible", "calls"] = 70, "0.25:105"
     after.loc["added"] = after.loc["american"]
     after.to_csv(tmp_path / "after.csv")
-    done = command("rerun", first.path, tmp_path / "after.csv", "--out", tmp_path / "second")
+    done = command_here("rerun", first.path, tmp_path / "after.csv", "--out", tmp_path / "second")
     assert done.returncode == 0 and "9 of 14 trades kept" in done.stdout, done.stderr
     fresh = run(tmp_path / "after.csv", tmp_path / "fresh", device, **options)
     assert_same_results(fresh, riskengine.load_run(tmp_path / "second"))

@@ -11,9 +11,11 @@ from helpers import (
     assert_same_results,
     book,
     command,
+    command_here,
     faulty,
     mpiexec,
     run,
+    slow_book,
     wait_until,
 )
 
@@ -67,23 +69,27 @@ def test_bad_profiles_and_portfolios_are_refused(portfolio, tmp_path):
         read_profile(profile(tmp_path, gpus_per_node=1))
     with pytest.raises(riskengine.InputError, match="line break"):
         submit(Job(portfolio=portfolio, out=tmp_path / "a\nb"), Profile(), True)
-    done = command("submit", tmp_path / "none.csv", "--profile", profile(tmp_path), "--dry-run")
+    done = command_here(
+        "submit", tmp_path / "none.csv", "--profile", profile(tmp_path), "--dry-run"
+    )
     assert done.returncode == 2 and not done.stdout
 
 
 @needs_slurm
 @pytest.mark.parametrize("mode", ["mpi", "dask"])
-def test_a_job_signalled_at_its_limit_requeues_and_finishes_on_two_nodes(mode, portfolio, tmp_path):
+def test_a_job_signalled_at_its_limit_requeues_and_finishes_on_two_nodes(mode, tmp_path):
     mpiexec(1)
-    expected, out = run(portfolio, tmp_path / "here", paths=2**21), tmp_path / AWKWARD
+    slow_book(48).to_csv(portfolio := tmp_path / "book.csv", index=False)
+    expected, out = run(portfolio, tmp_path / "here"), tmp_path / AWKWARD
     done = command(
-        *("submit", portfolio, "--out", out, "--paths", 2**21, "--shards", 24),
+        *("submit", portfolio, "--out", out, "--shards", 48),
         *("--profile", profile(tmp_path, mode=mode)),
+        env=faulty("slow"),
     )
     assert done.returncode == 0, done.stderr
     job_id = done.stdout.split()[-1]
     portfolio.write_text("edited while the job waits")
-    assert command("status", out).stdout.startswith(("queued", "running"))
+    assert command_here("status", out).stdout.startswith(("queued", "running"))
     wait_until(lambda: RunFolder(out).receipts() or not is_with_slurm(RunFolder(out)))
     subprocess.run(["scancel", "--batch", "--signal=USR1", job_id], check=True)
 
@@ -111,13 +117,15 @@ def test_a_dead_rank_requeues_the_job(portfolio, tmp_path):
 @needs_slurm
 def test_what_slurm_refuses_leaves_no_folder(portfolio, tmp_path):
     site = profile(tmp_path, partition="nowhere")
-    done = command("submit", portfolio, "--out", tmp_path / "run", "--profile", site)
+    done = command_here("submit", portfolio, "--out", tmp_path / "run", "--profile", site)
     assert done.returncode == 2 and "partition" in done.stderr and not (tmp_path / "run").exists()
 
 
 @needs_slurm
 def test_scaling_as_slurm_jobs(portfolio, tmp_path):
     mpiexec(1)
-    done = command("scale", portfolio, "--out", tmp_path / "study", "--profile", profile(tmp_path))
+    done = command_here(
+        "scale", portfolio, "--out", tmp_path / "study", "--profile", profile(tmp_path)
+    )
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "study/scaling.csv").workers.tolist() == [1, 2]

@@ -24,6 +24,7 @@ def raise_error(number):
 
 FAULTS = {
     "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "slow": lambda: time.sleep(0.25),
     "hang": lambda: time.sleep(3600),
     "bug": lambda: 1 / 0,
     "stale": lambda: raise_error(errno.ESTALE),
