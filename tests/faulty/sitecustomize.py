@@ -4,10 +4,9 @@ With FAULT_FLAG, only the first does."""
 import errno
 import os
 import signal
+import sys
 import time
 from pathlib import Path
-
-from riskengine.run import tasks
 
 
 def break_cuda():
@@ -41,20 +40,25 @@ def misbehave(trades):
         FAULTS[os.environ["FAULT"]]()
 
 
-def appraise(engine, trades, *rest, honest=tasks.appraise):
-    if os.environ.get("FAULT_IN", "trades") == "trades":
-        misbehave(trades)
-    return honest(engine, trades, *rest)
-
-
-def run_paths(task, *rest, honest=tasks.PathTask.compute):
-    if os.environ.get("FAULT_IN") == "paths" and task.first == 0:
-        misbehave(task.trade)
-    return honest(task, *rest)
-
-
-tasks.appraise, tasks.PathTask.compute = appraise, run_paths
-if "FAULT_SLOTS" in os.environ:  # as many tasks at once as on a GPU
+def install():
     from riskengine.executors.slots import SLOTS
+    from riskengine.run import tasks
 
-    SLOTS["cpu"] = SLOTS["gpu"]
+    def appraise(engine, trades, *rest, honest=tasks.appraise):
+        if os.environ.get("FAULT_IN", "trades") == "trades":
+            misbehave(trades)
+        return honest(engine, trades, *rest)
+
+    def run_paths(task, *rest, honest=tasks.PathTask.compute):
+        if os.environ.get("FAULT_IN") == "paths" and task.first == 0:
+            misbehave(task.trade)
+        return honest(task, *rest)
+
+    tasks.appraise, tasks.PathTask.compute = appraise, run_paths
+    if "FAULT_SLOTS" in os.environ:  # as many tasks at once as on a GPU
+        SLOTS["cpu"] = SLOTS["gpu"]
+
+
+# Dask's own commands and multiprocessing's tracker price nothing.
+if "dask" not in sys.orig_argv[:3] and "resource_tracker" not in " ".join(sys.orig_argv):
+    install()
