@@ -174,7 +174,7 @@ def test_everything_is_compiled_before_dispatch(tmp_path, monkeypatch):
         history=tmp_path / "history.csv",
         date=DATE,
         window=5,
-        paths=1024,
+        paths=2048,
     )
     assert launched and launched <= planned
 
@@ -226,7 +226,7 @@ def test_an_interrupted_run_exits_4_and_resumes_to_the_same_bits(tmp_path):
     line = command_line("run", path, "--out", out, "--shards=40", "--executor=local")
     with subprocess.Popen([*line, "--device=cpu"], env=faulty("slow")) as process:
         while process.poll() is None and len(list(out.glob("parts/shard*.json"))) < 3:
-            time.sleep(0.01)
+            time.sleep(0.1)
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 4 and not (out / "summary.json").exists()
     assert command_here("status", out).stdout.startswith("interrupted")

@@ -108,11 +108,8 @@ def test_greeks_and_scenarios_of_a_split_trade(device, risk_options, tmp_path):
 
 @pytest.mark.parametrize("rng", GENERATORS[:3])
 def test_both_layouts(rng, device):
-    trades = (
-        book(EXAMPLES["asian"], EXAMPLES["clause_convertible"])
-        if rng == "philox"
-        else book(EXAMPLES["asian"])
-    )
+    names = ["asian", "barrier", "clause_convertible"] if rng == "philox" else ["asian"]
+    trades = book(*(EXAMPLES[name] for name in names))
     spread, thread = (
         priced(trades, device, rng=rng, layout=layout, paths=4096)
         for layout in ("spread", "thread")

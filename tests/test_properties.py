@@ -193,7 +193,7 @@ def test_extreme_but_valid_terms_give_finite_results(name, device):
     trades = trades.assign(
         **{column: generator.choice(values, 60) for column, values in extremes.items()}
     )
-    found = priced(trades, device, measures="price,greeks", paths=1024)
+    found = priced(trades, device, measures="price,greeks", paths=2048)
     assert np.isfinite(found[["price", "std_error", "delta", "gamma", "vega", "rho", "theta"]]).all(
         axis=None
     )

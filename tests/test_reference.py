@@ -59,7 +59,7 @@ def test_prices_and_greeks_at_default_settings(name, device):
 
 
 def test_every_reference_convertible_has_greeks(device):
-    found = priced(terms_of(load("convertible")), device, measures="price,greeks", paths=1024)
+    found = priced(terms_of(load("convertible")), device, measures="price,greeks", paths=2048)
     assert np.isfinite(found[list(GREEKS)]).all(axis=None)
 
 

@@ -23,7 +23,7 @@ from riskengine.settings import Execution
 def test_a_rerun(device, tmp_path):
     write_history(tmp_path / "history.csv")
     options = {"measures": "greeks,stress,var,mcvar", "history": tmp_path / "history.csv"}
-    options |= {"date": DATE, "window": 10, "mcvar_scenarios": 10, "paths": 1024}
+    options |= {"date": DATE, "window": 10, "mcvar_scenarios": 10, "paths": 2048}
     extra = book(
         {"trade_id": "typo", "vol": 25.0, "book": "A"},
         {"trade_id": "gone", "book": "closed"},
