@@ -28,14 +28,19 @@ gpu_extra() {  # the one that this machine's driver can run, if it has a GPU
   if [[ -n $version ]] && ((version >= 12)); then echo "cuda$((version > 12 ? 13 : 12))"; fi
 }
 
-set_up() {
-  local extras=("$@" $(gpu_extra)) python
+make_venv() {
+  local python
   if [[ ! -x $venv/bin/pip ]]; then
     python=$(find_python)
     "$python" -c 'import ensurepip' 2>/dev/null || install_system_package "Python's venv" python3-venv
     "$python" -m venv "$venv"
   fi
   command -v "${CXX:-c++}" >/dev/null || install_system_package "a C++ compiler" g++
+}
+
+set_up() {
+  local extras=("$@" $(gpu_extra))
+  make_venv
   # A stamp for each extra, and one for the package itself, says what is already there.
   local stamps="$venv/installed-$( (echo "$root"; cat "$root/pyproject.toml") | cksum | cut -d' ' -f1)"
   local name missing=

@@ -53,6 +53,10 @@ EXAMPLES = {
 }
 
 
+def slow_cases(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def book(*rows, **shared):
     frame = pd.DataFrame([shared | row for row in rows])
     return (

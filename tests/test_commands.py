@@ -270,6 +270,7 @@ def test_a_later_format_is_refused(portfolio, tmp_path):
         riskengine.load_run(result.path)
 
 
+@pytest.mark.slow
 def test_demo(device, tmp_path):
     done = command(
         "demo",
@@ -318,6 +319,7 @@ def test_doctor():
     assert ("ok GPU kernels" in done.stdout) == (why_no_gpu() is None)
 
 
+@pytest.mark.slow
 def test_bench_writes_json_and_plots(device, tmp_path):
     done = command_here(
         "bench",
@@ -338,6 +340,7 @@ def test_bench_writes_json_and_plots(device, tmp_path):
     assert {path.name for path in tmp_path.glob("*.png")} == {"convergence.png", "lattices.png"}
 
 
+@pytest.mark.slow
 def test_bench_times_the_standard_book(device, tmp_path):
     done = command("bench", "standard_book", "--quick", "--device", device, "--out", tmp_path)
     assert done.returncode == 0, done.stderr

@@ -14,6 +14,7 @@ from helpers import (
     mixed_book,
     priced,
     run,
+    slow_cases,
     write_history,
 )
 
@@ -118,7 +119,7 @@ def test_both_layouts(rng, device):
     assert spread.std_error.tolist() == thread.std_error.tolist()
 
 
-@pytest.mark.parametrize("name", ["european", "american", "bermudan", "asian"])
+@pytest.mark.parametrize("name", ["european", "asian", *slow_cases("american", "bermudan")])
 def test_every_vector_width(name):
     if len(levels := cpu.supported_levels()) < 2:
         pytest.skip("this processor has one instruction set")

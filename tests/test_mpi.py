@@ -30,6 +30,7 @@ def test_a_failing_rank_ends_the_job_and_resume_gives_the_local_bits(device, tmp
     assert all(f"worker='rank {rank}' host=" in logged for rank in range(3))
 
 
+@pytest.mark.slow
 def test_ranks_that_hold_two_tasks_do_not_deadlock_on_large_messages(tmp_path):
     book(EXAMPLES["asian"] | {"observations": 2}).to_csv(path := tmp_path / "book.csv", index=False)
     options = ["--measures=stress", "--paths=262144", "--shards=256", "--device=cpu"]

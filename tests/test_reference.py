@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import REFERENCE, assert_accurate, price, priced, shared_file
+from helpers import REFERENCE, assert_accurate, price, priced, shared_file, slow_cases
 
 FILES = sorted(path.stem for path in REFERENCE.glob("*.csv"))
 # Relative tolerance, absolute tolerance over the scale, and the power of spot that divides it.
@@ -63,7 +63,7 @@ def test_every_reference_convertible_has_greeks(device):
     assert np.isfinite(found[list(GREEKS)]).all(axis=None)
 
 
-@pytest.mark.parametrize("rng", ["sobol", "philox", "tausworthe", "wallace"])
+@pytest.mark.parametrize("rng", ["sobol", "philox", *slow_cases("tausworthe", "wallace")])
 def test_every_generator_prices_every_path_payoff(rng, device):
     reference = load("asian", "lookback", "barrier", "convertible")
     found = check(reference[reference.model != "tf"], device, method="mc", rng=rng)
@@ -92,12 +92,14 @@ def test_simulated_barrier_greeks(device):
     )
 
 
+@pytest.mark.slow
 def test_all_double_precision_paths(device):
     reference = load("asian", "convertible").query("observations == '52' or model == 'clause'")
     check(reference, device, method="mc", precision="double")
 
 
 @pytest.mark.parametrize("method", ["mc", "pde"])
+@pytest.mark.slow
 def test_heston_by_other_methods(method, device):
     reference = load("heston").query("product == 'european'")
     check(

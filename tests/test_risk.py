@@ -310,6 +310,7 @@ def test_contributions_totals_and_the_approximation(device, tmp_path):
     assert (shortfall.delta_gamma_vega != shortfall.value).all()
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_as_trades_times_scenarios(tmp_path):
     write_history(tmp_path / "history.csv", days=2001)
     trades = book(*[STOCK] * 30_000, underlying="X")

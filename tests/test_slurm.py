@@ -122,6 +122,7 @@ def test_what_slurm_refuses_leaves_no_folder(portfolio, tmp_path):
 
 
 @needs_slurm
+@pytest.mark.slow
 def test_scaling_as_slurm_jobs(portfolio, tmp_path):
     mpiexec(1)
     done = command_here(
