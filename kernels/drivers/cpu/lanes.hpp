@@ -1,7 +1,6 @@
 // Lanes on the CPU: 32 values held in as many vector registers as the instruction set needs.
 // Every operation is exact or correctly rounded, so all vector widths give the same bits.
 #pragma once
-#include "drivers/cpu/x86.hpp"
 
 #define INLINE inline __attribute__((always_inline))
 // For code with many callers: inlining it would triple the time to compile.
@@ -12,13 +11,11 @@
 #define ROLLED _Pragma("GCC unroll 1")
 #define UNROLL_ON_GPU _Pragma("GCC unroll 1")
 
+#include "drivers/cpu/x86.hpp"
+
 namespace re {
 
 constexpr bool ON_GPU = false;
-
-template <class T, int BYTES = VECTOR_BYTES> struct Register {
-    typedef T Type __attribute__((vector_size(BYTES)));
-};
 
 template <class T> struct Lanes;
 template <class To, class From> INLINE Lanes<To> convert(const Lanes<From>& from);

@@ -1,4 +1,4 @@
-// The width of a vector register, and the x86 instructions that vector types have no operator for.
+// A vector register, and the x86 instructions that vector types have no operator for.
 #pragma once
 
 #if defined(__AVX512F__)
@@ -9,6 +9,12 @@
 #define VECTOR_BYTES 16
 #endif
 
+namespace re {
+template <class T, int BYTES = VECTOR_BYTES> struct Register {
+    typedef T Type __attribute__((vector_size(BYTES)));
+};
+}  // namespace re
+
 #if VECTOR_BYTES > 16
 #define HAS_X86_VECTORS
 
@@ -16,19 +22,17 @@
 // header wraps. Clang renames its builtins between releases.
 #ifdef __clang__
 #include <immintrin.h>
-#define INSTRUCTION(signature, intrinsic, builtin) \
-    inline __attribute__((always_inline)) signature { return intrinsic; }
+#define INSTRUCTION(signature, intrinsic, builtin) INLINE signature { return intrinsic; }
 #else
-#define INSTRUCTION(signature, intrinsic, builtin) \
-    inline __attribute__((always_inline)) signature { return builtin; }
+#define INSTRUCTION(signature, intrinsic, builtin) INLINE signature { return builtin; }
 #endif
 
 namespace re::x86 {
 
-typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
-typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
-typedef i32 Ints __attribute__((vector_size(VECTOR_BYTES)));
-typedef i64 Longs __attribute__((vector_size(VECTOR_BYTES)));
+using Floats = Register<float>::Type;
+using Doubles = Register<double>::Type;
+using Ints = Register<i32>::Type;
+using Longs = Register<i64>::Type;
 
 #if VECTOR_BYTES == 64
 constexpr int ALL_LANES = -1, USUAL_ROUNDING = 4;
