@@ -309,6 +309,11 @@ def test_generate_makes_a_valid_job_and_loses_nothing(tmp_path):
     assert command_here("generate", tmp_path / "sample").returncode == 2
 
 
+def test_the_sample_job(tmp_path):
+    done = command_here("run", "--job", ROOT / "jobs/sample/job.toml", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
 def test_doctor():
     done = command("doctor")
     assert (

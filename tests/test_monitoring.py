@@ -45,6 +45,7 @@ def test_a_scaling_study(tmp_path):
     mpiexec(1)
     book(*[CALL] * 8).to_csv(path := tmp_path / "book.csv", index=False)
     line = ["scale", path, "--out", study := tmp_path / "study", "--device=cpu", "--shards=4"]
+    assert command_here(*line, "--executors=dask", "--workers=1").returncode == 0
     done = command_here(*line, "--executors=mpi", "--kinds=strong,weak")
     assert done.returncode == 0 and "not measured" in done.stdout, done.stderr
     rows = pd.read_csv(study / "scaling.csv")

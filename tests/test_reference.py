@@ -58,8 +58,9 @@ def test_prices_and_greeks_at_default_settings(name, device):
     check(reference, device, greeks="expected_delta" in reference)
 
 
-def test_every_reference_convertible_has_greeks(device):
-    found = priced(terms_of(load("convertible")), device, measures="price,greeks", paths=2048)
+@pytest.mark.parametrize("paths", [2048, *slow_cases(None)])
+def test_every_reference_convertible_has_greeks(paths, device):
+    found = priced(terms_of(load("convertible")), device, measures="price,greeks", paths=paths)
     assert np.isfinite(found[list(GREEKS)]).all(axis=None)
 
 
