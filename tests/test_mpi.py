@@ -1,10 +1,14 @@
 """Real MPI ranks."""
 
+import threading
+
 import pytest
 from helpers import EXAMPLES, assert_same_results, book, command, faulty, mixed_book, mpiexec, run
 
 import riskengine
 from riskengine.executors.mpi import check_world_size, gpu_for_rank
+from riskengine.executors.slots import Slots
+from riskengine.run.worker import Seat
 
 
 def on_ranks(*arguments, **keywords):
@@ -30,7 +34,6 @@ def test_a_failing_rank_ends_the_job_and_resume_gives_the_local_bits(device, tmp
     assert all(f"worker='rank {rank}' host=" in logged for rank in range(3))
 
 
-@pytest.mark.slow
 def test_ranks_that_hold_two_tasks_do_not_deadlock_on_large_messages(tmp_path):
     book(EXAMPLES["asian"] | {"observations": 2}).to_csv(path := tmp_path / "book.csv", index=False)
     options = ["--measures=stress", "--paths=262144", "--shards=256", "--device=cpu"]
@@ -40,6 +43,18 @@ def test_ranks_that_hold_two_tasks_do_not_deadlock_on_large_messages(tmp_path):
     assert done.returncode == 0, done.stderr
     expected = run(path, tmp_path / "local", measures="stress", paths=262144)
     assert_same_results(expected, riskengine.load_run(tmp_path / "mpi"))
+
+
+def test_a_poll_returns_even_if_its_deadline_has_already_passed():
+    """As it has when a busy machine sets the rank aside for longer than one poll."""
+    replies = []
+
+    def poll():
+        replies.extend(Slots(Seat("rank 1"), 0).reply(1e-9) for _ in range(100_000))
+
+    (thread := threading.Thread(target=poll, daemon=True)).start()
+    thread.join(30)
+    assert replies == [None] * 100_000
 
 
 def test_refused_input_releases_every_rank(tmp_path):

@@ -125,7 +125,7 @@ class DaskExecutor(Executor):
         import yaml
         from distributed import Client
 
-        self._done: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._done: queue.Queue[Any] = queue.Queue()  # not a SimpleQueue; see Slots
         self._running: dict[Any, Task] = {}
         self._order = itertools.count()
         self._progress: ProgressReader | None = None

@@ -15,7 +15,8 @@ class Slots:
     def __init__(self, seat: Seat, count: int) -> None:
         self._seat, self._count, self.pending = seat, count, 0
         self._tasks: queue.SimpleQueue[tuple[Task, Permit] | None] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[Outcome | BaseException] = queue.SimpleQueue()
+        # A SimpleQueue can wait for ever if its deadline passes just as the wait begins.
+        self._replies: queue.Queue[Outcome | BaseException] = queue.Queue()
         for _ in range(count):  # daemons, so that a stuck one cannot keep the process alive
             threading.Thread(target=self._work, name="pricing", daemon=True).start()
 
