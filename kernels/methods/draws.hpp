@@ -18,23 +18,17 @@ INLINE Stream stream_of(const DrawLaunch& launch, i64 warp) {
 // Writes the draws by step and path; or, with KEEP off, only each path's sum.
 template <class Real, class Normals, bool KEEP>
 INLINE void draw_normals(const DrawLaunch& launch, i64 warp) {
-    const PathShape shape = {launch.steps, 1, launch.first_path + launch.paths, tables_of(launch)};
+    const PathShape shape = {launch.steps, 1, launch.first_path + launch.paths, true,
+                             tables_of(launch)};
     Real* output = static_cast<Real*>(launch.output) + warp * LANES;
-    typename Normals::Storage storage;
-    Normals normals;
-    normals.start(stream_of(launch, warp), 0, shape, storage);
-    Lanes<Real> sum = 0;
-    for (int step = 0; step < launch.steps; step += 4) {
-        Lanes<Real> z[4];
-        normals.next(z, storage);
-        UNROLL for (int i = 0; i < 4; ++i) {
-            if (!KEEP)
-                sum += z[i];
-            else if (step + i < launch.steps)
-                store_lanes(output + i64(step + i) * launch.paths, z[i]);
-        }
+    if constexpr (KEEP) {
+        write_draws<Real, Normals>(stream_of(launch, warp), 0, shape, output, launch.paths);
+    } else {
+        Lanes<Real> sum = 0;
+        each_draw<Real, Normals>(stream_of(launch, warp), 0, shape,
+                                 [&](int, const Lanes<Real>& z) LAMBDA { sum += z; });
+        store_lanes(output, sum);
     }
-    if (!KEEP) store_lanes(output, sum);
 }
 
 // Writes the uniform words behind the normals, by step and path. Steps come in fours.

@@ -83,29 +83,30 @@ struct ExtremePaths
         if constexpr (!SHARES_PATHS) {
             const Constants cell = cells[0];
             Sums sums;
-            share.each_stream(launch, plan, [&](const Stream& stream) LAMBDA {
+            share.each_stream(launch, plan, [&](const Stream& stream, u32) LAMBDA {
                 watch_every_date(cell, stream, shape, sums);
             });
             Base::publish(sums, launch, first_cell, share.batch);
         } else {
             const Real side = cells[0].payoff.side;
             const auto range = slopes_of(cells, scenarios, plan.steps);
-            share.each_stream(launch, plan, [&](const Stream& stream) LAMBDA {
+            share.each_stream(launch, plan, [&](const Stream& stream, u32) LAMBDA {
                 Contenders<Real> contenders;
                 Point earlier[Contenders<Real>::CAPACITY];
                 const Point last = walk(stream, shape, [&](const Point& point) LAMBDA {
                     contenders.consider({point.date, point.walk * side}, range, earlier);
                 });
-                const int count = contenders.most_in_a_lane();
+                const int count = contenders.overflowed ? 0 : contenders.most_in_a_lane();
+                contenders.newest.walk *= side;
+                ROLLED for (int i = 0; i < count; ++i) earlier[i].walk *= side;
                 ROLLED for (int s = 0; s < scenarios; ++s) {
                     Sums sums;
                     if (contenders.overflowed) {
                         watch_every_date(cells[s], stream, shape, sums);
                     } else {
                         watch(cells[s], stream, sums, [&](auto observe) LAMBDA {
-                            observe({contenders.newest.date, contenders.newest.walk * side});
-                            ROLLED for (int i = 0; i < count; ++i)
-                                observe({earlier[i].date, earlier[i].walk * side});
+                            observe(contenders.newest);
+                            ROLLED for (int i = 0; i < count; ++i) observe(earlier[i]);
                             return last;
                         });
                     }
@@ -155,15 +156,21 @@ private:
     // `show` passes some points of the path to its argument, and returns the last.
     template <class Show>
     static INLINE void watch(const Constants& cell, const Stream& stream, Sums& sums, Show show) {
+        const Real side = cell.payoff.side;
+        const typename Flat<Real>::Constants outward = {side * cell.model.drift,
+                                                        side * cell.model.deviation};
+        V furthest = Real(-1e30);
+        const Point last = show([&](const Point& point) LAMBDA {
+            furthest = max(furthest, outward.log2_level(point.date, point.walk));
+        });
+
         const typename Payoff::Date date = {};
         const auto at = [&](const V& level) LAMBDA {
             return Arrival<Real>{level, 0, 0, 0, false, stream, nullptr};
         };
         Payoff payoff;
         payoff.start(cell.payoff, date, at(0));
-        const Point last = show([&](const Point& point) LAMBDA {
-            payoff.observe(cell.payoff, date, at(cell.model.log2_level(point.date, point.walk)));
-        });
+        payoff.observe(cell.payoff, date, at(furthest * side));
         sums.add(payoff.settle(cell.payoff, date, cell.model.log2_level(last.date, last.walk)),
                  cell.to_fixed_point);
     }

@@ -21,7 +21,8 @@ struct Paths {
     using V = Lanes<Real>;
     using Step = typename Model::Step;
     using Date = typename Payoff::Date;
-    struct Constants {
+    static constexpr int FIXED_STEPS = IRREGULAR ? 0 : Payoff::OBSERVATIONS;
+    struct alignas(ON_GPU ? 16 : 8) Constants {
         typename Model::Constants model;
         typename Payoff::Constants payoff;
         Real dividend_scale;
@@ -85,32 +86,12 @@ struct Paths {
     // Runs paths [first_path, end_path) of every batch, cut into `chunks`.
     static INLINE void simulate(const PathLaunch& launch, i64 warp) {
         const Share share(launch, warp);
-        const i64 trade_tile = share.item, trade = trade_tile / tiles(launch);
-        const int size = tile_size(launch), tile = int(trade_tile % tiles(launch));
-        const int scenarios = min(size, launch.cells.scenarios - tile * size);
-        const PathPlan plan = launch.plans[trade];
-        const i64 first = first_entry(launch, trade, tile);
-        const Tables tables = {
-            static_cast<const Constants*>(launch.constants) + trade_tile * size,
-            static_cast<const Step*>(launch.steps) + first + in_every_lane(launch.tile - size),
-            static_cast<const Date*>(launch.dates) + first,
-            launch.events + plan.first_event,
-            size,
-            ON_GPU ? TILE : scenarios};
-        const PathShape shape = shape_of(launch, plan);
-
-        Sums sums[TILE];
-        share.each_stream(launch, plan, [&](const Stream& stream) LAMBDA {
-            run_paths(tables, stream, shape, sums);
-        });
-
-        const i64 first_cell = trade * launch.cells.scenarios + tile * size;
-        UNROLL_ON_GPU for (int s = 0; s < TILE; ++s)
-            if (s < scenarios) publish(sums[s], launch, first_cell + s, share.batch);
+        run_tile(launch, share, share.item / tiles(launch), int(share.item % tiles(launch)),
+                 [](PathShape&, u32) LAMBDA {});
     }
 
 protected:
-    // The paths that fall to one warp. `item` counts the tiles of all trades.
+    // The paths that fall to one warp, a group of 32 at a time. `item` is what they are run for.
     struct Share {
         static constexpr int BATCHES_APART = THREAD_PER_ESTIMATE ? 1 : BATCHES;
         static constexpr int PATHS_AT_ONCE = THREAD_PER_ESTIMATE ? 1 : LANES;
@@ -122,19 +103,49 @@ protected:
               chunk(int(warp / BATCHES_APART % launch.chunks)),
               item(warp / BATCHES_APART / launch.chunks) {}
 
+        // `body` also takes the group's number within the launch.
         template <class Body>
         INLINE void each_stream(const PathLaunch& launch, const PathPlan& plan, Body body) const {
             const Words lane = reinterpret<u32>(lane_index());
             for (u32 path = launch.first_path + chunk * PATHS_AT_ONCE; path < launch.end_path;
                  path += launch.chunks * PATHS_AT_ONCE)
                 body(Stream{plan.key, THREAD_PER_ESTIMATE ? Words(path) : lane + path,
-                            THREAD_PER_ESTIMATE ? lane : Words(batch), launch.pilot != 0});
+                            THREAD_PER_ESTIMATE ? lane : Words(batch), launch.pilot != 0},
+                     path - launch.first_path + batch);
         }
     };
 
+    // `locate` may point the shape at each group's draws.
+    template <class Locate>
+    static INLINE void run_tile(const PathLaunch& launch, const Share& share, i64 trade, int tile,
+                                Locate locate) {
+        const int size = tile_size(launch);
+        const int scenarios = min(size, launch.cells.scenarios - tile * size);
+        const PathPlan plan = launch.plans[trade];
+        const i64 first = first_entry(launch, trade, tile);
+        const Tables tables = {
+            static_cast<const Constants*>(launch.constants) + (trade * tiles(launch) + tile) * size,
+            static_cast<const Step*>(launch.steps) + first + in_every_lane(launch.tile - size),
+            static_cast<const Date*>(launch.dates) + first,
+            launch.events + plan.first_event,
+            size,
+            ON_GPU ? TILE : scenarios};
+        PathShape shape = shape_of(launch, plan);
+
+        Sums sums[TILE];
+        share.each_stream(launch, plan, [&](const Stream& stream, u32 group) LAMBDA {
+            locate(shape, group);
+            run_paths(tables, stream, shape, sums);
+        });
+
+        const i64 first_cell = trade * launch.cells.scenarios + tile * size;
+        UNROLL_ON_GPU for (int s = 0; s < TILE; ++s)
+            if (s < scenarios) publish(sums[s], launch, first_cell + s, share.batch);
+    }
+
     static INLINE PathShape shape_of(const PathLaunch& launch, const PathPlan& plan) {
-        return {plan.steps, Model::FACTORS, launch.end_path,
-                static_cast<const SobolTables*>(launch.sobol_tables)};
+        return {FIXED_STEPS ? FIXED_STEPS : plan.steps, Model::FACTORS, launch.end_path,
+                !THREAD_PER_ESTIMATE, static_cast<const SobolTables*>(launch.sobol_tables)};
     }
 
     struct Tables {
@@ -236,6 +247,7 @@ protected:
 
         int first = 0;
         // Only the GPU unrolls the fours, and so needs a second loop for the last few steps.
+        UNROLL_ON_GPU_BY(FIXED_STEPS)
         for (; first + (ON_GPU ? 3 : 0) < shape.steps; first += 4, steps += 4 * tables.stride) {
             if (done()) return;
             UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].next(draws[f], storage[f]);

@@ -41,6 +41,7 @@ template <class Real> struct Settlement {
 
 struct PathPayoff {
     static constexpr int MEMORY = 0;            // values that need a run-time index
+    static constexpr int OBSERVATIONS = 0;      // if their number is fixed when compiling
     static constexpr bool STOPS_EARLY = false;  // has running()
     static constexpr bool REPLAYS = false;      // has foresee(), which takes the path's last level
     static constexpr bool CONDITIONS = false;   // has condition(), which changes the draws

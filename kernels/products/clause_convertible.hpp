@@ -13,10 +13,10 @@ template <class Bits, class Count> struct HitWindow {
     Bits high, low;
     Count hits;
 
-    template <class Flag> INLINE void score(const Flag& hit, const HitWindow<u32, i32>& entry) {
-        const Count counted = select(hit, Count(1), Count(0));
-        const Bits fresh = reinterpret<u32>(counted);
-        hits += counted + (reinterpret<i32>(high) >> 31);
+    // `hit` is 1 or 0.
+    INLINE void score(const Count& hit, const HitWindow<u32, i32>& entry) {
+        const Bits fresh = reinterpret<u32>(hit);
+        hits += hit + (reinterpret<i32>(high) >> 31);
         high = (high << 1) + (low >> 31) + fresh * entry.high;
         low = (low << 1) + fresh * entry.low;
     }
@@ -31,6 +31,13 @@ INLINE OneWindow window_entry(int length) {
 struct ClauseConvertible {
     using Terms = ClauseConvertibleTerms;
     static constexpr int MEAN_DAYS = 20, NEVER = 1 << 30;
+
+    // Where a day's close goes in the ring. This is (day - 1) mod 20, written so that the four days
+    // of an unrolled loop share one division.
+    static INLINE u32 ring_place(int day) {
+        const u32 place = day - 1 + MEAN_DAYS;
+        return place / 4 % (MEAN_DAYS / 4) * 4 + place % 4;
+    }
 
     // The terms' dates as trading days.
     struct Calendar {
@@ -109,17 +116,23 @@ struct ClauseConvertible {
                     select(where, fma(rarity, V(odds.per_log2_uniform), V(odds.never)), refusals);
                 draws += select(where, Words(1), Words(0));
             }
+            INLINE Mask willing() const { return refusals < V(1); }
             INLINE Mask agrees(const Mask& asked) {
-                const Mask agreed = asked & (refusals < V(1));
+                const Mask agreed = asked & willing();
                 refusals = select(asked, refusals - 1, refusals);
                 return agreed;
             }
         };
 
+        struct Windows {
+            int call_days, put_days, reset_days;
+            OneWindow call_entry, reset_entry;
+        };
         struct Constants {
+            Windows windows;
             Real conversion, call_trigger, put_trigger, reset_trigger, markup, floor;
-            int call_from, put_from, call_days, put_days, reset_days, put_run, question;
-            OneWindow call_entry, reset_entry, calls, resets;
+            int call_from, put_from, put_run, question;
+            OneWindow calls, resets;
             Odds put_odds, reset_odds;
             Real closes[MEAN_DAYS];
         };
@@ -143,7 +156,11 @@ struct ClauseConvertible {
             const double put_trigger = terms.put_trigger * (1 - TIE),
                          reset_trigger = terms.reset_trigger * (1 - TIE);
             const double strike = terms.conversion_price;
-            c = {Real(strike / market.spot),
+            const Windows windows = {terms.call_days, terms.put_days, terms.reset_days,
+                                     window_entry(terms.call_window),
+                                     window_entry(terms.reset_window)};
+            c = {windows,
+                 Real(strike / market.spot),
                  Real(call_trigger),
                  Real(put_trigger),
                  Real(reset_trigger),
@@ -151,13 +168,8 @@ struct ClauseConvertible {
                  Real(terms.reset_floor / market.spot),
                  calendar.opening(terms.conversion_start),
                  calendar.opening(terms.put_start),
-                 terms.call_days,
-                 terms.put_days,
-                 terms.reset_days,
                  0,
                  terms.question,
-                 window_entry(terms.call_window),
-                 window_entry(terms.reset_window),
                  {},
                  {},
                  odds(terms.put_reset_probability),
@@ -173,12 +185,11 @@ struct ClauseConvertible {
                     day == 0 || (next < history.count && int(history[next].time) == day);
                 const double close = day == 0 ? market.spot : known ? history[next++].value : 0;
                 c.calls.score(known && day >= c.call_from && close >= call_trigger * strike,
-                              c.call_entry);
-                c.resets.score(known && close < reset_trigger * strike, c.reset_entry);
+                              windows.call_entry);
+                c.resets.score(known && close < reset_trigger * strike, windows.reset_entry);
                 c.put_run =
                     known && day >= c.put_from && close < put_trigger * strike ? c.put_run + 1 : 0;
-                if (day > -MEAN_DAYS)
-                    c.closes[(day + MEAN_DAYS) % MEAN_DAYS] = Real(close / market.spot);
+                if (day > -MEAN_DAYS) c.closes[ring_place(day)] = Real(close / market.spot);
             }
 
             if (terms.question != PRICE) return scaling(1, 1);
@@ -217,7 +228,10 @@ struct ClauseConvertible {
 
         enum Ending { RUNNING, CALLED, PUT, MATURED };
 
+        Windows windows;  // a copy, which stays in registers
         V conversion, amount, control;
+        V call_level, put_level, reset_level;  // out of reach while a clause is closed
+        Count eve;                             // of the next day on which a clause opens
         Window calls, resets;
         Count put_run, put_from, ending, reset_count;
         Issuer put_issuer, reset_issuer;
@@ -225,6 +239,7 @@ struct ClauseConvertible {
         INLINE Mask running() const { return ending == i32(RUNNING); }
 
         INLINE void start(const Constants& c, const Date& today, const Arrival<Real>& path) {
+            windows = c.windows;
             conversion = c.conversion;
             amount = control = 0;
             calls = {c.calls.high, c.calls.low, c.calls.hits};
@@ -240,15 +255,21 @@ struct ClauseConvertible {
         }
 
         INLINE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
-            if (path.last) return;
             const V close = exp2(path.log2_level);
-            path.memory[u32(path.date) % MEAN_DAYS] = close;
-            calls.score((close >= conversion * c.call_trigger) & Mask(path.date >= c.call_from),
-                        c.call_entry);
-            resets.score(close < conversion * c.reset_trigger, c.reset_entry);
-            put_run = select((close < conversion * c.put_trigger) & (put_from <= path.date),
-                             put_run + 1, Count(0));
-            apply_clauses(c, date, path, close);
+            path.memory[ring_place(path.date)] = close;
+            calls.score(1 - is_below(close, call_level), windows.call_entry);
+            resets.score(is_below(close, reset_level), windows.reset_entry);
+            put_run = select(close < put_level, put_run + 1, Count(0));
+            // On most days, all that happens in any lane is that the issuer refuses a reset.
+            const Mask eventful = (resettable() & reset_issuer.willing()) | callable() |
+                                  puttable() | (eve == path.date);
+            if (__builtin_expect(any(eventful), false)) {
+                if (!path.last) apply_clauses(c, date, path, close);
+            } else {
+                const Mask refused = resettable();
+                reset_issuer.agrees(refused);
+                clear_resets(refused);
+            }
         }
 
         INLINE Settlement<Real> settle(const Constants& c, const Date& maturity,
@@ -264,6 +285,13 @@ struct ClauseConvertible {
         }
 
     private:
+        // 1 or 0, from the sign bit: the GPU's comparisons share a unit with its shifts.
+        static INLINE Count is_below(const V& close, const V& level) {
+            return reinterpret<i32>(reinterpret<u32>(convert<float>(close - level)) >> 31);
+        }
+        INLINE Mask callable() const { return calls.hits >= windows.call_days; }
+        INLINE Mask puttable() const { return put_run >= windows.put_days; }
+        INLINE Mask resettable() const { return resets.hits >= windows.reset_days; }
         INLINE V parity(const V& close) const { return close * 100 * reciprocal(conversion); }
         SHARED_CODE V better_of_shares_and(Real cash, const Date& date, const V& close) const {
             const V shares = parity(close);
@@ -282,6 +310,19 @@ struct ClauseConvertible {
                       select(where, Count(0), resets.hits)};
         }
 
+        // No clause is open on a path that has ended, so it has no more events.
+        INLINE void set_levels(const Constants& c, int today) {
+            const Count call_eve = select(running(), Count(c.call_from - 1), Count(NEVER));
+            const Count put_eve = select(running(), put_from - 1, Count(NEVER));
+            const Mask call_open = call_eve <= today, put_open = put_eve <= today;
+            call_level = select(call_open, conversion * c.call_trigger, V(Real(1e30)));
+            put_level = select(put_open, conversion * c.put_trigger, V(0));
+            reset_level = select(running(), conversion * c.reset_trigger, V(0));
+            eve = min(select(call_open, Count(NEVER), call_eve),
+                      select(put_open, Count(NEVER), put_eve));
+            calls.hits = select(running(), calls.hits, Count(0));
+        }
+
         // Returns where the proposal is low enough to count as a reset.
         SHARED_CODE Mask reset(const Mask& agreed, const Constants& c, const Date& date,
                                const Arrival<Real>& path, const V& close) {
@@ -298,26 +339,27 @@ struct ClauseConvertible {
 
         SHARED_CODE void apply_clauses(const Constants& c, const Date& date,
                                        const Arrival<Real>& path, const V& close) {
-            if (any(running() & ((calls.hits >= c.call_days) | (put_run >= c.put_days)))) {
-                finish(running() & (calls.hits >= c.call_days), CALLED,
-                       better_of_shares_and(date.call_cash, date, close), date, close);
-                Mask puttable = running() & (put_run >= c.put_days);
-                if (const Mask agreed = put_issuer.agrees(puttable); any(agreed)) {
+            if (const Mask called = running() & callable(); any(called))
+                finish(called, CALLED, better_of_shares_and(date.call_cash, date, close), date,
+                       close);
+            if (Mask offered = running() & puttable(); any(offered)) {
+                if (const Mask agreed = put_issuer.agrees(offered); any(agreed)) {
                     put_issuer.draw(agreed, c.put_odds, PUT_DECISION, path.stream);
-                    puttable = puttable & !reset(agreed, c, date, path, close);
+                    offered = offered & !reset(agreed, c, date, path, close);
                 }
-                finish(puttable & (parity(close) < V(date.put_below)), PUT,
+                finish(offered & (parity(close) < V(date.put_below)), PUT,
                        V(date.put_cash * date.cash_discount), date, close);
-                put_run = select(puttable, Count(0), put_run);
-                put_from = select(puttable, Count(date.next_coupon), put_from);
+                put_run = select(offered, Count(0), put_run);
+                put_from = select(offered, Count(date.next_coupon), put_from);
             }
             // A reset earlier today has cleared the hits, so it cannot trigger a second one.
-            const Mask triggered = running() & (resets.hits >= c.reset_days);
-            clear_resets(triggered);
+            const Mask triggered = running() & resettable();
+            clear_resets(resettable());
             if (const Mask agreed = reset_issuer.agrees(triggered); any(agreed)) {
                 reset_issuer.draw(agreed, c.reset_odds, RESET_DECISION, path.stream);
                 reset(agreed, c, date, path, close);
             }
+            set_levels(c, path.date);
         }
     };
 };

@@ -152,32 +152,32 @@ struct Lookback {
     };
 
     // With few observations, storing them is cheaper than drawing the path again.
-    template <class Real> struct ShortSumPayoff : SumPayoff<Real> {
-        using V = Lanes<Real>;
-        using Constants = typename SumPayoff<Real>::Constants;
-        using Date = PathPayoff::Date;
-        static constexpr bool REPLAYS = false;
-        static constexpr int MOST_CLOSES = 8;
+    template <int COUNT> struct Stored {
+        template <class Real> struct Payoff : SumPayoff<Real> {
+            using V = Lanes<Real>;
+            using Constants = typename SumPayoff<Real>::Constants;
+            using Date = PathPayoff::Date;
+            static constexpr bool REPLAYS = false;
+            static constexpr int OBSERVATIONS = COUNT;
 
-        V closes[MOST_CLOSES];  // the newest first; a shift keeps them in registers
-        int count;
+            V closes[COUNT + 1];  // the newest first; a shift keeps them in registers
 
-        INLINE void start(const Constants&, const Date&, const Arrival<Real>&) {
-            UNROLL for (V& close : closes) close = 0;
-            count = 0;
-        }
-        INLINE void observe(const Constants&, const Date&, const Arrival<Real>& path) {
-            UNROLL for (int i = MOST_CLOSES - 1; i > 0; --i) closes[i] = closes[i - 1];
-            closes[0] = exp2(path.log2_level);
-            ++count;
-        }
-        INLINE Settlement<Real> settle(const Constants& c, const Date&, const V& log2_level) const {
-            const V last = exp2(log2_level);
-            V sum = positive_part((last - 1) * c.sign);
-            UNROLL for (int i = 0; i < MOST_CLOSES; ++i)
-                if (i < count) sum += positive_part((last - closes[i]) * c.sign);
-            return {sum, last};
-        }
+            INLINE void start(const Constants&, const Date&, const Arrival<Real>&) {
+                UNROLL for (V& close : closes) close = 1;
+            }
+            INLINE void observe(const Constants&, const Date&, const Arrival<Real>& path) {
+                UNROLL for (int i = COUNT; i > 0; --i) closes[i] = closes[i - 1];
+                closes[0] = exp2(path.log2_level);
+            }
+            INLINE Settlement<Real> settle(const Constants& c, const Date&,
+                                           const V& log2_level) const {
+                const V last = exp2(log2_level), signed_last = last * c.sign;
+                V sum = 0;
+                UNROLL for (const V& close : closes)
+                    sum += positive_part(fma(close, V(-c.sign), signed_last));
+                return {sum, last};
+            }
+        };
     };
 };
 

@@ -26,8 +26,14 @@ template <class Real> SHARED_CODE void box_muller(const Words (&words)[4], Lanes
     box_muller<Real>(words[2], words[3], z[2], z[3]);
 }
 
-struct alignas(16) SobolTables {
-    u32 directions[64][32];
+struct SobolDirections {
+    struct alignas(ON_GPU ? 16 : 4) Leading {  // aligned so that two reads fetch them
+        u32 of_bit[8];
+    } leading;
+    u32 rest[24];
+};
+struct SobolTables {
+    SobolDirections directions[64];
     float quantile_spline[33 * 8 * 4];
 };
 
@@ -35,8 +41,31 @@ struct alignas(16) SobolTables {
 struct PathShape {
     int steps, factors;
     u32 path_bound;  // above every lane's path number
+    bool one_batch;  // holds all the lanes' paths
     const SobolTables* tables;
+    const void* recording = nullptr;  // see methods/recorded.hpp
 };
+
+// Calls `take` with each step of the warp's paths and its draws, up to a multiple of four.
+template <class Real, class Normals, class Take>
+INLINE void each_draw(const Stream& stream, u32 factor, const PathShape& shape, Take take) {
+    typename Normals::Storage storage;
+    Normals normals;
+    normals.start(stream, factor, shape, storage);
+    for (int step = 0; step < shape.steps; step += 4) {
+        Lanes<Real> z[4];
+        normals.next(z, storage);
+        UNROLL for (int i = 0; i < 4; ++i) take(step + i, z[i]);
+    }
+}
+
+template <class Real, class Normals>
+INLINE void write_draws(const Stream& stream, u32 factor, const PathShape& shape, Real* output,
+                        i64 stride) {
+    each_draw<Real, Normals>(stream, factor, shape, [&](int step, const Lanes<Real>& z) LAMBDA {
+        if (step < shape.steps) store_lanes(output + step * stride, z);
+    });
+}
 
 template <class Real> struct PhiloxNormals {
     struct Storage {};

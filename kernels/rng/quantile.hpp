@@ -23,8 +23,7 @@ template <class Real> SHARED_CODE Lanes<Real> polynomial_quantile(const Words& b
 
 // A cubic spline with eight pieces for each halving of the tail, so that the exponent and leading
 // bits of the tail's probability are the index of its piece.
-INLINE Lanes<float> spline_quantile(const float* spline, const Words& bits) {
-    const float* pieces = static_cast<const float*>(__builtin_assume_aligned(spline, 16));
+INLINE Lanes<float> spline_quantile(const float* pieces, const Words& bits) {
     return mirrored(bits, [&](const Lanes<i32>& count) LAMBDA {
         const Lanes<i32> tail = reinterpret<i32>(convert<float>(count) + 0.5f);
         const Lanes<i32> piece = ((tail >> 20) - 126 * 8) * 4;
@@ -36,8 +35,8 @@ INLINE Lanes<float> spline_quantile(const float* spline, const Words& bits) {
     });
 }
 
-// The spline is the more accurate, but its look-ups are dear on the CPU. `riskengine bench`
-// compares them.
+// The spline is the more accurate, and on the GPU the faster, but its look-ups are dear on the CPU.
+// `riskengine bench` compares them.
 template <class Real> INLINE Lanes<Real> normal_from_bits(const float* spline, const Words& bits) {
     if constexpr (ON_GPU && same_type<Real, float>)
         return spline_quantile(spline, bits);

@@ -9,28 +9,43 @@
 
 namespace re {
 
-constexpr int SOBOL_ANCHORS = 32;
+constexpr int ANCHOR_BITS = 5, SOBOL_ANCHORS = 1 << ANCHOR_BITS;
 
 // `directions` and the result have their bits reversed, so the leading digit is the lowest bit.
-INLINE Words sobol_digits(const u32* directions, const Words& index, u32 bound) {
+INLINE Words sobol_digits(const SobolDirections& directions, const Words& index, u32 bound) {
     Words digits = 0u;
-    const auto add = [&](int bit) LAMBDA {
-        digits ^= reinterpret<u32>(reinterpret<i32>(index << (31 - bit)) >> 31) & directions[bit];
+    const auto add = [&](int bit, u32 direction) LAMBDA {
+        digits ^= reinterpret<u32>(reinterpret<i32>(index << (31 - bit)) >> 31) & direction;
     };
-    UNROLL for (int bit = 0; bit < 8; ++bit) add(bit);  // most trades need no more
-    ROLLED for (int bit = 8; (bound - 1) >> bit; ++bit) add(bit);
+    const SobolDirections::Leading leading = directions.leading;  // most trades need no more
+    UNROLL for (int bit = 0; bit < 8; ++bit) add(bit, leading.of_bit[bit]);
+    ROLLED for (int bit = 8; (bound - 1) >> bit; ++bit) add(bit, directions.rest[bit - 8]);
     return digits;
 }
 
 // Each digit is flipped by a hash of the digits before it: Owen's scramble, in the manner of Laine
 // and Karras (2011). Carries and even multiples only ever move information upwards.
-SHARED_CODE Words scramble(Words digits, const Words& multiplier, const Words& offset) {
-    digits ^= digits * 0x9E3779B6u;
-    digits = digits * (multiplier | 1u) + offset;
-    digits ^= digits * 0xD2511F52u;
-    digits ^= digits * 0xCD9E8D56u;
-    return reverse_bits(digits);
-}
+struct Scramble {
+    Words multiplier, offset;
+
+    // One Philox block serves two dimensions.
+    static SHARED_CODE Scramble of(const Stream& batch, u32 factor, const Words& dimension) {
+        Words words[4];
+        batch.draw(SCRAMBLE, factor, dimension & ~1u, words);
+        const Mask odd = (dimension & 1u) == 1u;
+        return {select(odd, words[2], words[0]) | 1u, select(odd, words[3], words[1])};
+    }
+    INLINE Scramble of_lane(int lane) const {
+        return {broadcast(multiplier, lane), broadcast(offset, lane)};
+    }
+    SHARED_CODE Words apply(Words digits) const {
+        digits ^= digits * 0x9E3779B6u;
+        digits = digits * multiplier + offset;
+        digits ^= digits * 0xD2511F52u;
+        digits ^= digits * 0xCD9E8D56u;
+        return reverse_bits(digits);
+    }
+};
 
 template <class Real> struct SobolNormals {
     using V = Lanes<Real>;
@@ -49,34 +64,30 @@ template <class Real> struct SobolNormals {
         anchors = min(steps, SOBOL_ANCHORS);
         anchor = steps_to_anchor = 0;
 
+        // What the warp's paths have in common is worked out once, a lane for each dimension.
         Stream per_batch = stream;
         per_batch.path = 0u;
-        Words seeds[4];
-        u32 used = 0;
+        const Scramble scrambles = Scramble::of(per_batch, factor, reinterpret<u32>(lane_index()));
+        const Bridge bridge = bridge_to(lane_index());
+
+        int used = 0;
         const auto draw = [&]() LAMBDA {
-            if (used % 2 == 0) {
-                per_batch.draw(SCRAMBLE, factor, used, seeds);
-            } else {
-                seeds[0] = seeds[2];
-                seeds[1] = seeds[3];
-            }
-            const u32* directions = shape.tables->directions[used++ * shape.factors + factor];
+            const Scramble own = shape.one_batch ? scrambles.of_lane(used)
+                                                 : Scramble::of(per_batch, factor, u32(used));
+            const SobolDirections& directions =
+                shape.tables->directions[used++ * shape.factors + factor];
             const Words digits = sobol_digits(directions, stream.path, shape.path_bound);
-            return normal_from_bits<Real>(shape.tables->quantile_spline,
-                                          scramble(digits, seeds[0], seeds[1]));
+            return normal_from_bits<Real>(shape.tables->quantile_spline, own.apply(digits));
         };
 
         V* walk = storage.walk;
         walk[0] = 0;
         walk[anchors] = draw() * sqrt(Real(steps));
-        for (int span = SOBOL_ANCHORS / 2; span > 0; span /= 2) {
-            for (int middle = span; middle < anchors; middle += 2 * span) {
-                const int left = middle - span, right = min(middle + span, anchors);
-                const Real before = Real(step_of(middle) - step_of(left));
-                const Real after = Real(step_of(right) - step_of(middle));
-                const Real share = before * reciprocal(before + after);
-                const V mean = fma(walk[right] - walk[left], V(share), walk[left]);
-                walk[middle] = fma(draw(), V(sqrt(share * after)), mean);
+        ROLLED for (int span = SOBOL_ANCHORS / 2; span > 0; span /= 2) {
+            ROLLED for (int middle = span; middle < anchors; middle += 2 * span) {
+                const V left = walk[middle - span], right = walk[min(middle + span, anchors)];
+                const V mean = fma(right - left, V(broadcast(bridge.share, middle)), left);
+                walk[middle] = fma(draw(), V(broadcast(bridge.deviation, middle)), mean);
             }
         }
     }
@@ -101,8 +112,19 @@ template <class Real> struct SobolNormals {
     }
 
 private:
-    INLINE int step_of(int index) const {
-        return steps > SOBOL_ANCHORS ? index * steps / SOBOL_ANCHORS : index;
+    // An anchor's place between the two that are fixed before it, and its spread about their line.
+    struct Bridge {
+        V share, deviation;
+    };
+    INLINE Bridge bridge_to(const Lanes<i32>& middle) const {
+        const Lanes<i32> span = middle & -middle, right = min(middle + span, Lanes<i32>(anchors));
+        const V before = convert<Real>(step_of(middle) - step_of(middle - span));
+        const V after = convert<Real>(step_of(right) - step_of(middle));
+        const V share = before * reciprocal(max(V(1), before + after));
+        return {share, sqrt(positive_part(share * after))};
+    }
+    template <class Index> INLINE Index step_of(const Index& anchor) const {
+        return (anchor * max(steps, SOBOL_ANCHORS)) >> ANCHOR_BITS;
     }
 };
 

@@ -24,7 +24,7 @@ PATH_LAUNCH = Record(
     plans=Pointer(PATH_PLAN),
     events=Pointer(EVENT),
     sobol_tables=Pointer("void"),
-    **dict.fromkeys(("constants", "steps", "dates"), Pointer("void", writable=True)),
+    **dict.fromkeys(("constants", "steps", "dates", "recording"), Pointer("void", writable=True)),
     scalings=Pointer(SCALING, writable=True),
     status=Pointer(I32, writable=True),
     sums=Pointer(I64, writable=True),
@@ -48,6 +48,9 @@ PILOT_PATHS = 32  # in each batch
 _MOST_SINGLE_PRECISION_STEPS = 5000
 _FEW_PATHS = 2048
 _CPU_TILE = 16
+# From this many tiles of scenarios, reading draws back is cheaper than making them again.
+FEWEST_TILES_TO_RECORD = {"gpu": 3, "cpu": 10**9}
+_READ_AHEAD = 8 * LANES  # draws that a replay may fetch beyond its last
 _MODELS = {
     "black_scholes": "BlackScholes",
     "flat": "Flat",
@@ -103,6 +106,15 @@ class Variant:
         heavy = self.model not in ("black_scholes", "flat") or self.real == "double"
         return 1 if scenarios < 3 else min(self.product.tile, 4 if heavy else 16)
 
+    def records_draws(self, on_gpu: bool, scenarios: int) -> bool:
+        """Whether it runs on kernels/methods/recorded.hpp."""
+        tiles = -(-scenarios // self.tile(on_gpu, scenarios))
+        return not self.extremes and tiles >= FEWEST_TILES_TO_RECORD["gpu" if on_gpu else "cpu"]
+
+    @property
+    def step_draw_bytes(self) -> int:
+        return (2 if self.model == "heston" else 1) * (8 if self.real == "double" else 4)
+
     def kernel(self, on_gpu: bool, scenarios: int) -> Kernel:
         product, real = self.product, self.real
         rng_headers, normals = normals_of(self.generator, real, self.antithetic)
@@ -117,6 +129,9 @@ class Variant:
             flags = f"{self.irregular}, {self.thread_per_estimate}".lower()
             paths = f"Paths<{priced}, {_MODELS[self.model]}<{real}>, {normals}, {tile}, {flags}>"
             method = ["methods/paths.hpp", f"models/{self.model}.hpp"]
+        if self.records_draws(on_gpu, scenarios):
+            paths, names = f"Recorded{paths}", [*names, "record"]
+            method.append("methods/recorded.hpp")
         headers = (*method, *rng_headers, product.header)
         entries = tuple((name, f"{paths}::{name}") for name in names)
         return Kernel(f"{product.key}-paths", headers, PATH_LAUNCH, entries, 4)
@@ -203,6 +218,7 @@ class Simulation:
             "status": self.status,
             "tile": tile,
         }
+        self._steps = int(steps.sum(dtype=np.int64))
         self._entries_a_tile = int(steps.max() + 1) * tile
         self.prepare()
 
@@ -223,7 +239,10 @@ class Simulation:
             cell_bytes = (
                 64 * BATCHES + 2.0 * variant.has_tables * (step_bytes + date_bytes) * steps[order]
             )
-            for chunk in chunks_of(cell_bytes * scenarios, backend.scratch_bytes):
+            sizes = cell_bytes * scenarios
+            if variant.records_draws(backend.on_gpu, scenarios):
+                sizes = np.maximum(sizes, BATCHES * LANES * variant.step_draw_bytes * steps[order])
+            for chunk in chunks_of(sizes, backend.scratch_bytes):
                 yield cls(engine, variant, group.take(order[chunk]), shocks), rows[order[chunk]]
 
     def _launch(self, entry: str, warps: int, **arguments: Any) -> None:
@@ -241,21 +260,30 @@ class Simulation:
 
     def run_here(self, first: int, end: int, pilot: bool = False) -> DeviceArray:
         """Fixed-point sums of amount and control over paths [first, end), by cell and batch."""
-        sums = self.engine.backend.xp.zeros((*self.status.shape, BATCHES, 2), np.int64)
+        backend = self.engine.backend
+        sums = backend.xp.zeros((*self.status.shape, BATCHES, 2), np.int64)
+        if not self.variant.records_draws(backend.on_gpu, self.shocks.shape[1]):
+            items = len(self.trades) if self.variant.extremes else self._trade_tiles
+            self._launch_paths("simulate", items, first, end, sums=sums, pilot=pilot)
+            return sums
+        path_bytes = BATCHES * self._steps * self.variant.step_draw_bytes
+        span = min(end - first, max(1, backend.scratch_bytes // path_bytes // LANES) * LANES)
+        recording = backend.xp.empty(span * path_bytes + 8 * _READ_AHEAD, np.uint8)
+        for start in range(first, end, span):
+            for entry, items in (("record", len(self.trades)), ("simulate", self._trade_tiles)):
+                stop = min(end, start + span)
+                self._launch_paths(
+                    entry, items, start, stop, sums=sums, pilot=pilot, recording=recording
+                )
+        return sums
+
+    def _launch_paths(self, entry: str, items: int, first: int, end: int, **arguments: Any) -> None:
         by_thread = self.variant.thread_per_estimate
-        items = len(self.trades) if self.variant.extremes else self._trade_tiles
         warps = items * (1 if by_thread else BATCHES)
         chunks = self._chunks_to_fill(warps, (end - first) // (1 if by_thread else LANES))
         self._launch(
-            "simulate",
-            warps * chunks,
-            sums=sums,
-            first_path=first,
-            end_path=end,
-            chunks=chunks,
-            pilot=pilot,
+            entry, warps * chunks, first_path=first, end_path=end, chunks=chunks, **arguments
         )
-        return sums
 
     def run(self, first: int, end: int) -> DeviceArray:
         farm, backend = self.engine.farm, self.engine.backend

@@ -32,7 +32,7 @@ class ClauseConvertible(bond.Bond):
     columns = (*bond.BOND_COLUMNS, *bond.CLAUSE_COLUMNS)
     methods = ("mc",)
     chances = (*bond.Bond.chances, bond.BondQuestion.RESET_CHANCE)
-    tile = 2
+    tile = 1
     steps_only_on_observations = True
 
     def claims(self, rows: Rows) -> Array:

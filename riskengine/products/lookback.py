@@ -15,7 +15,7 @@ from riskengine.products.terms import (
     read_option,
 )
 
-_MOST_STORED_CLOSES = 8  # as in the kernel
+_STORED_COUNTS = range(1, 9)  # of observations; each has a kernel of its own
 
 
 class Lookback(Product):
@@ -71,6 +71,9 @@ class Lookback(Product):
         ]
 
     def payoffs(self, trades: Trades, conditioned: Array) -> Array:
-        short = trades["observations"] <= _MOST_STORED_CLOSES
-        kinds = [trades["summed"] & short, trades["summed"], trades["continuous"]]
-        return np.select(kinds, ["ShortSumPayoff", "SumPayoff", "ContinuousPayoff"], "Payoff")
+        stored = {
+            f"Stored<{count}>::Payoff": trades["summed"] & (trades["observations"] == count)
+            for count in _STORED_COUNTS
+        }
+        kinds = stored | {"SumPayoff": trades["summed"], "ContinuousPayoff": trades["continuous"]}
+        return np.select(list(kinds.values()), list(kinds), "Payoff")

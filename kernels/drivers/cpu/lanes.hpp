@@ -10,6 +10,7 @@
 #define UNROLL _Pragma("GCC unroll 32")
 #define ROLLED _Pragma("GCC unroll 1")
 #define UNROLL_ON_GPU _Pragma("GCC unroll 1")
+#define UNROLL_ON_GPU_BY(times)
 
 #include "drivers/cpu/x86.hpp"
 

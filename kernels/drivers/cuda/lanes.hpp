@@ -9,6 +9,8 @@
 #define ROLLED _Pragma("unroll 1")
 // Register arrays need constant indices. The CPU keeps these loops rolled to compile sooner.
 #define UNROLL_ON_GPU _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_ON_GPU_BY(times) PRAGMA(unroll(times))  // zero leaves it to the compiler
 
 namespace re {
 
@@ -67,6 +69,15 @@ template <class T> INLINE T sum_lanes(T value) {
         value += __shfl_xor_sync(WHOLE_WARP, value, half);
     return value;
 }
+#if __CUDA_ARCH__ >= 800
+// The hardware adds 32-bit words across a warp. Pieces of 22 bits leave room for the carries.
+INLINE i64 sum_lanes(i64 value) {
+    u64 sum = 0;
+    UNROLL for (int shift = 0; shift < 64; shift += 22)
+        sum += u64(__reduce_add_sync(WHOLE_WARP, u32(u64(value) >> shift) & 0x3fffff)) << shift;
+    return i64(sum);
+}
+#endif
 
 template <class T> INLINE T gather(const T* table, int index) { return table[index]; }
 template <class T> INLINE void scatter(T* table, int index, T value) { table[index] = value; }
