@@ -9,6 +9,7 @@ import pytest
 from helpers import (
     DATE,
     EXAMPLES,
+    HESTON,
     assert_same_results,
     book,
     mixed_book,
@@ -23,7 +24,7 @@ from riskengine.backends.cpu import CpuBackend
 from riskengine.bench.harness import Bench
 from riskengine.executors.dask import DaskExecutor
 from riskengine.measures.totals import exact_totals
-from riskengine.pricers import value_cells
+from riskengine.pricers import PRICERS, simulation, value_cells
 from riskengine.pricers.engine import BASE, shock_table
 from riskengine.settings import Execution
 
@@ -151,6 +152,36 @@ def test_scenarios_that_share_extremes_have_the_bits_of_each_alone(terms, reach,
     assert together.tolist() == [prices(trades, [move]).item() for move in moves]
     stepped = prices(trades.with_columns({"ages": True}), moves)
     np.testing.assert_allclose(together, stepped, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        (EXAMPLES["asian"] | HESTON, {"rng": "philox", "steps": 37}),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in (
+                (EXAMPLES["clause_convertible"], {}),
+                (EXAMPLES["asian"], {"rng": "wallace", "precision": "double"}),
+                (EXAMPLES["barrier"] | {"dividends": "0.3:2"}, {"layout": "thread"}),
+            )
+        ),
+    ],
+    ids=["two factors", "clauses", "double", "by thread"],
+)
+def test_recorded_draws_give_the_bits_of_fresh_ones(terms, options, backend, monkeypatch):
+    years = terms["years"] * np.array([1, 1.3, 2])
+    engine, trades = Bench(backend).book(terms | {"years": years}, 3, paths=5120, **options)
+    shocks = shock_table(*({"spot": x, "vol_ratio": -x} for x in np.linspace(-0.1, 0.1, 35)))
+
+    def batches(fewest_tiles):
+        monkeypatch.setitem(simulation.FEWEST_TILES_TO_RECORD, backend.name, fewest_tiles)
+        return backend.download(PRICERS["mc"].value(engine, trades, shocks, True).batches).tolist()
+
+    fresh = batches(np.inf)
+    assert batches(1) == fresh
+    monkeypatch.setattr(backend, "scratch_bytes", 1 << 20)  # so the paths go in several spans
+    assert batches(1) == fresh
 
 
 def test_totals_are_exact_in_any_order():

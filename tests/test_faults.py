@@ -157,6 +157,17 @@ def test_the_watchdog_catches_a_stuck_shard(executor, quick, tmp_path):
         assert_resumes(out, expected)
 
 
+def test_the_watchdog_catches_a_rank_that_never_starts_its_shard(quick, tmp_path):
+    done = command(
+        *("run", quick, "--out", out := tmp_path / "run", "--executor=mpi"),
+        *("--device=cpu", "--watchdog=1", *flags(QUICK)),
+        launcher=mpiexec(2),
+        env=faulty("hang", FAULT_IN="pickup"),
+    )
+    assert done.returncode == 1 and "No worker has taken up" in done.stderr
+    assert_resumes(out, run(quick, tmp_path / "whole", **QUICK))
+
+
 def assert_failed_alone(result, path, tmp_path, device, options):
     assert result.trades.status.tolist() == [
         "failed" if q == 13 else "priced" for q in result.trades.quantity

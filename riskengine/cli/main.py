@@ -3,6 +3,7 @@
 import errno
 import functools
 import logging
+import multiprocessing
 import os
 import signal
 from collections.abc import Callable
@@ -89,4 +90,5 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, _interrupt)
+    multiprocessing.set_start_method("forkserver", force=True)  # for Dask's workers
     app(prog_name="riskengine")

@@ -43,6 +43,17 @@ class Executor(ABC):
             "only slow, raise --watchdog."
         )
 
+    def nothing_started(self, seconds: float) -> None:
+        """For this long, tasks have been waiting and none has been running."""
+        self.stalled = True
+        raise StalledError(
+            f"No worker has taken up a waiting shard for {seconds:.0f} s; "
+            "`riskengine resume` finishes the run."
+        )
+
+    def spare_moment(self) -> None:  # noqa: B027
+        """No task has ended for a while, so the coordinator has time for a small job."""
+
     def show_progress(self, folder: RunFolder) -> None:  # noqa: B027
         """Updates the executor's own display, if it has one."""
 

@@ -2,13 +2,14 @@
 
 import itertools
 import logging
+import multiprocessing.forkserver
 import os
 import queue
 import socket
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from riskengine.errors import EngineError, ExitCode, InputError, SetupError
 from riskengine.executors.base import Executor
 from riskengine.executors.slots import SLOTS
 from riskengine.files import data_folder
+from riskengine.reports.plots import import_plotting
 from riskengine.run.attempts import Permit, Stall
 from riskengine.run.folder import RunFolder
 from riskengine.run.progress import ProgressReader
@@ -55,11 +57,32 @@ def _dashboard_address(wanted: str) -> str:
     return f"{host}:{port}"
 
 
+def _worker_start_method(device: str) -> str:
+    """A fork server imports what workers need while this process imports Dask, and only once.
+
+    It outlives the cluster and keeps the environment that it began with, so it is for programs
+    that have chosen it, as our command line has. dask-cuda expects fresh processes.
+    """
+    if device == "gpu" or multiprocessing.get_start_method(allow_none=True) != "forkserver":
+        return "spawn"
+    multiprocessing.set_forkserver_preload([__name__, "distributed", "pandas"])
+    multiprocessing.forkserver.ensure_running()
+    return "forkserver"
+
+
+def _cluster_settings(device: str) -> AbstractContextManager[Any]:
+    method = {"distributed": {"worker": {"multiprocessing-method": _worker_start_method(device)}}}
+    import dask
+    import yaml
+
+    settings = yaml.safe_load((data_folder("cluster") / "dask.yaml").read_text())
+    return dask.config.set(dask.config.merge(dask.config.config, settings, method))
+
+
 def _embedded_cluster(options: Execution, device: str) -> Any:
     common = {
         "host": LOOPBACK,
         "dashboard_address": _dashboard_address(options.dashboard),
-        "worker_dashboard_address": f"{LOOPBACK}:0",
         "threads_per_worker": SLOTS[device],
         "memory_limit": 0,
         "silence_logs": logging.ERROR,
@@ -121,10 +144,6 @@ class DaskExecutor(Executor):
 
     def __init__(self, options: Execution, client: Any = None) -> None:
         """A client that is passed in is left open."""
-        import dask
-        import yaml
-        from distributed import Client
-
         self._done: queue.Queue[Any] = queue.Queue()  # not a SimpleQueue; see Slots
         self._running: dict[Any, Task] = {}
         self._order = itertools.count()
@@ -133,11 +152,10 @@ class DaskExecutor(Executor):
         with ExitStack() as stack:
             if not self._remote:
                 self.device = resolve_device(options.device)
-                settings = yaml.safe_load((data_folder("cluster") / "dask.yaml").read_text())
-                stack.enter_context(
-                    dask.config.set(dask.config.merge(dask.config.config, settings))
-                )
+                stack.enter_context(_cluster_settings(self.device))
                 cluster = stack.enter_context(_embedded_cluster(options, self.device))
+                from distributed import Client  # only once the fork server is under way
+
                 client = Client(cluster, set_as_default=False)
                 stack.callback(client.close)
             elif client is None:
@@ -222,6 +240,12 @@ class DaskExecutor(Executor):
             return super().abandon(stall)
         log.warning("%s; restarting that worker.", stall)
         self._client.restart_workers([stall.place], timeout=_RESTART_SECONDS, raise_for_error=False)
+
+    def nothing_started(self, seconds: float) -> None:
+        """A shared cluster may be busy, and Dask itself notices workers that fall silent."""
+
+    def spare_moment(self) -> None:
+        import_plotting()
 
     def show_progress(self, folder: RunFolder) -> None:
         from riskengine.executors.dashboard import METADATA_KEY

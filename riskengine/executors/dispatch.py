@@ -35,7 +35,11 @@ def execute(
             for stall in watchdog.stalls():
                 executor.abandon(stall)
         if (outcome := executor.next_outcome(_WATCH_SECONDS)) is None:
+            if (idle := watchdog.idle_seconds()) > permit.patience + _WATCH_SECONDS:
+                executor.nothing_started(idle)
+            executor.spare_moment()
             continue
+        watchdog.note_activity()
         shard, ready = outcome.task.shard, outcome.needs
         if ready:
             waiting[shard.name] = outcome.task, {task.name for task in ready}

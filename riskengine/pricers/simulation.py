@@ -48,9 +48,10 @@ PILOT_PATHS = 32  # in each batch
 _MOST_SINGLE_PRECISION_STEPS = 5000
 _FEW_PATHS = 2048
 _CPU_TILE = 16
-# From this many tiles of scenarios, reading draws back is cheaper than making them again.
-FEWEST_TILES_TO_RECORD = {"gpu": 3, "cpu": 10**9}
-_READ_AHEAD = 8 * LANES  # draws that a replay may fetch beyond its last
+# From this many tiles of scenarios, reading draws back is cheaper than making them again. A CPU
+# gains too little to be worth compiling another kernel.
+FEWEST_TILES_TO_RECORD = {"gpu": 3, "cpu": np.inf}
+_READ_AHEAD_BYTES = 8 * LANES * 8  # that a replay may fetch beyond its last draw
 _MODELS = {
     "black_scholes": "BlackScholes",
     "flat": "Flat",
@@ -268,7 +269,7 @@ class Simulation:
             return sums
         path_bytes = BATCHES * self._steps * self.variant.step_draw_bytes
         span = min(end - first, max(1, backend.scratch_bytes // path_bytes // LANES) * LANES)
-        recording = backend.xp.empty(span * path_bytes + 8 * _READ_AHEAD, np.uint8)
+        recording = backend.xp.empty(span * path_bytes + _READ_AHEAD_BYTES, np.uint8)
         for start in range(first, end, span):
             for entry, items in (("record", len(self.trades)), ("simulate", self._trade_tiles)):
                 stop = min(end, start + span)

@@ -1,6 +1,7 @@
 """The report's figures, each as a data URI that needs no other file."""
 
 import base64
+import importlib
 import io
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -13,6 +14,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BLUE, _RED, _AMBER = "#3b6ea5", "#b3261e", "#b26a00"
+
+
+def import_plotting() -> None:
+    """It takes about a second, which a run can spend while its workers price."""
+    for name in ("figure", "backends.backend_svg"):
+        importlib.import_module(f"matplotlib.{name}")
 
 
 def _axes(height: float) -> "Axes":

@@ -98,6 +98,14 @@ class Watchdog:
     def __init__(self, permit: Permit) -> None:
         self._permit = permit
         self._first_seen: dict[tuple[Path, int], float] = {}
+        self.note_activity()
+
+    def note_activity(self) -> None:
+        self._active = time.monotonic()
+
+    def idle_seconds(self) -> float:
+        """Since a task was last seen running or ending. One that never starts leaves no marker."""
+        return time.monotonic() - self._active
 
     def stalls(self) -> list[Stall]:
         now, seen, found = time.monotonic(), {}, []
@@ -109,4 +117,6 @@ class Watchdog:
                     found.append(Stall(marker.name.split(".")[0], marker.read_text("utf-8"), still))
                     _retire([marker])
         self._first_seen = seen
+        if seen:
+            self.note_activity()
         return found

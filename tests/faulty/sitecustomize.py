@@ -41,7 +41,7 @@ def misbehave(trades):
 
 
 def install():
-    from riskengine.executors.slots import SLOTS
+    from riskengine.executors import slots
     from riskengine.run import tasks
 
     def appraise(engine, trades, *rest, honest=tasks.appraise):
@@ -54,9 +54,11 @@ def install():
             misbehave(task.trade)
         return honest(task, *rest)
 
+    if os.environ.get("FAULT_IN") == "pickup":
+        slots.price_shard = lambda *order: FAULTS[os.environ["FAULT"]]()
     tasks.appraise, tasks.PathTask.compute = appraise, run_paths
     if "FAULT_SLOTS" in os.environ:  # as many tasks at once as on a GPU
-        SLOTS["cpu"] = SLOTS["gpu"]
+        slots.SLOTS["cpu"] = slots.SLOTS["gpu"]
 
 
 # Dask's own commands and multiprocessing's tracker price nothing.
