@@ -25,6 +25,7 @@ for rng in ("philox", "tausworthe", "wallace"):
 for precision in ("mixed", "double"):
     priced(book(european), method="mc", shared_samples=True, precision=precision, **SMALL)
 priced(book(EXAMPLES["lookback"] | {"strike_type": "sum", "observations": 8}), method="mc", **SMALL)
+priced(book(EXAMPLES["clause_convertible"] | {"call_window": 60}), **SMALL)
 priced(book(american), "gpu", method="pde", pde_scheme="explicit")
 for walk, steps in (("tiled", 1023), ("tiled", 1300), ("wavefront", 70)):
     priced(book(american), "gpu", method="lattice", lattice=walk, steps=steps)

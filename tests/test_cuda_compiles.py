@@ -34,6 +34,7 @@ def every_kernel():
     plain = [
         *EXAMPLES.values(),
         EXAMPLES["barrier"] | {"rebate": 1.0},
+        EXAMPLES["clause_convertible"] | {"call_window": 60},
         EXAMPLES["lookback"] | {"strike_type": "sum"},
         EXAMPLES["lookback"] | {"strike_type": "sum", "observations": 8},
     ]

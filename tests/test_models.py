@@ -142,7 +142,10 @@ def clause_paths(
     return value, ending == 1, ending == 2, was_reset
 
 
-@pytest.mark.parametrize(("call", "put", "reset"), [((40, 60), 20, (25, 64)), ((1, 1), 3, (5, 33))])
+@pytest.mark.parametrize(
+    ("call", "put", "reset"),
+    [((40, 60), 20, (25, 64)), ((1, 1), 3, (5, 33)), ((20, 32), 3, (2, 2))],
+)
 def test_clause_convertible_with_long_and_short_windows(call, put, reset, device):
     terms = BOND | {
         "vol": 0.5,

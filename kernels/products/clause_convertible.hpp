@@ -3,34 +3,15 @@
 #pragma once
 #include "methods/payoff.hpp"
 #include "products/bond.hpp"
+#include "products/closes_below.hpp"
 #include "records/ClauseConvertibleTerms"
 
 namespace re {
 
-// The hits of the last few days, one bit each. A hit enters at the bit that leaves the top of the
-// 64 after exactly a window's length, so the count needs no population count.
-template <class Bits, class Count> struct HitWindow {
-    Bits high, low;
-    Count hits;
-
-    // `hit` is 1 or 0.
-    INLINE void score(const Count& hit, const HitWindow<u32, i32>& entry) {
-        const Bits fresh = reinterpret<u32>(hit);
-        hits += hit + (reinterpret<i32>(high) >> 31);
-        high = (high << 1) + (low >> 31) + fresh * entry.high;
-        low = (low << 1) + fresh * entry.low;
-    }
-};
-using OneWindow = HitWindow<u32, i32>;
-
-INLINE OneWindow window_entry(int length) {
-    const u64 bit = u64(1) << (64 - length);
-    return {u32(bit >> 32), u32(bit), 1};
-}
-
 struct ClauseConvertible {
     using Terms = ClauseConvertibleTerms;
     static constexpr int MEAN_DAYS = 20, NEVER = 1 << 30;
+    static constexpr u64 EVERY_DAY = ~u64(0);
 
     // Where a day's close goes in the ring. This is (day - 1) mod 20, written so that the four days
     // of an unrolled loop share one division.
@@ -91,11 +72,12 @@ struct ClauseConvertible {
         return coupons.later + terms.redemption * market.risky_discount(market.years);
     }
 
-    // The control is the stock, stopped when the bond ends, over its forward.
-    template <class Real> struct Payoff : PathPayoff {
+    // Windows are of up to 32 * WORDS days. The control is the stock, stopped when the bond ends,
+    // over its forward.
+    template <class Real, int WORDS> struct Clauses : PathPayoff {
         using V = Lanes<Real>;
         using Count = Lanes<i32>;
-        using Window = HitWindow<Words, Count>;
+        using Window = ClosesBelow<WORDS>;
         static constexpr int MEMORY = MEAN_DAYS;  // the last closes, as a ring
         static constexpr bool STOPS_EARLY = true;
 
@@ -125,14 +107,14 @@ struct ClauseConvertible {
         };
 
         struct Windows {
-            int call_days, put_days, reset_days;
-            OneWindow call_entry, reset_entry;
+            int most_call_misses, put_days, reset_days;
+            typename Window::Span call_span, reset_span;
         };
         struct Constants {
             Windows windows;
             Real conversion, call_trigger, put_trigger, reset_trigger, markup, floor;
             int call_from, put_from, put_run, question;
-            OneWindow calls, resets;
+            u64 call_misses, reset_hits;
             Odds put_odds, reset_odds;
             Real closes[MEAN_DAYS];
         };
@@ -156,9 +138,9 @@ struct ClauseConvertible {
             const double put_trigger = terms.put_trigger * (1 - TIE),
                          reset_trigger = terms.reset_trigger * (1 - TIE);
             const double strike = terms.conversion_price;
-            const Windows windows = {terms.call_days, terms.put_days, terms.reset_days,
-                                     window_entry(terms.call_window),
-                                     window_entry(terms.reset_window)};
+            const Windows windows = {terms.call_window - terms.call_days, terms.put_days,
+                                     terms.reset_days, Window::span(terms.call_window),
+                                     Window::span(terms.reset_window)};
             c = {windows,
                  Real(strike / market.spot),
                  Real(call_trigger),
@@ -170,8 +152,8 @@ struct ClauseConvertible {
                  calendar.opening(terms.put_start),
                  0,
                  terms.question,
-                 {},
-                 {},
+                 EVERY_DAY,
+                 0,
                  odds(terms.put_reset_probability),
                  odds(terms.reset_probability),
                  {}};
@@ -184,9 +166,9 @@ struct ClauseConvertible {
                 const bool known =
                     day == 0 || (next < history.count && int(history[next].time) == day);
                 const double close = day == 0 ? market.spot : known ? history[next++].value : 0;
-                c.calls.score(known && day >= c.call_from && close >= call_trigger * strike,
-                              windows.call_entry);
-                c.resets.score(known && close < reset_trigger * strike, windows.reset_entry);
+                const bool call_hit = known && day >= c.call_from && close >= call_trigger * strike;
+                c.call_misses = c.call_misses << 1 | !call_hit;
+                c.reset_hits = c.reset_hits << 1 | (known && close < reset_trigger * strike);
                 c.put_run =
                     known && day >= c.put_from && close < put_trigger * strike ? c.put_run + 1 : 0;
                 if (day > -MEAN_DAYS) c.closes[ring_place(day)] = Real(close / market.spot);
@@ -232,7 +214,7 @@ struct ClauseConvertible {
         V conversion, amount, control;
         V call_level, put_level, reset_level;  // out of reach while a clause is closed
         Count eve;                             // of the next day on which a clause opens
-        Window calls, resets;
+        Window call_misses, reset_hits;
         Count put_run, put_from, ending, reset_count;
         Issuer put_issuer, reset_issuer;
 
@@ -242,8 +224,8 @@ struct ClauseConvertible {
             windows = c.windows;
             conversion = c.conversion;
             amount = control = 0;
-            calls = {c.calls.high, c.calls.low, c.calls.hits};
-            resets = {c.resets.high, c.resets.low, c.resets.hits};
+            call_misses.fill(true, c.call_misses);
+            reset_hits.fill(true, c.reset_hits);
             put_run = c.put_run;
             put_from = c.put_from;
             ending = reset_count = 0;
@@ -257,18 +239,18 @@ struct ClauseConvertible {
         INLINE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
             const V close = exp2(path.log2_level);
             path.memory[ring_place(path.date)] = close;
-            calls.score(1 - is_below(close, call_level), windows.call_entry);
-            resets.score(is_below(close, reset_level), windows.reset_entry);
+            call_misses.score(close, call_level);
+            reset_hits.score(close, reset_level);
             put_run = select(close < put_level, put_run + 1, Count(0));
             // On most days, all that happens in any lane is that the issuer refuses a reset.
-            const Mask eventful = (resettable() & reset_issuer.willing()) | callable() |
-                                  puttable() | (eve == path.date);
+            const Mask asked = resettable();
+            const Mask eventful =
+                (asked & reset_issuer.willing()) | callable() | puttable() | (eve == path.date);
             if (__builtin_expect(any(eventful), false)) {
                 if (!path.last) apply_clauses(c, date, path, close);
             } else {
-                const Mask refused = resettable();
-                reset_issuer.agrees(refused);
-                clear_resets(refused);
+                reset_issuer.agrees(asked);
+                reset_hits.fill(asked, 0);
             }
         }
 
@@ -285,13 +267,13 @@ struct ClauseConvertible {
         }
 
     private:
-        // 1 or 0, from the sign bit: the GPU's comparisons share a unit with its shifts.
-        static INLINE Count is_below(const V& close, const V& level) {
-            return reinterpret<i32>(reinterpret<u32>(convert<float>(close - level)) >> 31);
+        INLINE Mask callable() const {
+            return call_misses.count(windows.call_span) <= windows.most_call_misses;
         }
-        INLINE Mask callable() const { return calls.hits >= windows.call_days; }
         INLINE Mask puttable() const { return put_run >= windows.put_days; }
-        INLINE Mask resettable() const { return resets.hits >= windows.reset_days; }
+        INLINE Mask resettable() const {
+            return reset_hits.count(windows.reset_span) >= windows.reset_days;
+        }
         INLINE V parity(const V& close) const { return close * 100 * reciprocal(conversion); }
         SHARED_CODE V better_of_shares_and(Real cash, const Date& date, const V& close) const {
             const V shares = parity(close);
@@ -305,10 +287,6 @@ struct ClauseConvertible {
             control = select(where, close * date.per_growth, control);
             ending = select(where, Count(how), ending);
         }
-        INLINE void clear_resets(const Mask& where) {
-            resets = {select(where, Words(0), resets.high), select(where, Words(0), resets.low),
-                      select(where, Count(0), resets.hits)};
-        }
 
         // No clause is open on a path that has ended, so it has no more events.
         INLINE void set_levels(const Constants& c, int today) {
@@ -320,7 +298,7 @@ struct ClauseConvertible {
             reset_level = select(running(), conversion * c.reset_trigger, V(0));
             eve = min(select(call_open, Count(NEVER), call_eve),
                       select(put_open, Count(NEVER), put_eve));
-            calls.hits = select(running(), calls.hits, Count(0));
+            call_misses.fill(!running(), EVERY_DAY);
         }
 
         // Returns where the proposal is low enough to count as a reset.
@@ -333,7 +311,7 @@ struct ClauseConvertible {
             conversion = select(lowered, proposal, conversion);
             put_run = select(lowered, Count(0), put_run);
             reset_count += select(lowered, Count(1), Count(0));
-            clear_resets(lowered);
+            reset_hits.fill(lowered, 0);
             return lowered;
         }
 
@@ -354,7 +332,7 @@ struct ClauseConvertible {
             }
             // A reset earlier today has cleared the hits, so it cannot trigger a second one.
             const Mask triggered = running() & resettable();
-            clear_resets(resettable());
+            reset_hits.fill(resettable(), 0);
             if (const Mask agreed = reset_issuer.agrees(triggered); any(agreed)) {
                 reset_issuer.draw(agreed, c.reset_odds, RESET_DECISION, path.stream);
                 reset(agreed, c, date, path, close);
@@ -362,6 +340,8 @@ struct ClauseConvertible {
             set_levels(c, path.date);
         }
     };
+    template <class Real> using Payoff = Clauses<Real, 1>;
+    template <class Real> using LongWindowPayoff = Clauses<Real, 2>;
 };
 
 }  // namespace re

@@ -154,7 +154,8 @@ def required_kernels(
             (group, len(bump_scenarios(group))) for group, _ in greek_groups(trades, numerics)
         ]
     if scenarios:
-        launches.append((trades, 1 + scenarios))
+        # The worst few are priced again, for each trade's share of expected shortfall.
+        launches += [(trades, 1 + scenarios), (trades, 1 + min(scenarios, 2))]
     kernels = {k for group, width in launches for k in kernels_for(group, numerics, on_gpu, width)}
     return kernels | ({TOTALS} if scenarios else set())
 

@@ -135,7 +135,11 @@ class Variant:
             method.append("methods/recorded.hpp")
         headers = (*method, *rng_headers, product.header)
         entries = tuple((name, f"{paths}::{name}") for name in names)
-        return Kernel(f"{product.key}-paths", headers, PATH_LAUNCH, entries, 4)
+        # These spend their time waiting on memory, so more warps beat more registers.
+        lean = real == "float" and scenarios > 2 and self.tile(True, scenarios) == 1
+        return Kernel(
+            f"{product.key}-paths", headers, PATH_LAUNCH, entries, 8 if on_gpu and lean else 4
+        )
 
 
 def steps_alike(trades: Trades, numerics: Numerics) -> Array:

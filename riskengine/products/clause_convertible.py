@@ -12,7 +12,7 @@ from riskengine.products.term_sheet import read_open_period
 from riskengine.products.terms import LONGEST_CLOSURE_DAYS
 
 TRADING_DAYS = 252
-LONGEST_WINDOW = 64  # the bits of the kernel's hit windows
+_SHORT_WINDOW, LONGEST_WINDOW = 32, 64  # the bits of the kernel's hit windows
 _LONGEST_RUN = 500
 _MARKUP = Range(0, 10, "it must be a multiplier such as 1.1", open_below=True)
 
@@ -40,6 +40,10 @@ class ClauseConvertible(bond.Bond):
 
     def is_discontinuous(self, trades: Trades) -> bool:
         return True
+
+    def payoffs(self, trades: Trades, conditioned: Array) -> Array:
+        short = np.maximum(trades["call_window"], trades["reset_window"]) <= _SHORT_WINDOW
+        return np.where(short, "Payoff", "LongWindowPayoff")
 
     def read(self, rows: Rows, known: Known) -> Columns:
         columns = self.read_bond(rows, known.years, bond.SPLIT_COLUMNS)

@@ -27,6 +27,12 @@ INLINE Lanes<u32> reverse_bits(Lanes<u32> bits) {
     return (bits >> 16) | (bits << 16);
 }
 
+INLINE Lanes<i32> count_bits(Lanes<u32> bits) {
+    bits -= (bits >> 1) & 0x55555555u;
+    bits = (bits & 0x33333333u) + ((bits >> 2) & 0x33333333u);
+    return reinterpret<i32>((((bits + (bits >> 4)) & 0x0f0f0f0fu) * 0x01010101u) >> 24);
+}
+
 template <class T> INLINE T broadcast(const Lanes<T>& values, int lane) {
     return lane_value(values, lane);
 }

@@ -44,6 +44,7 @@ INLINE void multiply_wide(u32 a, u32 b, u32& high, u32& low) {
     low = u32(product);
 }
 INLINE u32 reverse_bits(u32 bits) { return __brev(bits); }
+INLINE i32 count_bits(u32 bits) { return __popc(bits); }
 
 // Scalar code for each lane, which may branch freely.
 template <class Body> INLINE void each_lane(Body body) { body(lane_index()); }
