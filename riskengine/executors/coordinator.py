@@ -1,9 +1,12 @@
 """Takes a job from its inputs to its results: validate, plan, compile, execute, reduce, report."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from typing import Any
+
+import pyarrow as pa
 
 from riskengine.backends import resolve_device
 from riskengine.backends.cpu import available_cores
@@ -76,6 +79,25 @@ def _finish(
         return _price_and_reduce(folder, executor, stages, permit)
 
 
+def _write_results(
+    folder: RunFolder, job: Job, trades: TradeResults, risk: ScenarioResults | None
+) -> dict[str, pa.Table]:
+    """Side by side, since NumPy and Arrow do most of the work without the interpreter's lock."""
+    makers = [lambda: {"trades": trades.table()}, lambda: {"totals": trades.totals()}]
+    if risk:
+        makers.append(risk.tables)
+    if "greeks" in job.measures:
+        makers.append(lambda: {"vega_buckets": trades.vega_buckets()})
+
+    def write(make: Callable[[], dict[str, pa.Table]]) -> dict[str, pa.Table]:
+        for name, table in (made := make()).items():
+            write_parquet(folder / f"{name}.parquet", table)
+        return made
+
+    with ThreadPoolExecutor(available_cores()) as pool:
+        return {name: table for made in pool.map(write, makers) for name, table in made.items()}
+
+
 def _price_and_reduce(
     folder: RunFolder, executor: Executor, stages: _Stages, permit: Permit
 ) -> dict[str, Any]:
@@ -96,15 +118,7 @@ def _price_and_reduce(
                 trades.absorb(folder.part(task.name, "trades"))
     with stages("reduce"):
         trades.settle_unpriced()
-        tables = {
-            "trades": trades.table(),
-            "totals": trades.totals(),
-            **(risk.tables() if risk else {}),
-        }
-        if "greeks" in job.measures:
-            tables["vega_buckets"] = trades.vega_buckets()
-        for name, table in tables.items():
-            write_parquet(folder / f"{name}.parquet", table)
+        tables = _write_results(folder, job, trades, risk)
     summary = summarise(folder, tables) | {
         "device": executor.device,
         "executor": executor.name,

@@ -71,9 +71,15 @@ class CellReader:
     def __init__(self, table: Table, reading: Reading) -> None:
         self.table, self.reading = table, reading
 
-    def _matches(self, pattern: str) -> list[pa.ChunkedArray]:
-        texts = (c for name, c in self.table.columns.items() if is_text(c) and name != "trade_id")
-        return [column.filter(pc.match_substring_regex(column, pattern)) for column in texts]
+    @functools.cached_property
+    def _distinct_texts(self) -> list[pa.Array]:
+        columns = self.table.columns.items()
+        return [c.unique() for name, c in columns if is_text(c) and name != "trade_id"]
+
+    def _matches(self, pattern: str) -> list[pa.Array]:
+        return [
+            texts.filter(pc.match_substring_regex(texts, pattern)) for texts in self._distinct_texts
+        ]
 
     @functools.cached_property
     def decimal_mark(self) -> str | None:
@@ -88,7 +94,7 @@ class CellReader:
     def date_order(self) -> str | None:
         if self.reading.date_order:
             return self.reading.date_order
-        cells = (cell for found in self._matches(_DATE_LIKE) for cell in found.unique().to_pylist())
+        cells = (cell for found in self._matches(_DATE_LIKE) for cell in found.to_pylist())
         shown = {order_shown_by(part) for cell in cells for part in cell.split(";")} - {None}
         return shown.pop() if len(shown) == 1 else None
 
