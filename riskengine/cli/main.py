@@ -91,4 +91,6 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, _interrupt)
     multiprocessing.set_start_method("forkserver", force=True)  # for Dask's workers
+    # CuPy takes seconds to compile each CUB reduction, and ours are too small to gain by it.
+    os.environ.setdefault("CUPY_ACCELERATORS", "")
     app(prog_name="riskengine")
