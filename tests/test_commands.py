@@ -194,6 +194,15 @@ def test_embedded_cluster_serves_its_dashboard_on_loopback_only(device):
         assert listening == {"127.0.0.1"}
 
 
+def test_workers_start_where_a_fork_server_cannot(portfolio, tmp_path):
+    """A socket's path has at most 107 bytes."""
+    (scratch := tmp_path / ("long" * 30)).mkdir()
+    line = ["run", portfolio, "--device=cpu", "--executor=dask", "--workers=1", "--dashboard=:0"]
+    done = command(*line, "--out", tmp_path / "run", env=os.environ | {"TMPDIR": str(scratch)})
+    assert done.returncode == 0, done.stderr
+    assert_same_results(run(portfolio, tmp_path / "local"), riskengine.load_run(tmp_path / "run"))
+
+
 def test_a_running_cluster_by_address_file_or_client(portfolio, tmp_path):
     from distributed import Client, LocalCluster
 

@@ -1,5 +1,5 @@
 // Black-Scholes in a flat market, on evenly spaced dates. Every step is alike, so there is no table
-// of steps to read: log2(S / spot) adds up its moves, or follows from the date and the sum of draws.
+// of steps: log2(S / spot) adds up its moves, or follows from the date and the sum of draws.
 #pragma once
 #include "core/market.hpp"
 

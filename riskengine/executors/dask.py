@@ -63,10 +63,16 @@ def _worker_start_method(device: str) -> str:
     It outlives the cluster and keeps the environment that it began with, so it is for programs
     that have chosen it, as our command line has. dask-cuda expects fresh processes.
     """
+    if chosen := os.environ.get("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"):
+        return chosen
     if device == "gpu" or multiprocessing.get_start_method(allow_none=True) != "forkserver":
         return "spawn"
     multiprocessing.set_forkserver_preload([__name__, "distributed", "pandas"])
-    multiprocessing.forkserver.ensure_running()
+    try:
+        multiprocessing.forkserver.ensure_running()
+    except OSError as error:  # its socket is in TMPDIR, which may be too long or take no sockets
+        log.warning("No fork server (%s), so workers will take longer to start.", error)
+        return "spawn"
     return "forkserver"
 
 

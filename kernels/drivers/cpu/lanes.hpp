@@ -163,7 +163,8 @@ template <class T> INLINE T lane_value(const Lanes<T>& values, int lane) {
         });                                                                               \
     }                                                                                     \
     INLINE Lanes<T> sqrt(const Lanes<T>& a) {                                             \
-        return per_lane([&](int i) LAMBDA { return __builtin_sqrt##builtin_suffix(lane_value(a, i)); }); \
+        return per_lane(                                                                  \
+            [&](int i) LAMBDA { return __builtin_sqrt##builtin_suffix(lane_value(a, i)); }); \
     }
 #endif
 EXACT_FUNCTIONS(float, f) EXACT_FUNCTIONS(double, )
