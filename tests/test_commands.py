@@ -203,6 +203,18 @@ def test_workers_start_where_a_fork_server_cannot(portfolio, tmp_path):
     assert_same_results(run(portfolio, tmp_path / "local"), riskengine.load_run(tmp_path / "run"))
 
 
+def test_a_program_s_first_cluster_leaves_dask_s_settings_as_they_were():
+    program = """
+from riskengine.executors.dask import _cluster_settings
+with _cluster_settings("cpu"):
+    import dask, distributed
+    assert dask.config.get("distributed.scheduler.allowed-failures") == 10
+assert dask.config.config["distributed"] == dask.config.merge(*dask.config.defaults)["distributed"]
+"""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("DASK_")}
+    assert subprocess.run([sys.executable, "-c", program], env=clean, check=False).returncode == 0
+
+
 def test_a_running_cluster_by_address_file_or_client(portfolio, tmp_path):
     from distributed import Client, LocalCluster
 

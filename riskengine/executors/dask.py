@@ -77,12 +77,16 @@ def _worker_start_method(device: str) -> str:
 
 
 def _cluster_settings(device: str) -> AbstractContextManager[Any]:
-    method = {"distributed": {"worker": {"multiprocessing-method": _worker_start_method(device)}}}
+    """Set key by key over Dask's defaults, so that leaving takes nothing else away."""
+    settings = {"distributed.worker.multiprocessing-method": _worker_start_method(device)}
     import dask
+    import distributed  # noqa: F401
     import yaml
 
-    settings = yaml.safe_load((data_folder("cluster") / "dask.yaml").read_text())
-    return dask.config.set(dask.config.merge(dask.config.config, settings, method))
+    sections = yaml.safe_load((data_folder("cluster") / "dask.yaml").read_text())["distributed"]
+    for section, values in sections.items():
+        settings |= {f"distributed.{section}.{key}": value for key, value in values.items()}
+    return dask.config.set(settings)
 
 
 def _embedded_cluster(options: Execution, device: str) -> Any:
