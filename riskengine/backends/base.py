@@ -1,7 +1,7 @@
 """What pricers ask of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -55,11 +55,32 @@ class Backend(ABC):
     @abstractmethod
     def _run(self, kernel: Kernel, entry: str, warps: int, arguments: Array) -> None: ...
 
+    @abstractmethod
+    def _run_chain(
+        self, kernel: Kernel, entry: str, warps: Sequence[int], arguments: Array
+    ) -> None: ...
+
     def launch(self, kernel: Kernel, entry: str, warps: int, arguments: Mapping[str, Any]) -> None:
         """Runs `warps` copies of an entry. Arguments that are left out are zero or null."""
         if warps:
             packed = np.array([self._pack(kernel.arguments, arguments)], kernel.arguments.dtype)
             self._run(kernel, entry, warps, packed)
+
+    def launch_chain(
+        self,
+        kernel: Kernel,
+        entry: str,
+        warps: Sequence[int],
+        turns: Sequence[Mapping[str, Any]],
+        numbers: Mapping[str, Array],
+    ) -> None:
+        """Many short launches in order, for far less than a `launch` each. Their warps must cost
+        alike. They take their arguments from `turns` in rotation, and one of each of `numbers`."""
+        packed = [self._pack(kernel.arguments, arguments) for arguments in turns]
+        chain = np.array(packed, kernel.arguments.dtype)[np.arange(len(warps)) % len(turns)]
+        for name, values in numbers.items():
+            chain[name] = values
+        self._run_chain(kernel, entry, warps, chain)
 
     def _pack(self, record: Record, values: Mapping[str, Any]) -> tuple[Any, ...]:
         if unknown := values.keys() - record.fields.keys():

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -36,6 +36,8 @@ _FLAGS = (
     *("-std=c++17", "-O2", "-shared", "-fPIC", "-fno-exceptions", "-fno-math-errno"),
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-Wno-psabi"),
 )
+_CLAIMS_A_THREAD = 32
+_FEWEST_CHAINED_WARPS = 64  # fewer are not worth waking a thread for
 
 
 def available_cores() -> int:
@@ -118,27 +120,38 @@ class CpuBackend(Backend):
     def _address(self, array: Array) -> int:
         return int(array.ctypes.data)
 
-    def _run(self, kernel: Kernel, entry: str, warps: int, arguments: Array) -> None:
+    def _function(self, kernel: Kernel, entry: str) -> Callable[[int, int, int], None]:
         if kernel not in self._libraries:
             self._libraries[kernel] = ctypes.CDLL(str(compile_for_cpu(kernel, self.level)))
         function = self._libraries[kernel][entry]
         function.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
         function.restype = None
-        started = time.perf_counter()
-        self._share_out(functools.partial(function, arguments.ctypes.data), warps)
-        self._clock.seconds = self.take_kernel_seconds() + time.perf_counter() - started
+        return function
 
-    def _share_out(self, run_range: Callable[[int, int], None], warps: int) -> None:
-        # ctypes releases the interpreter's lock. Threads claim small ranges to even out their work.
-        stride = -(-warps // (32 * self.threads))
-        firsts = iter(range(0, warps, stride))
+    def _run(self, kernel: Kernel, entry: str, warps: int, arguments: Array) -> None:
+        """Threads claim small ranges to even out their work."""
+        run_range = functools.partial(self._function(kernel, entry), arguments.ctypes.data)
+        self._share_out(run_range, warps, -(-warps // (_CLAIMS_A_THREAD * self.threads)))
+
+    def _run_chain(
+        self, kernel: Kernel, entry: str, warps: Sequence[int], arguments: Array
+    ) -> None:
+        function, address = self._function(kernel, entry), arguments.ctypes.data
+        for number, count in enumerate(warps):
+            run_range = functools.partial(function, address + number * arguments.itemsize)
+            self._share_out(run_range, count, max(_FEWEST_CHAINED_WARPS, -(-count // self.threads)))
+
+    def _share_out(self, run_range: Callable[[int, int], None], warps: int, stride: int) -> None:
+        """ctypes releases the interpreter's lock while a range runs."""
+        started, ranges = time.perf_counter(), range(0, warps, stride)
+        firsts = iter(ranges)
 
         def work() -> None:
             for first in firsts:
                 run_range(first, min(first + stride, warps))
                 pulse()
 
-        helpers = [self._pool.submit(work) for _ in range(min(self.threads, warps) - 1)]
+        helpers = [self._pool.submit(work) for _ in range(min(self.threads, len(ranges)) - 1)]
         try:
             work()
         finally:  # even when interrupted, no thread may outlive the arrays that it writes to
@@ -146,3 +159,4 @@ class CpuBackend(Backend):
                 pass
             for helper in helpers:
                 helper.result()
+        self._clock.seconds = self.take_kernel_seconds() + time.perf_counter() - started

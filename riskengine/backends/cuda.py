@@ -1,8 +1,9 @@
 """Runs kernels on an NVIDIA GPU through CuPy. Importing this touches neither CuPy nor CUDA."""
 
+import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, cast
@@ -145,10 +146,20 @@ class CudaBackend(Backend):
         return int(array.data.ptr)
 
     def _run(self, kernel: Kernel, entry: str, warps: int, arguments: Array) -> None:
-        """CuPy checks the launch itself; a fault while it runs surfaces at the next download."""
-        grid, block = (-(-warps // WARPS_PER_BLOCK),), (WARPS_PER_BLOCK * LANES,)
+        self._run_chain(kernel, entry, (warps,), arguments)
+
+    def _run_chain(
+        self, kernel: Kernel, entry: str, warps: Sequence[int], arguments: Array
+    ) -> None:
+        """CuPy checks each launch itself; a fault while it runs surfaces at the next download."""
+        block = (WARPS_PER_BLOCK * LANES,)
+
+        def launch_all(function: Any) -> None:
+            for number, count in enumerate(warps):
+                grid = (-(-count // WARPS_PER_BLOCK),)
+                function(grid, block, (arguments[number : number + 1], np.int64(count)))
+
         try:
-            function, count = self.function(kernel, entry), np.int64(warps)
-            self.timed(lambda: function(grid, block, (arguments, count)))
+            self.timed(functools.partial(launch_all, self.function(kernel, entry)))
         except self._cupy.cuda.driver.CUDADriverError as error:
             raise EngineError(f"The GPU could not run {kernel.label}.{entry}: {error}") from error

@@ -8,8 +8,7 @@ import numpy as np
 from riskengine.bench import baselines
 from riskengine.bench.harness import Bench, Row
 from riskengine.columns import DAYS_PER_YEAR
-from riskengine.pricers import value_cells
-from riskengine.pricers.engine import BASE, shock_table
+from riskengine.pricers.engine import shock_table
 from riskengine.pricers.lattice import lattice_kernel
 
 
@@ -133,9 +132,6 @@ def lattices(bench: Bench) -> Iterator[Row]:
             (price,), seconds = bench.price(engine, trades, wall=True)
             first = first or (price, 1000 * seconds)
             details = _walk_details(bench, trades, walk, steps, seconds)
-            if walk in ("wavefront", "tiled"):  # their wall time includes Python's for each launch
-                value_cells(engine, trades, BASE)
-                details["kernel_ms"] = 1000 * bench.backend.take_kernel_seconds()
             yield Row(
                 f"One tree of {steps:,} steps, {walk}",
                 1000 * seconds,

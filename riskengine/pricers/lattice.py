@@ -50,9 +50,12 @@ class _Trees:
         self.nodes: DeviceArray | None = None
         self._fixed = {"cells": engine.cells(trades, shocks), "steps": steps, "smoothed": smoothed}
 
-    def _launch(self, entry: str, pieces: int, **arguments: Any) -> None:
+    def _arguments(self, **more: Any) -> dict[str, Any]:
         stride = 0 if self.nodes is None else self.nodes.shape[1]
-        arguments |= self._fixed | {"level": self.level, "pieces": pieces, "stride": stride}
+        return self._fixed | more | {"level": self.level, "stride": stride}
+
+    def _launch(self, entry: str, pieces: int, **more: Any) -> None:
+        arguments = self._arguments(pieces=pieces, **more)
         self.engine.backend.launch(
             lattice_kernel(self.trades), entry, self.count * pieces, arguments
         )
@@ -64,12 +67,20 @@ class _Trees:
 
     def roll_back(self, entry: str, target: int) -> None:
         height, width = (TILE_LEVELS, TILE_LEVELS) if entry == "tile" else (1, LANES)
-        spare = self.engine.backend.xp.zeros_like(self.nodes)
-        while self.level > target:
-            reached = max(target, self.level - height)
-            pieces = reached // width + 1
-            self._launch(entry, pieces, source=self.nodes, target=spare, target_level=reached)
-            self.nodes, spare, self.level = spare, self.nodes, reached
+        levels = np.arange(self.level, target, -height)
+        if not len(levels):
+            return
+        reached = np.maximum(target, levels - height)
+        pieces = reached // width + 1
+        buffers = self.nodes, self.engine.backend.xp.zeros_like(self.nodes)
+        self.engine.backend.launch_chain(
+            lattice_kernel(self.trades),
+            entry,
+            (self.count * pieces).tolist(),
+            [self._arguments(source=a, target=b) for a, b in (buffers, buffers[::-1])],
+            {"level": levels, "target_level": reached, "pieces": pieces},
+        )
+        self.nodes, self.level = buffers[len(levels) % 2], target
 
     def move_to(self, engine: Engine) -> None:
         if self.nodes is not None:
