@@ -52,7 +52,7 @@ class Executor(ABC):
         )
 
     def spare_moment(self) -> None:  # noqa: B027
-        """No task has ended for a while, so the coordinator has time for a small job."""
+        """Workers have tasks in hand, so the coordinator has time for a small job."""
 
     def show_progress(self, folder: RunFolder) -> None:  # noqa: B027
         """Updates the executor's own display, if it has one."""

@@ -130,6 +130,13 @@ def _connect(address: str) -> Any:
         raise InputError(f"Cannot reach the Dask scheduler at {address}: {error}") from error
 
 
+def _close_quietly(dask_worker: Any) -> None:
+    """Closing cuts off any heartbeat that is under way, which Dask logs with a traceback."""
+    logging.getLogger("distributed.worker").addFilter(
+        lambda record: dask_worker.status.name not in ("closing", "closed")
+    )
+
+
 def _compile_on_worker(kernels: list[Kernel], device: str) -> None:
     # Living in this module brings the records that the kernels include.
     compile_all(kernels, device)
@@ -184,6 +191,8 @@ class DaskExecutor(Executor):
                         "Only some of the cluster's workers have a GPU; use --device cpu."
                     )
                 self.device = devices.pop()
+            elif self.device == "cpu":  # where workers are many, and their cores busy
+                client.run(_close_quietly)
             self._add_page()
             self._resources = stack.pop_all()
 

@@ -34,10 +34,11 @@ def execute(
             executor.show_progress(folder)
             for stall in watchdog.stalls():
                 executor.abandon(stall)
-        if (outcome := executor.next_outcome(_WATCH_SECONDS)) is None:
+        outcome = executor.next_outcome(_WATCH_SECONDS)
+        executor.spare_moment()
+        if outcome is None:
             if (idle := watchdog.idle_seconds()) > permit.patience + _WATCH_SECONDS:
                 executor.nothing_started(idle)
-            executor.spare_moment()
             continue
         watchdog.note_activity()
         shard, ready = outcome.task.shard, outcome.needs

@@ -62,6 +62,15 @@ def expected_paths(trades: Trades, numerics: Numerics) -> Array:
     return np.clip(needed, first_paths(numerics), numerics.max_paths)
 
 
+def seconds_a_path(trades: Trades, numerics: Numerics, scenarios: int) -> Array:
+    """Roughly, on one core, for all the scenarios."""
+    weight = 1 + 3 * trades.product.has_credit + 4 * (trades.model != "black_scholes")
+    per_step = 2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios
+    steps = stepping(trades, numerics).steps + 10
+    shared = steps_alike(trades, numerics) & trades.product.watches_extremes
+    return np.asarray(np.where(shared, 2.5e-9 * steps + 4e-9 * scenarios, steps * per_step))
+
+
 class MonteCarlo(Pricer):
     name = "mc"
     simulates = True
@@ -76,12 +85,9 @@ class MonteCarlo(Pricer):
         return {ESTIMATE, *(v.kernel(on_gpu, scenarios) for v, _ in variants_of(trades, numerics))}
 
     def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
-        weight = 1 + 3 * trades.product.has_credit + 4 * (trades.model != "black_scholes")
-        per_step = 2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios
-        steps = stepping(trades, numerics).steps + 10
-        shared = steps_alike(trades, numerics) & trades.product.watches_extremes
-        per_path = np.where(shared, 2.5e-9 * steps + 4e-9 * scenarios, steps * per_step)
-        return np.asarray(expected_paths(trades, numerics) * per_path)
+        return np.asarray(
+            expected_paths(trades, numerics) * seconds_a_path(trades, numerics, scenarios)
+        )
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         if trades.product.is_discontinuous(trades):

@@ -26,6 +26,9 @@ _SHORTEST_SHARD_SECONDS, _LONGEST_SHARD_SECONDS = 0.25, 20.0
 _SHARDS_A_WORKER = 32
 _MOST_TRADES_A_SHARD = 200_000
 _MOST_SHARDS, _MOST_PIECES = 10_000, 256
+# A simulation can take twice its estimate, so a trade stays whole only well within a worker's load.
+_WHOLE_SHARE_OF_A_WORKER = 0.35
+_MOST_SHARES_A_PIECE = 4
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Shard:
     label: str
     trades: int
     seconds: float
-    pieces: int  # above 1 for a heavy trade, whose paths that many workers share
+    pieces: int  # above 1 for a heavy trade, whose paths are shared out in about that many tasks
     sha256: str = ""
     origin: str = ""  # in a rerun, the earlier run's shard whose results these trades keep
 
@@ -48,9 +51,19 @@ class Cut(NamedTuple):
     origin: str = ""
 
 
+def speedup_of(device: str) -> float:
+    return GPU_SPEEDUP if device == "gpu" else 1
+
+
+def pieces_of_round(shard: Shard, seconds: float) -> int:
+    """How many tasks share one of a heavy trade's simulations. The square root balances what each
+    task costs against the wait for the last."""
+    return min(_MOST_PIECES, math.ceil(shard.pieces * math.sqrt(seconds / shard.seconds)))
+
+
 def estimated_seconds(prepared: Prepared, device: str) -> list[Array]:
     """For each trade of each group, on one core or one GPU."""
-    job, speedup = prepared.job, GPU_SPEEDUP if device == "gpu" else 1
+    job, speedup = prepared.job, speedup_of(device)
     return [
         cost_of(group, job, "greeks" in job.measures, len(prepared.scenarios)) / speedup
         + _HOST_SECONDS_A_TRADE
@@ -64,21 +77,37 @@ def shard_count(total: float, trades: int, workers: int) -> int:
     return min(_MOST_SHARDS, max(1, balanced, math.ceil(needed)))
 
 
+def _pieces(seconds: float, share: float, load: float, filler: float, workers: int | None) -> int:
+    """For a heavy trade. Each piece builds the trade's tables again, so there are as few as the
+    workers can even out: each has `load` seconds of work, `filler` of them in light shards."""
+    if workers is not None:
+        balanced = workers == 1 or seconds <= _WHOLE_SHARE_OF_A_WORKER * load
+        if balanced and seconds <= 3 * _LONGEST_SHARD_SECONDS:
+            return 1
+        longest = min(_MOST_SHARES_A_PIECE * share, filler / 2, _LONGEST_SHARD_SECONDS)
+        share = max(share, longest)
+    return min(_MOST_PIECES, max(2, round(seconds / share)))
+
+
 def cut(
-    groups: list[Trades], seconds: list[Array], count: int, bearable: float = 0
+    groups: list[Trades], seconds: list[Array], count: int, workers: int | None = None
 ) -> Iterator[Cut]:
     """Trades go in order of pricer and then underlying, so a shard needs few kernels and shocks.
 
-    Sharing out a trade's paths repeats its tables, so one of up to `bearable` seconds stays whole.
+    Without `workers`, every trade that is too heavy for one of `count` shards is split.
     """
-    share = sum(float(cost.sum()) for cost in seconds) / count
-    light = []
-    for group, cost in zip(groups, seconds, strict=True):
-        heavy = (cost >= 1.999 * share) & (group.method == "mc")
+    total = sum(float(cost.sum()) for cost in seconds)
+    share, light = total / count, []
+    heavies = [
+        (cost >= 1.999 * share) & (group.method == "mc")
+        for group, cost in zip(groups, seconds, strict=True)
+    ]
+    filler = sum(float(cost[~heavy].sum()) for cost, heavy in zip(seconds, heavies, strict=True))
+    loads = total / (workers or 1), filler / (workers or 1)
+    for group, cost, heavy in zip(groups, seconds, heavies, strict=True):
         for row in np.flatnonzero(heavy):
-            pieces = min(_MOST_PIECES, round(cost[row] / share))
-            count -= pieces
-            pieces = pieces if cost[row] > bearable else 1
+            count -= min(_MOST_PIECES, round(cost[row] / share))
+            pieces = _pieces(cost[row], share, *loads, workers)
             yield Cut([(group, np.array([row]))], float(cost[row]), pieces)
         rows = np.flatnonzero(~heavy)
         rows = rows[np.argsort(group["underlying"][rows], kind="stable")]
@@ -149,8 +178,8 @@ def write_plan(
 
     total, trades = sum(float(cost.sum()) for cost in seconds), sum(map(len, seconds))
     count = prepared.job.shards or shard_count(total, trades, workers)
-    bearable = 0 if prepared.job.shards else min(0.7 * total / workers, 3 * _LONGEST_SHARD_SECONDS)
-    pieces = [*(cut(portfolio.groups, seconds, count, bearable) if trades else ()), *carried]
+    balanced_for = None if prepared.job.shards else workers
+    pieces = [*(cut(portfolio.groups, seconds, count, balanced_for) if trades else ()), *carried]
     with ThreadPoolExecutor(4) as pool:
         shards = list(pool.map(write, range(len(pieces)), pieces))
     plan = {

@@ -22,11 +22,12 @@ from riskengine.measures.appraisal import Appraisal, appraise, with_implied_vols
 from riskengine.measures.profit import GroupProfit, weighted_profit
 from riskengine.pricers import public_name
 from riskengine.pricers.engine import BATCHES, Engine
+from riskengine.pricers.montecarlo import seconds_a_path
 from riskengine.pricers.simulation import Simulation
 from riskengine.products.base import Trades
 from riskengine.run.folder import RunFolder, read_parquet
 from riskengine.run.manifest import code_digest
-from riskengine.run.plan import Shard
+from riskengine.run.plan import Shard, pieces_of_round, speedup_of
 from riskengine.run.shards import groups_in
 from riskengine.settings import Job
 
@@ -155,6 +156,7 @@ class FatalPathsError(Exception):
 @dataclass(frozen=True)
 class Farm:
     task: Task
+    run: "OpenRun"
 
     def sums(
         self, trades: Trades, shocks: Array, first: int, end: int
@@ -162,10 +164,10 @@ class Farm:
         if (end - first) * shocks.shape[1] < _FEWEST_SHARED_PATHS or end - first == LANES:
             return None
         task, folder = self.task, RunFolder(self.task.folder)
-        cuts = (
-            np.unique(np.linspace(first // LANES, end // LANES, task.shard.pieces + 1).astype(int))
-            * LANES
-        )
+        a_path = seconds_a_path(trades, self.run.job, shocks.shape[1]).item()
+        seconds = a_path * BATCHES * (end - first) / speedup_of(self.run.device)
+        ends = np.linspace(first // LANES, end // LANES, pieces_of_round(task.shard, seconds) + 1)
+        cuts = np.unique(ends.astype(int)) * LANES
         pieces = [
             PathTask(task.folder, task.run_id, task.shard, trades, shocks, int(start), int(stop))
             for start, stop in pairwise(cuts)
@@ -295,7 +297,7 @@ def compute(task: Task, threads: int | None) -> Work:
     groups, engine = task.groups(), run.engine(threads)
     read_seconds = time.perf_counter() - started
     if task.shard.pieces > 1:
-        engine = replace(engine, farm=Farm(task))
+        engine = replace(engine, farm=Farm(task, run))
     with engine.backend.own_stream():
         try:
             work = Work(task.compute(engine, run, groups))
