@@ -87,10 +87,10 @@ template <class T> using SameSizeInteger = typename Integer<sizeof(T)>::Type;
     COMPARISON(T, <) COMPARISON(T, <=) COMPARISON(T, >) COMPARISON(T, >=)        \
     COMPARISON(T, ==) COMPARISON(T, !=)                                          \
     INLINE Lanes<T> min(const Lanes<T>& a, const Lanes<T>& b) {                  \
-        EACH_PART(Lanes<T>, a.part[p] < b.part[p] ? a.part[p] : b.part[p]);      \
+        EACH_PART(Lanes<T>, x86::min(a.part[p], b.part[p]));                     \
     }                                                                            \
     INLINE Lanes<T> max(const Lanes<T>& a, const Lanes<T>& b) {                  \
-        EACH_PART(Lanes<T>, a.part[p] > b.part[p] ? a.part[p] : b.part[p]);      \
+        EACH_PART(Lanes<T>, x86::max(a.part[p], b.part[p]));                     \
     }                                                                            \
     INLINE Lanes<T> select(const Mask& mask, const Lanes<T>& a, const Lanes<T>& b) { \
         using Flags = Lanes<SameSizeInteger<T>>;                                 \
@@ -192,9 +192,17 @@ INLINE void multiply_wide(const Lanes<u32>& a, u32 b, Lanes<u32>& high, Lanes<u3
 #endif
     };
     UNROLL for (int p = 0; p < Lanes<u32>::PARTS; ++p) {
+#if VECTOR_BYTES == 32
+        const auto words = (x86::Ints)a.part[p];
+        const auto first = (x86::Floats)times_b((Wide)x86::first_words(words));
+        const auto last = (x86::Floats)times_b((Wide)x86::last_words(words));
+        high.part[p] = (Lanes<u32>::Part)x86::odd_words(first, last);
+        low.part[p] = (Lanes<u32>::Part)x86::even_words(first, last);
+#else
         const Wide even = times_b((Wide)a.part[p]), odd = times_b((Wide)a.part[p] >> 32);
         high.part[p] = (Lanes<u32>::Part)((even >> 32) | (odd & ~LOW));
         low.part[p] = (Lanes<u32>::Part)((even & LOW) | (odd << 32));
+#endif
     }
 }
 

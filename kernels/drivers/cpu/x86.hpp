@@ -59,8 +59,29 @@ INSTRUCTION(Doubles sqrt(Doubles a), _mm256_sqrt_pd(a), __builtin_ia32_sqrtpd256
 INSTRUCTION(Longs multiply_low_words(Longs a, Longs b), _mm256_mul_epu32(a, b),
             __builtin_ia32_pmuludq256((Ints)a, (Ints)b))
 INSTRUCTION(bool any_bit(Longs a), !_mm256_testz_si256(a, a), !__builtin_ia32_ptestz256(a, a))
+
+// Within each half: its first or last two words twice over, and the even or odd words of two.
+INSTRUCTION(Longs first_words(Ints a), _mm256_unpacklo_epi32(a, a),
+            (Longs)__builtin_ia32_punpckldq256(a, a))
+INSTRUCTION(Longs last_words(Ints a), _mm256_unpackhi_epi32(a, a),
+            (Longs)__builtin_ia32_punpckhdq256(a, a))
+INSTRUCTION(Floats even_words(Floats a, Floats b), _mm256_shuffle_ps(a, b, 0x88),
+            __builtin_ia32_shufps256(a, b, 0x88))
+INSTRUCTION(Floats odd_words(Floats a, Floats b), _mm256_shuffle_ps(a, b, 0xDD),
+            __builtin_ia32_shufps256(a, b, 0xDD))
+
+// GCC would compare and blend when one side is a constant.
+INSTRUCTION(Floats min(Floats a, Floats b), _mm256_min_ps(a, b), __builtin_ia32_minps256(a, b))
+INSTRUCTION(Floats max(Floats a, Floats b), _mm256_max_ps(a, b), __builtin_ia32_maxps256(a, b))
+INSTRUCTION(Doubles min(Doubles a, Doubles b), _mm256_min_pd(a, b), __builtin_ia32_minpd256(a, b))
+INSTRUCTION(Doubles max(Doubles a, Doubles b), _mm256_max_pd(a, b), __builtin_ia32_maxpd256(a, b))
 #endif
 #undef INSTRUCTION
 
 }  // namespace re::x86
 #endif
+
+namespace re::x86 {
+template <class Part> INLINE Part min(Part a, Part b) { return a < b ? a : b; }
+template <class Part> INLINE Part max(Part a, Part b) { return a > b ? a : b; }
+}  // namespace re::x86
