@@ -241,3 +241,11 @@ def test_a_new_coordinator_stops_the_last_one_s_workers(tmp_path):
             assert Attempt(second, "shard-00000", "there").follows_a_death
             with pytest.raises(DroppedError):
                 attempt.check_permit()
+
+
+@pytest.mark.parametrize("fault", ["swallow", "disguise"])
+def test_a_stop_signal_counts_whatever_becomes_of_its_exception(fault, quick, tmp_path):
+    env, out = faulty(fault, FAULT_IN="coordinator"), tmp_path / "run"
+    done = command("run", quick, "--out", out, "--shards=3", "--executor=local", env=env)
+    assert done.returncode == 4 and done.stderr.splitlines()[-1].startswith("Interrupted")
+    assert "Traceback" not in done.stderr and not RunFolder(out).finished

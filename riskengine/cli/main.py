@@ -5,9 +5,7 @@ import functools
 import logging
 import multiprocessing
 import os
-import signal
 from collections.abc import Callable
-from types import FrameType
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +14,7 @@ from riskengine import __version__
 from riskengine.cli import clusters, importing, results, runs, tools
 from riskengine.cli.display import err, out
 from riskengine.errors import ExitCode, RiskEngineError, StalledError
+from riskengine.interrupts import catch_stop_signals, interruptible
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -55,7 +54,8 @@ def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(*arguments: Any, **options: Any) -> None:
         try:
-            command(*arguments, **options)
+            with interruptible(passing=(StalledError, typer.Exit)):
+                command(*arguments, **options)
         except RiskEngineError as error:
             err.print(f"error: {error}")
             if isinstance(error, StalledError):  # an orderly exit would wait for the stuck thread
@@ -83,13 +83,8 @@ for _command in (
     app.command(_command.__name__.rstrip("_"))(_with_exit_codes(_command))
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt
-
-
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, _interrupt)
+    catch_stop_signals()
     multiprocessing.set_start_method("forkserver", force=True)  # for Dask's workers
     # CuPy takes seconds to compile each CUB reduction, and ours are too small to gain by it.
     os.environ.setdefault("CUPY_ACCELERATORS", "")

@@ -17,6 +17,7 @@ from riskengine.executors.dispatch import execute
 from riskengine.executors.local import LocalExecutor
 from riskengine.executors.mpi import MpiExecutor, ranks
 from riskengine.files import digest_of
+from riskengine.interrupts import stop_if_asked
 from riskengine.reports.page import write_report
 from riskengine.run import manifest as manifests
 from riskengine.run.attempts import Permit, permitted
@@ -53,6 +54,7 @@ class _Stages:
 
     @contextmanager
     def __call__(self, name: str, total: float | None = None) -> Iterator[None]:
+        stop_if_asked()
         started = time.perf_counter()
         self.observer.stage(name, total)
         yield

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from riskengine.executors.base import Executor
+from riskengine.interrupts import stop_if_asked
 from riskengine.run.attempts import Permit, Watchdog
 from riskengine.run.folder import RunFolder
 from riskengine.run.tasks import Task
@@ -29,6 +30,7 @@ def execute(
     waiting: dict[str, tuple[Task, set[str]]] = {}  # by shard
     watchdog, watched = Watchdog(permit), 0.0
     while running:
+        stop_if_asked()
         if time.monotonic() - watched >= _WATCH_SECONDS:
             watched = time.monotonic()
             executor.show_progress(folder)

@@ -22,6 +22,7 @@ from riskengine.errors import (
 )
 from riskengine.executors.base import DROP_SECONDS, Executor
 from riskengine.executors.slots import SLOTS, Slots
+from riskengine.interrupts import stop_if_asked
 from riskengine.run.attempts import Permit
 from riskengine.run.tasks import Outcome, Task
 from riskengine.run.worker import Seat
@@ -94,6 +95,7 @@ def _serve(world: Any) -> None:
     slots = Slots(Seat(f"rank {world.rank}"), max(SLOTS.values()))
     outbox = _Outbox(world)
     while True:
+        stop_if_asked()
         if (reply := slots.reply(_POLL_SECONDS)) is not None:
             outbox.send((world.rank, _sendable(world.rank, reply)), 0)
         while world.iprobe(source=0):

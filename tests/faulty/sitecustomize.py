@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -21,7 +22,19 @@ def raise_error(number):
     raise OSError(number, os.strerror(number))
 
 
+def swallow_a_stop_signal():
+    with suppress(KeyboardInterrupt):  # as a finaliser does
+        signal.raise_signal(signal.SIGUSR1)
+
+
+def disguise_a_stop_signal():
+    swallow_a_stop_signal()
+    raise ImportError("initialization failed")  # as pybind11 does
+
+
 FAULTS = {
+    "swallow": swallow_a_stop_signal,
+    "disguise": disguise_a_stop_signal,
     "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "slow": lambda: time.sleep(0.25),
     "hang": lambda: time.sleep(3600),
@@ -41,7 +54,7 @@ def misbehave(trades):
 
 
 def install():
-    from riskengine.executors import slots
+    from riskengine.executors import base, slots
     from riskengine.run import tasks
 
     def appraise(engine, trades, *rest, honest=tasks.appraise):
@@ -56,6 +69,8 @@ def install():
 
     if os.environ.get("FAULT_IN") == "pickup":
         slots.price_shard = lambda *order: FAULTS[os.environ["FAULT"]]()
+    if os.environ.get("FAULT_IN") == "coordinator":
+        base.Executor.spare_moment = lambda executor: FAULTS[os.environ["FAULT"]]()
     tasks.appraise, tasks.PathTask.compute = appraise, run_paths
     if "FAULT_SLOTS" in os.environ:  # as many tasks at once as on a GPU
         slots.SLOTS["cpu"] = slots.SLOTS["gpu"]
