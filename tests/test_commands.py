@@ -367,6 +367,24 @@ def test_bench_writes_json_and_plots(device, tmp_path):
 
 
 @pytest.mark.slow
+def test_bench_compares_generators_and_products_on_the_cpu(tmp_path):
+    suites = ["generators", "asian", "exotics", "convertible", "americans"]
+    done = command_here("bench", *suites, "--quick", "--device", "cpu", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert all(row["speed"] > 0 for row in rows)
+
+    def errors(workload):
+        return [row["error"] for row in rows if row["workload"].startswith(workload)]
+
+    assert len(errors("Normal draws")) == 4 and errors("Clause convertible")
+    for product in ("Asian, 256 steps", "Barrier, 365 steps", "GARCH sum lookback, 8 steps"):
+        assert errors(f"{product}, philox") and errors(f"{product}, constant")
+    assert max(errors("Inverse normal")) < 2e-6
+    assert max(errors("American")) < 0.01  # a cent, on strikes near 100
+
+
+@pytest.mark.slow
 def test_bench_times_the_standard_book(device, tmp_path):
     done = command("bench", "standard_book", "--quick", "--device", device, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
