@@ -221,12 +221,13 @@ class DaskExecutor(Executor):
             raise _went_away("its scheduler no longer answers")
 
     def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
+        from riskengine.executors.queued import submit_queued
+
         self._check_connected()
         number = next(self._order)
         key = (task.label, f"{task.name}-{permit.path.stem[:8]}-{number}")
-        future = self._client.submit(
-            _price_on_worker, task, permit, key=key, priority=1 if urgent else -number
-        )
+        priority = 1 if urgent else -number
+        future = submit_queued(self._client, key, priority, _price_on_worker, task, permit)
         self._running[future] = task
         future.add_done_callback(self._done.put)
 

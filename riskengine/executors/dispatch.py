@@ -1,5 +1,6 @@
 """Hands tasks to an executor until all are done, and keeps watch meanwhile."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,11 @@ from riskengine.run.tasks import Task
 _WATCH_SECONDS = 1.0
 
 
+def _feared_seconds(task: Task) -> float:
+    """One trade can take twice its estimate, while the errors of many cancel."""
+    return task.shard.seconds * (1 + 1 / math.sqrt(task.shard.trades))
+
+
 def execute(
     executor: Executor,
     folder: RunFolder,
@@ -21,7 +27,7 @@ def execute(
 ) -> None:
     """Costliest first, skipping whatever the folder already holds."""
     running = 0
-    for task in sorted(tasks, key=lambda task: -task.shard.seconds):
+    for task in sorted(tasks, key=_feared_seconds, reverse=True):
         if folder.receipt(task.name):
             advance(task.shard.seconds)
         else:
