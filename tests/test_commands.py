@@ -384,6 +384,31 @@ def test_bench_compares_generators_and_products_on_the_cpu(tmp_path):
     assert max(errors("American")) < 0.01  # a cent, on strikes near 100
 
 
+@pytest.mark.gpu
+def test_bench_agrees_with_curand_and_rejection_samplers(tmp_path):
+    done = command_here("bench", "generators", "asian", "--quick", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    rows = {r["workload"]: r for r in json.loads((tmp_path / "bench.json").read_text())["rows"]}
+    for sampler in ("ziggurat", "polar"):
+        assert rows[f"Normal draws, {sampler} on XORWOW"]["error"] < 0.01  # in the variance
+    for generator in ("philox", "tausworthe", "wallace", "sobol"):
+        row = rows[f"Asian, 256 steps, {generator}"]
+        assert row["baseline"].startswith("cuRAND")
+        assert row["error"] < 0.055  # five standard errors, at a million paths a side
+
+
+@pytest.mark.slow
+def test_bench_times_many_europeans_and_scaling(tmp_path):
+    done = command(
+        "bench", "many_europeans", "scaling", "--quick", "--device=cpu", "--out", tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    fewer, more, *scalings = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert more["details"]["gigabytes"] > fewer["details"]["gigabytes"] > 0 and scalings
+    for row in scalings:
+        assert row["speed"] == row["details"]["efficiency"] > 0 < row["details"]["kernel"]
+
+
 @pytest.mark.slow
 def test_bench_times_the_standard_book(device, tmp_path):
     done = command("bench", "standard_book", "--quick", "--device", device, "--out", tmp_path)
