@@ -345,21 +345,15 @@ def test_doctor():
     assert ("ok GPU kernels" in done.stdout) == (why_no_gpu() is None)
 
 
+def bench_rows(out, *arguments, launch=command_here):
+    done = launch("bench", *arguments, "--quick", "--out", out)
+    assert done.returncode == 0, done.stderr
+    return json.loads((out / "bench.json").read_text())["rows"]
+
+
 @pytest.mark.slow
 def test_bench_writes_json_and_plots(device, tmp_path):
-    done = command_here(
-        "bench",
-        "convergence",
-        "europeans",
-        "lattices",
-        "--quick",
-        "--device",
-        device,
-        "--out",
-        tmp_path,
-    )
-    assert done.returncode == 0, done.stderr
-    rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    rows = bench_rows(tmp_path, "convergence", "europeans", "lattices", "--device", device)
     assert all(row["speed"] > 0 for row in rows) and all(
         row["error"] < 1e-9 for row in rows if "tree" in row["workload"]
     )
@@ -369,9 +363,7 @@ def test_bench_writes_json_and_plots(device, tmp_path):
 @pytest.mark.slow
 def test_bench_compares_generators_and_products_on_the_cpu(tmp_path):
     suites = ["generators", "asian", "exotics", "convertible", "americans"]
-    done = command_here("bench", *suites, "--quick", "--device", "cpu", "--out", tmp_path)
-    assert done.returncode == 0, done.stderr
-    rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    rows = bench_rows(tmp_path, *suites, "--device", "cpu")
     assert all(row["speed"] > 0 for row in rows)
 
     def errors(workload):
@@ -386,9 +378,7 @@ def test_bench_compares_generators_and_products_on_the_cpu(tmp_path):
 
 @pytest.mark.gpu
 def test_bench_agrees_with_curand_and_rejection_samplers(tmp_path):
-    done = command_here("bench", "generators", "asian", "--quick", "--out", tmp_path)
-    assert done.returncode == 0, done.stderr
-    rows = {r["workload"]: r for r in json.loads((tmp_path / "bench.json").read_text())["rows"]}
+    rows = {row["workload"]: row for row in bench_rows(tmp_path, "generators", "asian")}
     for sampler in ("ziggurat", "polar"):
         assert rows[f"Normal draws, {sampler} on XORWOW"]["error"] < 0.01  # in the variance
     for generator in ("philox", "tausworthe", "wallace", "sobol"):
@@ -399,11 +389,8 @@ def test_bench_agrees_with_curand_and_rejection_samplers(tmp_path):
 
 @pytest.mark.slow
 def test_bench_times_many_europeans_and_scaling(tmp_path):
-    done = command(
-        "bench", "many_europeans", "scaling", "--quick", "--device=cpu", "--out", tmp_path
-    )
-    assert done.returncode == 0, done.stderr
-    fewer, more, *scalings = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    suites = ["many_europeans", "scaling"]
+    fewer, more, *scalings = bench_rows(tmp_path, *suites, "--device=cpu", launch=command)
     assert more["details"]["gigabytes"] > fewer["details"]["gigabytes"] > 0 and scalings
     for row in scalings:
         assert row["speed"] == row["details"]["efficiency"] > 0 < row["details"]["kernel"]
@@ -411,8 +398,6 @@ def test_bench_times_many_europeans_and_scaling(tmp_path):
 
 @pytest.mark.slow
 def test_bench_times_the_standard_book(device, tmp_path):
-    done = command("bench", "standard_book", "--quick", "--device", device, "--out", tmp_path)
-    assert done.returncode == 0, done.stderr
-    (row,) = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    (row,) = bench_rows(tmp_path, "standard_book", "--device", device, launch=command)
     assert row["speed"] > sum(row["details"]["stage_seconds"].values()) > 0
     assert row["details"]["gigabytes"] > 0.05
