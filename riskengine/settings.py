@@ -45,6 +45,9 @@ class Reading(Options):
         (), "Columns written in percent without the sign, such as vol,rate."
     )
     encoding: str | None = option(None, "Text encoding of files that are not Unicode.")
+    sheet: Annotated[tuple[str, ...], Listed] = option(
+        (), "Sheets to read from workbooks, in place of the one whose headings fit best."
+    )
 
 
 class Numerics(Options):

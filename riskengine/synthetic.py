@@ -120,6 +120,7 @@ def _history(names: pd.DataFrame, days: int, generator: np.random.Generator) -> 
         "*:vol": 0.2
         * np.exp(np.cumsum(-0.025 * shocks[:, 0] + 0.015 * generator.standard_normal(days))),
         "USD:rate": 0.04 + np.cumsum(4e-4 * generator.standard_normal(days)),
+        "*:credit": 0.02 * np.exp(np.cumsum(-0.005 * shocks[:, 0])),
     }
     closes = names["spot"].to_numpy() * np.exp(returns.cumsum(axis=0) - returns.sum(axis=0))
     dates = pd.bdate_range(end=DATE, periods=days, name="date")

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from unittest import mock
@@ -13,10 +14,12 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtr
 from typer.testing import CliRunner
 
 import riskengine
 from riskengine.cli.main import app
+from riskengine.notices import collecting
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"
@@ -198,3 +201,23 @@ def assert_same_results(first, second):
             if name == "trades":
                 a, b = (t.sort_values("trade_id", ignore_index=True) for t in (a, b))
             pd.testing.assert_frame_equal(a, b, check_exact=True, obj=name)
+
+
+def saved(folder, content, name="book.csv"):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name
+
+
+def run_and_warnings(path, **options):
+    """A run of this file, beside it, and its warnings as one text."""
+    out = Path(tempfile.mkdtemp(dir=path.parent), "run")
+    with collecting() as warnings:
+        return run(path, out, **{"date": "2026-06-30"} | options), "\n".join(warnings)
+
+
+def black_scholes(spot, strike, years, vol, rate, sign=1):
+    deviation, forward = vol * np.sqrt(years), spot * np.exp(rate * years)
+    upper = np.log(forward / strike) / deviation + deviation / 2
+    chances = ndtr(sign * upper), ndtr(sign * (upper - deviation))
+    return sign * np.exp(-rate * years) * (forward * chances[0] - strike * chances[1])

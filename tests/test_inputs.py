@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import BOND, CALL, DATE, EXAMPLES, book, price, priced, run
+from helpers import BOND, CALL, DATE, EXAMPLES, book, price, priced, run, saved
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -50,11 +50,6 @@ SAVED = {
 
 def results_of(path, **options):
     return run(path, path.with_name(path.name + ".run"), date=DATE, **options).trades
-
-
-def saved(tmp_path, content, name="book.csv"):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return tmp_path / name
 
 
 @pytest.mark.parametrize("form", SAVED)

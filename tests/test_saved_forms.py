@@ -200,6 +200,6 @@ def test_limits_are_refused_by_name(options, limit, tmp_path):
 
 
 def test_too_many_rows_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("riskengine.inputs.tables.MAX_ROWS", 3)
+    monkeypatch.setattr("riskengine.inputs.limits.MAX_ROWS", 3)
     with pytest.raises(InputError, match="the limit is 3"):
         results_of(tmp_path, str.encode)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, Array, Ragged
 from riskengine.errors import InputError
+from riskengine.inputs.limits import MAX_SCHEDULE
 from riskengine.inputs.spelling import (
     SpellingError,
     evidence_for,
@@ -20,10 +21,10 @@ from riskengine.inputs.spelling import (
     parse_date,
     parse_number,
 )
-from riskengine.inputs.tables import Table, is_text
+from riskengine.inputs.table import Table, is_text
 from riskengine.settings import Reading
 
-MAX_SCHEDULE = 20_000
+NOT_A_SHARE = "it must be the amount itself, and not a percentage of something else"
 _EPOCH = datetime.date(1970, 1, 1)
 _DATE_LIKE = r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}"
 
@@ -65,60 +66,85 @@ def _each_distinct(
     return [*results, blank], codes, faults
 
 
+def _matching(columns: list[pa.Array], pattern: str, most: int | None = None) -> list[str]:
+    found = (texts.filter(pc.match_substring_regex(texts, pattern))[:most] for texts in columns)
+    return [text for texts in found for text in texts.to_pylist()]
+
+
+def _orders_in(columns: list[pa.Array]) -> set[str]:
+    parts = (part for cell in _matching(columns, _DATE_LIKE) for part in cell.split(";"))
+    return set(filter(None, map(order_shown_by, parts)))
+
+
 class CellReader:
     """Reads a table by its own conventions, which it works out once from all its cells."""
 
     def __init__(self, table: Table, reading: Reading) -> None:
         self.table, self.reading = table, reading
 
+    def _texts(self, tags: bool = False) -> list[pa.ChunkedArray]:
+        kind = self.table.headings
+        return [
+            column
+            for name, column in self.table.columns.items()
+            if is_text(column) and name not in kind.labels and kind.holds_figures(name) != tags
+        ]
+
     @functools.cached_property
     def _distinct_texts(self) -> list[pa.Array]:
-        columns = self.table.columns.items()
-        return [c.unique() for name, c in columns if is_text(c) and name != "trade_id"]
-
-    def _matches(self, pattern: str) -> list[pa.Array]:
-        return [
-            texts.filter(pc.match_substring_regex(texts, pattern)) for texts in self._distinct_texts
-        ]
+        return [column.unique() for column in self._texts()]
 
     @functools.cached_property
     def decimal_mark(self) -> str | None:
         if self.reading.decimal:
             return self.reading.decimal
-        shown = [mark for mark in ".," if any(map(len, self._matches(evidence_for(mark))))]
+        plain = self.table.delimiter in (",", None)
+        # Scanning for evidence is slow, and a file with no comma in any number needs none.
+        if plain and not any(pc.any(pc.match_substring(c, ",")).as_py() for c in self._texts()):
+            return "."
+        shown = [mark for mark in ".," if _matching(self._distinct_texts, evidence_for(mark), 1)]
         if len(shown) == 1:
             return shown[0]
-        return "." if self.table.delimiter in (",", None) and not shown else None
+        return "." if plain and not shown else None
 
     @functools.cached_property
     def date_order(self) -> str | None:
         if self.reading.date_order:
             return self.reading.date_order
-        cells = (cell for found in self._matches(_DATE_LIKE) for cell in found.to_pylist())
-        shown = {order_shown_by(part) for cell in cells for part in cell.split(";")} - {None}
+        # A tag's date, such as the day of the trade, counts only where ours show nothing.
+        shown = _orders_in(self._distinct_texts) or _orders_in(
+            [column.unique() for column in self._texts(tags=True)]
+        )
         return shown.pop() if len(shown) == 1 else None
 
-    def _dot_is_decimal(self) -> bool:
-        # Scanning for evidence is slow, and a comma-separated file with plain numbers needs none.
-        return (self.table.delimiter in (",", None) and not self.reading.decimal) or (
-            self.decimal_mark == "."
-        )
+    def _casts_cleanly(self, column: pa.ChunkedArray) -> bool:
+        """Whether Arrow's own reading of a plain number would be the right one."""
+        if not is_text(column):
+            return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+        mark = self.decimal_mark
+        return mark == "." or (mark is None and self.table.delimiter in (",", None))
 
-    def number(self, text: str, scale: float = 1) -> float:
+    def number(self, text: str, scale: float | None = 1) -> float:
+        """`scale` divides a number that has no unit of its own. None is for amounts."""
         value, has_unit = parse_number(text, self.decimal_mark)
         if not np.isfinite(value):
             raise SpellingError("it is not a finite number")
-        return value if has_unit else value / scale
+        if has_unit and scale is None:
+            raise SpellingError(NOT_A_SHARE)
+        return value if has_unit else value / (scale or 1)
+
+    def amount(self, text: str) -> float:
+        return self.number(text, None)
 
     def scale_of(self, name: str) -> int:
+        if name in self.table.in_basis_points:
+            return 10_000
         return 100 if name in self.reading.percent or name in self.table.in_percent else 1
 
-    def numbers(self, name: str, column: pa.ChunkedArray) -> Parsed:
-        scale = self.scale_of(name)
-        typed = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        if typed or (is_text(column) and self._dot_is_decimal()):
+    def numbers(self, column: pa.ChunkedArray, scale: int | None) -> Parsed:
+        if self._casts_cleanly(column):
             try:
-                values = column.cast(pa.float64(), safe=False).to_numpy() / scale
+                values = column.cast(pa.float64(), safe=False).to_numpy() / (scale or 1)
             except pa.ArrowInvalid:
                 pass
             else:
@@ -148,7 +174,7 @@ class CellReader:
     def time(self, name: str, text: str) -> float:
         """Years from the valuation date, given as such or as a date."""
         try:
-            years = self.number(text)
+            years = self.amount(text)
             if abs(years) < 20_000:  # beyond that it is a date such as 20260320, or Excel's serial
                 return years
         except SpellingError as error:
@@ -158,7 +184,7 @@ class CellReader:
 
     def times(self, name: str, column: pa.ChunkedArray) -> Parsed:
         try:
-            plain = is_text(column) and self._dot_is_decimal()
+            plain = self._casts_cleanly(column)
             quick = column.cast(pa.float64()).to_numpy() if plain else None
             if (
                 quick is not None
@@ -173,7 +199,7 @@ class CellReader:
     def schedules(self, name: str, column: pa.ChunkedArray, with_amounts: bool) -> Parsed:
         """Lists of `time:amount;...`, or of times alone."""
         time_of = functools.cache(lambda text: self.time(name, text))
-        amount_of = functools.cache(self.number)
+        amount_of = functools.cache(self.amount)
 
         def parse(text: str) -> list[tuple[float, float]]:
             items = [item.strip() for item in text.split(";") if item.strip()]

@@ -1,14 +1,15 @@
 """Reads a history of daily market levels."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from riskengine.columns import Array
 from riskengine.errors import InputError
-from riskengine.inputs.rows import POSITIVE, RATE, SPREAD, Range, Rows
-from riskengine.inputs.tables import Headings, read_table
+from riskengine.inputs.history_layouts import Series, read_series
+from riskengine.inputs.rows import POSITIVE, RATE, SPREAD, Range
 from riskengine.settings import Reading
 
 _LEVELS = {
@@ -38,60 +39,67 @@ class History:
     used."""
 
     def __init__(self, path: Path, reading: Reading) -> None:
-        table = read_table(path, Headings(("date",), first_is_key=True), reading)
-        if len(table.columns) < 2 or not len(table):
-            raise InputError(
-                f"{path} needs a date column, then a column of levels for each factor."
-            )
-        date_column = "date" if "date" in table.columns else next(iter(table.columns))
-        self.name, self._headings = path.name, dict[str, str]()
-        for heading in table.columns.keys() - {date_column}:
-            if self._headings.setdefault(_factor_name(heading), heading) != heading:
-                raise InputError(f"{path} has two columns for {_factor_name(heading)}; keep one.")
-        self._by_case: dict[str, list[str]] = {}
-        for factor, heading in self._headings.items():
-            self._by_case.setdefault(factor.casefold(), []).append(heading)
-        self._rows = rows = Rows(table, reading)
-        days = rows.day(date_column)
-        order = np.argsort(days, kind="stable")
-        repeated = np.zeros(len(rows), bool)
-        repeated[order[1:]] = np.diff(days[order]) == 0
-        rows.reject(repeated, date_column, "this date is listed twice; keep one row")
-        rows.refuse_faults()
-        self.today = rows.reader.today(date_column)
+        self.name, self._reading, self._series = path.name, reading, dict[str, Series]()
+        found = read_series(path, reading)
+        if not found:
+            raise InputError(f"{path} holds no table of levels.")
+        for one in found:
+            if self._series.setdefault(_factor_name(one.name), one).column != one.column or (
+                self._series[_factor_name(one.name)].rows is not one.rows
+            ):
+                raise InputError(f"{path} has two columns for {_factor_name(one.name)}; keep one.")
+        self._alike: dict[str, list[str]] = {}
+        for factor, one in self._series.items():
+            for word in {word.casefold() for word in (factor, *one.aliases)}:
+                self._alike.setdefault(word, []).append(factor)
+        self.today = found[0].rows.reader.today("date")
         # A date with no level at all is a holiday, not a day on which nothing moved.
-        traded = np.logical_or.reduce([rows.given(heading) for heading in self._headings.values()])
-        self._order = order[(days[order] <= self.today) & traded[order]]
-        self.dates: Array = days[self._order].astype("M8[D]")
+        days = np.unique(np.concatenate([one.days[one.rows.given(one.column)] for one in found]))
+        self._days = days[days <= self.today]
+        self.dates: Array = self._days.astype("M8[D]")
         self.levels = functools.cache(self._read_levels)
+        self._used: set[str] = set()
 
     def __contains__(self, factor: str) -> bool:
-        return self._heading(factor) is not None
+        return self._spelling(factor) is not None
 
-    def _heading(self, factor: str) -> str | None:
+    def _spelling(self, factor: str) -> str | None:
         """In any case, unless the file has several columns that differ only in that."""
-        alike = self._by_case.get(factor.casefold(), [])
-        return self._headings.get(factor) or (alike[0] if len(alike) == 1 else None)
+        alike = self._alike.get(factor.casefold(), [])
+        return factor if factor in self._series else alike[0] if len(alike) == 1 else None
 
     @property
     def factors(self) -> list[str]:
-        return sorted(self._headings)
+        return sorted(factor for factor, one in self._series.items() if not one.is_bar)
+
+    @property
+    def unused(self) -> list[str]:
+        return [factor for factor in self.factors if factor not in self._used]
+
+    @property
+    def is_one_ticker(self) -> bool:
+        """Whether it holds daily bars, which only the file's name puts a ticker to."""
+        return any(one.is_bar for one in self._series.values())
 
     def _read_levels(self, factor: str) -> Array:
         """NaN where the file has none."""
-        heading, rows = self._heading(factor) or factor, self._rows.subset(self._order)
-        rows = rows.subset(present := ~rows.says_one_of(heading, _NO_VALUE))
-        levels = np.full(len(present), np.nan)
-        levels[present] = rows.number(heading, _LEVELS[factor_kind(factor)], np.nan)
+        self._used.add(factor := self._spelling(factor) or factor)
+        one = self._series[factor]
+        rows = one.rows.subset(wanted := np.isin(one.days, self._days))
+        rows = rows.subset(present := ~rows.says_one_of(one.column, _NO_VALUE))
+        allowed = _LEVELS[factor_kind(factor)]
+        if factor in self._reading.percent and allowed.is_decimal:
+            allowed = replace(allowed, in_percent=True)
+        levels = np.full(len(self._days), np.nan)
+        places = np.searchsorted(self._days, one.days[wanted][present])
+        levels[places] = rows.number(one.column, allowed, np.nan)
         rows.refuse_faults()
         return levels
 
-    def realised_vols(self, days: int = 60) -> dict[str, float]:
-        """Annualised, over each underlying's last closes; absent if it has too few."""
-        closes = {f: self.levels(f) for f in self.factors if not factor_kind(f)}
-        recent = {name: levels[~np.isnan(levels)][-days - 1 :] for name, levels in closes.items()}
-        return {
-            name: float(np.diff(np.log(levels)).std(ddof=1) * np.sqrt(252))
-            for name, levels in recent.items()
-            if len(levels) > days
-        }
+    def realised_vol(self, name: str, days: int = 60) -> float:
+        """Annualised, over the underlying's last closes; NaN if it has too few."""
+        closes = self.levels(name) if name in self else np.empty(0)
+        recent = closes[~np.isnan(closes)][-days - 1 :]
+        if len(recent) <= days:
+            return np.nan
+        return float(np.diff(np.log(recent)).std(ddof=1) * np.sqrt(252))

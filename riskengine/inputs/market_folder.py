@@ -1,26 +1,29 @@
 """Reads a market folder. Any table may be absent, but a bad row in one refuses the run."""
 
-import logging
+import difflib
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from riskengine.columns import Array, groups_of
-from riskengine.errors import InputError, suggestion
+from riskengine.errors import InputError
 from riskengine.inputs.cells import distinct
+from riskengine.inputs.names import matched
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, RATE, SPREAD, VOLATILITY, Range, Rows
 from riskengine.inputs.spelling import simplified
-from riskengine.inputs.tables import SUFFIXES, Headings, read_table
+from riskengine.inputs.tables import SUFFIXES, Headings, Table, read_table
 from riskengine.market.curves import Curve
 from riskengine.market.data import MarketData, Underlying
 from riskengine.market.fixings import Fixings
 from riskengine.market.surfaces import Smile, Surface
+from riskengine.notices import warn
 from riskengine.settings import Reading
 
-log = logging.getLogger(__name__)
-
-_TENOR = Range(0, 200, "it must be from 0 to 200 years")
+_TENOR = Range(0, 200, "it must be from 0 to 200 years", is_decimal=False)
 _SYNONYMS = {
     "underlying": ("ticker", "symbol", "name"),
     "currency": ("ccy",),
@@ -35,12 +38,21 @@ _SYNONYMS = {
     "ex_date": ("date", "ex_dividend_date"),
     "dividend_yield": ("div_yield", "yield"),
 }
+# Words in the name of a file that is probably meant as one of the tables.
+_FILE_WORDS = {
+    **dict.fromkeys(("prices", "quotes", "borrow", "repo"), "spots"),
+    **dict.fromkeys(("rates", "yields", "zeros", "discount"), "curves"),
+    **dict.fromkeys(("volatility", "volatilities", "surface", "smile", "iv"), "vols"),
+    **{"divs": "dividends", "spreads": "credit", "cds": "credit", "fwds": "forwards"},
+}
 
 
 def _times(rows: Rows, date_column: str) -> Array:
     dated = rows.given(date_column)
     years = rows.number("years", _TENOR, needed=~dated)
-    return np.where(dated, rows.years_until(date_column, needed=False), years)
+    times = np.where(dated, rows.years_until(date_column, needed=False), years)
+    rows.warn_of(times < 0, date_column, "it has passed, so the row is not used")
+    return times
 
 
 def _by_label(
@@ -174,20 +186,31 @@ _TABLES: dict[str, tuple[tuple[str, ...], Callable[[Rows, MarketData], None]]] =
 TABLE_NAMES = tuple(_TABLES)
 
 
+def _meant_by(path: Path) -> str | None:
+    if path.name.startswith((".", "~$")) or path.suffix.lower() in (".png", ".pdf", ".html"):
+        return None
+    meanings = {name: name for name in _TABLES} | _FILE_WORDS
+    for word in re.findall("[a-z]+", simplified(path.name)):
+        for close in difflib.get_close_matches(word, meanings, 1, 0.8):
+            return meanings[close]
+    return None
+
+
 def files_by_table(folder: Path, required: bool = True) -> dict[str, Path]:
     if not folder.is_dir():
         raise InputError(f"--market {folder} is not a folder.")
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         stem, dot, suffix = path.name.lower().partition(".")
-        if dot + suffix not in SUFFIXES:
-            continue
-        if stem in found:
-            raise InputError(f"{folder} has both {found[stem].name} and {path.name}; keep one.")
-        if stem in _TABLES:
+        if stem in _TABLES and dot + suffix in SUFFIXES:
+            if stem in found:
+                raise InputError(f"{folder} has both {found[stem].name} and {path.name}; keep one.")
             found[stem] = path
-        elif hint := suggestion(stem, _TABLES, 0.8):
-            log.warning("%s is not a market table, and is ignored%s.", path, hint)
+        elif meant := _meant_by(path):
+            warn(
+                f"{path.name} in the market folder is not used. If it is the {meant} table, save "
+                f"it as {meant}.csv, {meant}.parquet or {meant}.xlsx."
+            )
     if required and not found:
         raise InputError(f"{folder} holds none of the market tables: {', '.join(_TABLES)}.")
     return found
@@ -199,7 +222,19 @@ def _warn_of_lookalikes(market: MarketData) -> None:
         first_spelling: dict[str, str] = {}
         for name in names:
             if (other := first_spelling.setdefault(simplified(name), name)) != name:
-                log.warning("The market has both %r and %r, as two %s.", other, name, kind)
+                warn(f"The market has both {other!r} and {name!r}, as two {kind}.")
+
+
+def _respell(table: Table, market: MarketData) -> None:
+    """Writes names as earlier tables do, unless this one itself tells the spellings apart."""
+    names, codes = distinct(table.columns["underlying"])
+    spelt = matched(names, market.underlyings)
+    counts = Counter(spelt)
+    spelt = [new if counts[new] == 1 else old for old, new in zip(names, spelt, strict=True)]
+    if spelt != names:
+        table.columns["underlying"] = pa.chunked_array(
+            [pa.array(spelt).take(pa.array(codes, mask=codes < 0))]
+        )
 
 
 def read_market(folder: Path | None, reading: Reading) -> MarketData:
@@ -208,11 +243,12 @@ def read_market(folder: Path | None, reading: Reading) -> MarketData:
     for table_name, (columns, read) in _TABLES.items():
         if table_name in files:
             synonyms = {word: name for name in columns for word in _SYNONYMS.get(name, ())}
-            rows = Rows(
-                read_table(files[table_name], Headings(columns, synonyms), reading), reading
-            )
+            headings = Headings(columns, synonyms, keys=columns[:1], labels=columns[:1])
+            rows = Rows(table := read_table(files[table_name], headings, reading), reading)
             rows.require_columns(*columns[:2])
-            rows.warn_of_misspellings(columns)
+            rows.warn_of_unknown_columns()
+            if "underlying" in columns:
+                _respell(table, market)
             if len(rows):
                 read(rows, market)
     _warn_of_lookalikes(market)

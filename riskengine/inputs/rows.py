@@ -1,8 +1,8 @@
 """Checked, typed access to some rows of a table. A bad cell marks its row and nothing else."""
 
-import logging
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, Array, Ragged
 from riskengine.errors import InputError, suggestion
-from riskengine.inputs.cells import CellReader, Parsed, as_text, distinct
+from riskengine.inputs.cells import NOT_A_SHARE, CellReader, Parsed, as_text, distinct
 from riskengine.inputs.spelling import simplified
-from riskengine.inputs.tables import Table
+from riskengine.inputs.table import Table
+from riskengine.notices import some, warn
 from riskengine.settings import Reading
 
-log = logging.getLogger(__name__)
+# Amounts in one table and decimals in another, so --percent may be meant for the other.
+_OF_BOTH_KINDS = ("rate", "spot")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Range:
     high: float
     remedy: str
     open_below: bool = False
+    is_decimal: bool = True  # so it may be written in percent or basis points
+    usual: tuple[float, float] = (-np.inf, np.inf)  # beyond which it is probably in percent
+    in_percent: bool = False  # whatever its column is called
 
     def excludes(self, values: Array) -> Array:
         below = values <= self.low if self.open_below else values < self.low
@@ -40,13 +45,13 @@ def _decimal(low: float, high: float, example: str) -> Range:
     )
 
 
-AMOUNT = Range(-1e15, 1e15, "its size must be at most 1e15")
-POSITIVE = Range(1e-12, 1e15, "it must be above 0 (from 1e-12 to 1e15)")
-NOT_NEGATIVE = Range(0, 1e15, "it must be from 0 to 1e15")
+AMOUNT = Range(-1e15, 1e15, "its size must be at most 1e15", is_decimal=False)
+POSITIVE = Range(1e-12, 1e15, "it must be above 0 (from 1e-12 to 1e15)", is_decimal=False)
+NOT_NEGATIVE = Range(0, 1e15, "it must be from 0 to 1e15", is_decimal=False)
 PROBABILITY = _decimal(0, 1, "60% as 0.6")
 VOLATILITY = _decimal(0, 5, "20% as 0.2")
-RATE = _decimal(-1, 1, "5% as 0.05")
-SPREAD = _decimal(-0.5, 1, "2% as 0.02")
+RATE = replace(_decimal(-1, 1, "5% as 0.05"), usual=(-0.05, 0.24))
+SPREAD = replace(_decimal(-0.5, 1, "2% as 0.02"), usual=(-0.05, 0.3))
 
 
 class Rows:
@@ -58,8 +63,7 @@ class Rows:
         self._whole = True  # every row, in the order of the table
         self.faults: dict[int, str] = {}
         self._bad = np.zeros(len(table), bool)
-        for number, fault in table.malformed.items():
-            self.fail(table.row_numbers == number, fault)
+        self.fail(np.array(list(table.malformed), int), list(table.malformed.values()))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -84,7 +88,10 @@ class Rows:
     def given(self, name: str) -> Array:
         if name not in self.table.columns:
             return np.zeros(len(self), bool)
-        filled: Array = self.table.columns[name].is_valid().to_numpy()[self.positions]
+        column = self.table.columns[name]
+        if 50 * len(self) < len(column):  # as for each ticker of a long history
+            return np.asarray(self.column(name).is_valid().to_numpy())
+        filled: Array = column.is_valid().to_numpy()[self.positions]
         return filled
 
     def says_one_of(self, name: str, words: set[str]) -> Array:
@@ -96,11 +103,11 @@ class Rows:
         return np.asarray(said.to_numpy())
 
     def fail(self, where: Array, message: str | Sequence[str]) -> None:
-        """`message` is one for all, or one for each row where the mask is set."""
+        """`where` is a mask or places. `message` is one for all, or one for each of them."""
         positions = self.positions[where].tolist()
         messages = [message] * len(positions) if isinstance(message, str) else message
         for position, text in zip(positions, messages, strict=True):
-            self.faults.setdefault(position, f"row {self.table.row_numbers[position]}: {text}")
+            self.faults.setdefault(position, f"{self.table.place_of(position)}: {text}")
         self._bad[positions] = True
 
     def reject(self, where: Array, name: str, remedy: str) -> None:
@@ -128,11 +135,26 @@ class Rows:
                     f"{', '.join(list(self.table.columns)[:40])}."
                 )
 
-    def warn_of_misspellings(self, known: Sequence[str]) -> None:
+    def warn_of_unknown_columns(self) -> None:
+        """For tables that carry no tags."""
+        known = self.table.headings.known
         absent = [name for name in known if name not in self.table.columns]
-        for name in self.table.columns:
-            if name not in known and (hint := suggestion(simplified(name), absent, 0.75)):
-                log.warning("%s: '%s' is not a known column%s.", self.table.name, name, hint)
+        unknown = [
+            f"'{name}'{suggestion(simplified(name), absent, 0.75)}"
+            for name, column in self.table.columns.items()
+            if name not in (*known, "column_1") and column.null_count < len(column)
+        ]
+        if unknown:
+            warn(f"{self.table.name}: no use is made of the column {some(unknown, 20)}.")
+
+    def warn_of(self, where: Array, name: str, remark: str) -> None:
+        """Like `reject`, for cells that are used all the same."""
+        if len(places := np.flatnonzero(where & self.good)):
+            cell = as_text(self.subset(places[:1]).column(name))[0].as_py()
+            more = f" (and {len(places) - 1:,} more rows)" if len(places) > 1 else ""
+            place = self.table.place_of(self.positions[places[0]])
+            shown = "blank" if cell is None else repr(cell[:60])
+            warn(f"{self.table.name}, {place}{more}: {name} is {shown}: {remark}.")
 
     def _accept(self, name: str, parsed: Parsed) -> Any:
         for remedy, where in parsed.faults.items():
@@ -146,21 +168,36 @@ class Rows:
             return values
         return np.where(blank, default, values)
 
+    def _scale(self, name: str, allowed: Range) -> int | None:
+        if allowed.is_decimal:
+            return 100 if allowed.in_percent else self.reader.scale_of(name)
+        if name in self.table.in_percent | self.table.in_basis_points or (
+            name in self.reader.reading.percent and name not in _OF_BOTH_KINDS
+        ):
+            self.reject(self.given(name), name, f"it is said to be in percent, but {NOT_A_SHARE}")
+        return None
+
     def number(
         self, name: str, allowed: Range = AMOUNT, default: Any = None, needed: Array | bool = True
     ) -> Array:
         """NaN where bad, or blank with no default. A blank is bad where `needed`."""
         values = np.full(len(self), np.nan)
         if name in self.table.columns:
-            values = self._accept(name, self.reader.numbers(name, self.column(name)))
+            scale = self._scale(name, allowed)
+            values = self._accept(name, self.reader.numbers(self.column(name), scale))
             outside = allowed.excludes(values)
             self.reject(outside, name, allowed.remedy)
             values[outside] = np.nan
+            odd = (values < allowed.usual[0]) | (values > allowed.usual[1])
+            if scale == 1 and odd.any():
+                bare = pc.match_substring_regex(as_text(self.column(name)), r"\d$").fill_null(False)
+                remark = "as a decimal that is unusually large; if it is in percent, use --percent"
+                self.warn_of(odd & bare.to_numpy(), name, remark)
         return self._complete(name, values, default, needed)
 
     def whole_number(self, name: str, low: int, high: int, default: int) -> Array:
         remedy = f"it must be a whole number from {low} to {high:,}"
-        values = self.number(name, Range(low, high, remedy), default)
+        values = self.number(name, Range(low, high, remedy, is_decimal=False), default)
         self.reject(values != np.round(values), name, remedy)
         return values.astype(np.int32)
 
@@ -200,7 +237,8 @@ class Rows:
         spellings = {word.replace("_", ""): word for word in options} | {
             word.replace("_", ""): meaning for word, meaning in (synonyms or {}).items()
         }
-        words = [spellings.get(simplified(text).replace("_", "")) for text in texts] + [default]
+        whole = (re.sub(r"^(\d+)[.,]0+$", r"\1", text) for text in texts)  # pandas writes 2 as 2.0
+        words = [spellings.get(simplified(text).replace("_", "")) for text in whole] + [default]
         chosen: Array = np.array([options.index(w) if w in options else -1 for w in words])[codes]
         remedy = f"it must be one of {', '.join(options)}"
         for code in np.unique(codes[chosen < 0])[:100]:

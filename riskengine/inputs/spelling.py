@@ -1,24 +1,24 @@
 """Numbers, dates and names as people write them. Each parser takes one cell's text."""
 
+import contextlib
 import datetime
+import functools
 import re
 import unicodedata
 
-EXCEL_EPOCH = datetime.date(1899, 12, 30)
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES.split(), start=1)
-    for length in range(3, len(name) + 1)
-}
+from dateutil import parser
+
+EXCEL_EPOCH = datetime.datetime(1899, 12, 30)
 _CURRENCY = re.compile(r"(?:US|HK|[ACS])?[$€£¥]|\b(?:USD|EUR|GBP|JPY|CNY|CHF|HKD|CAD|AUD)\b")
 _DIGITS = re.compile(r"([+-]?)([0-9.,' ]*[0-9][0-9.,]*)([eE][+-]?[0-9]+)?")
-_CLOCK = re.compile(
-    r"[T ]\s*\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?\s*(Z|UTC|[+-]\d\d:?\d\d)?$", re.I
+# Whatever a date leaves out comes from the default, so two defaults show that it did.
+_DEFAULTS = datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 2)
+_YEAR_LAST = re.compile(
+    r"(?:[a-z]+\W+)?([0-9]{1,2})([/._ -]) ?([0-9]{1,2})[/._ -] ?[0-9]{2,4}(?![0-9:])", re.I
 )
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", re.I)
+_YEAR_FIRST_OR_WORDS = re.compile(
+    r"(?:[a-z]+\W+)?[0-9]{4}|.*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I
+)
 
 
 class SpellingError(ValueError):
@@ -84,46 +84,63 @@ def parse_number(text: str, file_mark: str | None = ".") -> tuple[float, bool]:
     return float(f"{sign}0{re.sub('[^0-9]', '', whole)}.{fraction}e{power}"), unit is not None
 
 
-def _date_parts(text: str) -> list[str]:
-    text = _WEEKDAY.sub("", _CLOCK.sub("", unicodedata.normalize("NFKC", text).strip()))
-    return re.findall(r"[0-9]+|[a-z]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text.lower()))
+class _Dates(parser.parserinfo):
+    JUMP = [*parser.parserinfo.JUMP, *"年月日년월일_\u2010\u2013", "Tues", "Thur", "Thurs"]  # noqa: RUF012
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        """dateutil's own century moves with today's date, and a result must not."""
+        return year if year >= 100 or century_specified else year + (2000 if year < 80 else 1900)
+
+
+_DATES = parser.parser(_Dates())
 
 
 def order_shown_by(text: str) -> str | None:
     """ "dmy" or "mdy", if this date can be read only one way."""
-    match = re.match(r"\s*([0-9]{1,2})[/.-]([0-9]{1,2})[/.-][0-9]{2,4}\b", text)
-    if match is None or (int(match[1]) > 12) == (int(match[2]) > 12):
+    match = _YEAR_LAST.match(text.strip())
+    if match is None or (int(match[1]) > 12) == (int(match[3]) > 12):
         return None
     return "dmy" if int(match[1]) > 12 else "mdy"
 
 
-def parse_date(text: str, order: str | None = None) -> datetime.date:
+def _day_is_first(text: str, order: str | None) -> bool:
+    """dateutil would guess, and would swap the two where the given order makes no date."""
+    if _YEAR_FIRST_OR_WORDS.match(text):
+        return False
+    if (match := _YEAR_LAST.match(text)) is None:
+        raise SpellingError("it is not a date; write YYYY-MM-DD")
+    shown = order_shown_by(text)
+    if order and shown not in (order, None):
+        raise SpellingError("there is no such date")
+    # Nobody writes the month first with dots.
+    order = order or shown or ("dmy" if match[2] == "." else None)
+    if order is None and int(match[1]) != int(match[3]):
+        raise SpellingError(
+            "the day and month could be either way round; settle it with --date-order dmy or mdy"
+        )
+    return order == "dmy"
+
+
+@functools.lru_cache(1 << 16)  # dateutil is slow, and a book's columns share their dates
+def parse_moment(text: str, order: str | None = None) -> datetime.datetime:
+    """As written: a time zone does not change the day."""
     if re.fullmatch(r"[2-9][0-9]{4}([.,][0-9]+)?", text):
-        return EXCEL_EPOCH + datetime.timedelta(days=int(text[:5]))
-    if re.fullmatch(r"(19|2[01])[0-9]{6}(\.0)?", text):
-        text = f"{text[:4]}-{text[4:6]}-{text[6:8]}"
-    parts = _date_parts(text)
-    named = [part for part in parts if not part.isdigit()]
-    if len(parts) != 3 or len(named) > 1 or (named and named[0] not in _MONTHS):
-        raise SpellingError("it is not a date; write YYYY-MM-DD")
-    if len(parts[0]) == 4 and parts[0].isdigit():
-        year, month, day = parts
-    elif named:
-        month = named[0]
-        day, year = (part for part in parts if part.isdigit())
-    else:
-        # Nobody writes the month first with dots.
-        order = order or order_shown_by(text) or ("dmy" if "." in text[:3] else None)
-        if order is None and int(parts[0]) != int(parts[1]):
-            raise SpellingError(
-                "the day and month could be either way round; settle it "
-                "with --date-order dmy or mdy"
-            )
-        day, month, year = parts if order == "dmy" else (parts[1], parts[0], parts[2])
-    if len(year) not in (2, 4):
-        raise SpellingError("it is not a date; write YYYY-MM-DD")
-    century = 0 if len(year) == 4 else 2000 if int(year) < 80 else 1900
+        return EXCEL_EPOCH + datetime.timedelta(days=float(text.replace(",", ".")))
+    if re.match(r"(19|2[01])[0-9]{2}(-[0-9]{2}-[0-9]{2}|[0-9]{4}(\.0)?$)", text):
+        with contextlib.suppress(ValueError):  # a hundred times quicker, for the commonest form
+            return datetime.datetime.fromisoformat(text.removesuffix(".0")).replace(tzinfo=None)
+    text = unicodedata.normalize("NFKC", text).strip(" '")
+    day_first = _day_is_first(text, order)
     try:
-        return datetime.date(century + int(year), _MONTHS.get(month) or int(month), int(day))
-    except (ValueError, OverflowError):
-        raise SpellingError("there is no such date") from None
+        one, other = (_DATES.parse(text, d, ignoretz=True, dayfirst=day_first) for d in _DEFAULTS)
+    except (ValueError, ArithmeticError) as error:
+        if isinstance(error.__cause__, ValueError):
+            raise SpellingError("there is no such date") from None
+        raise SpellingError("it is not a date; write YYYY-MM-DD") from None
+    if one != other or not 1800 < one.year < 3000:
+        raise SpellingError("it is not a date; write YYYY-MM-DD")
+    return one
+
+
+def parse_date(text: str, order: str | None = None) -> datetime.date:
+    return parse_moment(text, order).date()

@@ -1,33 +1,39 @@
 """Stress scenarios: the user's file, and the built-in ladder."""
 
-import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from riskengine.errors import InputError
 from riskengine.inputs.cells import distinct
+from riskengine.inputs.names import matched
 from riskengine.inputs.rows import RATE, Range, Rows
 from riskengine.inputs.tables import Headings, read_table
-from riskengine.market.scenarios import ScenarioSet
+from riskengine.market.scenarios import ScenarioSet, check_scenarios
+from riskengine.notices import some, warn
 from riskengine.settings import MAX_SCENARIOS, Reading
 
-log = logging.getLogger(__name__)
-
+_SHIFT = replace(RATE, usual=(-0.2, 0.2))
 _RELATIVE = Range(-1, 9, "it is a relative move from -1 to 9: write -20% as -0.2")
 # A column of the file: the field of a shock that it fills, and its range.
 _MOVES = {
     "spot": ("spot", _RELATIVE),
     "vol": ("vol", Range(-4, 4, "it is an absolute move from -4 to 4: write 10 points as 0.1")),
     "relative_vol": ("vol_ratio", _RELATIVE),
-    "rate": ("rate", RATE),
-    "credit_spread": ("spread", RATE),
+    "rate": ("rate", _SHIFT),
+    "credit_spread": ("spread", replace(RATE, usual=(-0.3, 0.3))),
 }
 _HEADINGS = Headings(
     ("scenario", "underlying", *_MOVES),
-    {"name": "scenario", "ticker": "underlying", "volatility": "vol", "spread": "credit_spread"},
+    {
+        **dict.fromkeys(("name", "scenario_name"), "scenario"),
+        **dict.fromkeys(("ticker", "symbol", "underlier"), "underlying"),
+        **{"volatility": "vol", "spread": "credit_spread"},
+    },
+    keys=("scenario",),
+    labels=("scenario", "underlying"),
 )
 _WORTHLESS = -1 + 1e-10  # a stock at exactly zero has no logarithm
 LADDER_SPOTS = (-0.3, -0.2, -0.1, -0.05, 0.0, 0.05, 0.1, 0.2, 0.3)
@@ -50,15 +56,22 @@ def ladder(underlyings: int) -> ScenarioSet:
 
 
 def read_stress(path: Path, reading: Reading, underlyings: pa.Array) -> ScenarioSet:
-    rows = Rows(read_table(path, _HEADINGS, reading), reading)
+    file = read_table(path, _HEADINGS, reading)
+    file.drop_totals(unless_given=("underlying",))
+    rows = Rows(file, reading)
     rows.require_columns("scenario")
-    rows.warn_of_misspellings(_HEADINGS.known)
+    rows.warn_of_unknown_columns()
     if not len(rows) or not _MOVES.keys() & rows.table.columns.keys():
         raise InputError(f"{path} moves nothing; give rows with any of {', '.join(_MOVES)}.")
     names, scenario = rows.labels("scenario")
     if len(names) > MAX_SCENARIOS:
         raise InputError(f"{path} has {len(names):,} scenarios; the limit is {MAX_SCENARIOS:,}.")
-    targets, target = distinct(rows.column("underlying"))
+    check_scenarios(len(underlyings), "underlyings", len(names))
+    written, codes = distinct(rows.column("underlying"))
+    held = underlyings.to_pylist()
+    named, spelling = np.unique(np.array(matched(written, held), object), return_inverse=True)
+    targets = named.tolist()
+    target = np.append(spelling, -1)[codes]
     everything = (target < 0) | (target == (targets.index("*") if "*" in targets else -1))
     target = np.where(everything, len(targets), target)
     repeated = np.ones(len(rows), bool)
@@ -70,18 +83,19 @@ def read_stress(path: Path, reading: Reading, underlyings: pa.Array) -> Scenario
     moves["spot"] = np.maximum(moves["spot"], _WORTHLESS)
     rows.refuse_faults()
 
-    named = pa.array(targets, pa.string())
-    if absent := set(named.filter(pc.invert(pc.is_in(named, underlyings))).to_pylist()) - {"*"}:
-        log.warning(
-            "%s shocks %s, which the portfolio does not hold.", path.name, sorted(absent)[:10]
-        )
-    places = pc.index_in(underlyings, named).fill_null(len(targets)).to_numpy()
+    if absent := sorted(set(targets) - (holds := set(held)) - {"*"}):
+        warn(f"{path.name} shocks {some(absent, 10)}, which the portfolio does not hold.")
+    # Only names that are held get a row of moves. The last row is for all the others.
+    kept = np.flatnonzero([name in holds and name != "*" for name in targets])
+    row_of = {targets[place]: row for row, place in enumerate(kept)}
+    places = np.array([row_of.get(name, len(kept)) for name in held])
+    own = np.isin(target, kept)
     series, by_underlying = [np.zeros((1, len(names)))], {}
     for field, values in moves.items():
         if values.any():
-            table = np.zeros((len(targets) + 1, len(names)))
+            table = np.zeros((len(kept) + 1, len(names)))
             table[:, scenario[everything]] = values[everything]
-            table[target, scenario] = values
+            table[np.searchsorted(kept, target[own]), scenario[own]] = values[own]
             by_underlying[field] = (places + sum(map(len, series))).astype(np.int32)
             series.append(table)
     return ScenarioSet("stress", np.array(names), np.vstack(series), by_underlying)

@@ -9,7 +9,7 @@ import numpy as np
 from riskengine.columns import Array
 from riskengine.errors import InputError
 from riskengine.inputs.history import History, factor_kind
-from riskengine.market.scenarios import MISSING, ScenarioSet
+from riskengine.market.scenarios import MISSING, ScenarioSet, check_scenarios
 
 _BY_DIFFERENCE = ("rate", "credit")
 # A factor that has to be carried forward over more of its window than this has no history.
@@ -94,6 +94,7 @@ class FactorMoves:
         currencies: Sequence[str],
         reporting: str,
     ) -> ScenarioSet:
+        check_scenarios(len(underlyings), "underlyings", len(names))
         rows: dict[str, list[int]] = {"spot": [], "vol_ratio": [], "spread": []}
         for name in underlyings:
             proxy = self.proxies.get(name, self.proxies.get("*", name))
@@ -176,6 +177,7 @@ def fitted_degrees(observed: ScenarioSet) -> float:
 def simulated(observed: ScenarioSet, count: int, seed: int, degrees: float | None) -> ScenarioSet:
     """Each scenario is a random combination of the observed days. That has exactly the sample
     covariance and needs no factorisation, however many more factors there are than days."""
+    check_scenarios(len(observed.by_underlying["spot"]), "underlyings", count)
     returns, ratios = _in_logs(observed)
     days = returns.shape[1]
     if days < 2:

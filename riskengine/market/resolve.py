@@ -1,12 +1,13 @@
 """Gives each trade its market: the row's own values first, then the market folder's."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from riskengine.columns import SAME_DATE, Array, Columns, Ragged, groups_of
+from riskengine.errors import suggestion
+from riskengine.inputs.names import lookalikes
 from riskengine.inputs.rows import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -18,8 +19,7 @@ from riskengine.inputs.rows import (
 )
 from riskengine.market.curves import Curve
 from riskengine.market.data import MarketData, PoolBuilder, Underlying
-
-log = logging.getLogger(__name__)
+from riskengine.notices import some, warn
 
 _VARIANCE = Range(0, 25, "it must be a variance from 0 to 25, such as 0.04")
 _PERSISTENCE = Range(0, 1, "it must be from 0 to 1")
@@ -45,14 +45,34 @@ class MarketResolver:
 
     market: MarketData
     currencies: list[str]
-    realised_vols: Mapping[str, float] | None = None
+    realised_vol: Callable[[str], float] | None = None
     builder: PoolBuilder = field(default_factory=PoolBuilder)
 
     def __post_init__(self) -> None:
         self.entries = [*self.market.underlyings.values(), Underlying()]
         self._names = [*self.market.underlyings, ""]
         self._carries: dict[int, Curve | None] = {}
+        self.off_their_surfaces: dict[str, None] = {}
         self._arbitrage: dict[int, list[tuple[float, str]]] = {}
+
+    def warn_of_names(self, held: list[str]) -> None:
+        """Of what the market seems to say about these underlyings, but does not."""
+        listed, holds = self.market.underlyings, set(held)
+        if alike := lookalikes(held, listed):
+            warn(
+                f"The portfolio has {some(alike)}; these do not match, so the market's are unused."
+            )
+        # A market may well cover more than the book, but then it has those names' spots.
+        strays = [n for n, entry in listed.items() if np.isnan(entry.spot) and n not in holds]
+        if all(np.isnan(entry.spot) for entry in self.entries):
+            strays = [name for name in strays[:100] if suggestion(name, held[:1000], 0.8)]
+        if strays:
+            warn(f"The market's tables name {some(strays)}, which no trade and no spot has.")
+        if far := list(self.off_their_surfaces):
+            warn(
+                f"The spot of {some(far)} is far outside the strikes of its surface, which must "
+                "be prices, and not moneyness or deltas."
+            )
 
     def spot(self, rows: Rows, listings: Array) -> Array:
         listed = np.array([entry.spot for entry in self.entries])[listings]
@@ -71,6 +91,11 @@ class MarketResolver:
             columns["market_price"] = rows.number("market_price", NOT_NEGATIVE, np.nan)
         for name, allowed in MODEL_PARAMETERS.get(model, {}).items():
             columns[f"{model}.{name}"] = rows.number(f"{model}_{name}", allowed)
+        for other, parameters in MODEL_PARAMETERS.items():
+            for name in (f"{other}_{name}" for name in parameters if other != model):
+                rows.warn_of(
+                    rows.given(name), name, f"it is not used, since the model is not {other}"
+                )
         flat = (columns["rate.knots.count"] == 0) & (columns["carry.knots.count"] == 0)
         if model == "heston":
             typical = np.sqrt((columns["heston.v0"] + columns["heston.theta"]) / 2)
@@ -84,6 +109,9 @@ class MarketResolver:
 
     def spread(self, rows: Rows, trade: Columns) -> Columns:
         own = rows.number("credit_spread", SPREAD, np.nan)
+        unquoted = np.array([entry.credit is None for entry in self.entries])[trade["listing"]]
+        remark = "the market's credit table has none of its issuer, so it is taken as 0"
+        rows.warn_of(np.isnan(own) & unquoted, "credit_spread", remark)
         curves = [entry.credit or Curve.flat(0) for entry in self.entries]
         return self._curve("spread", own, curves, trade["listing"], trade["years"])
 
@@ -154,11 +182,9 @@ class MarketResolver:
         start, count = np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32)
         flat, blank = np.ones(len(rows), bool), np.flatnonzero(np.isnan(vol) & rows.good)
         unevenness = np.ones(len(rows))
-        if self.realised_vols is not None:
+        if self.realised_vol is not None:
             names, codes = rows.subset(blank).labels("underlying")
-            vol[blank] = np.array([*(self.realised_vols.get(n, np.nan) for n in names), np.nan])[
-                codes
-            ]
+            vol[blank] = np.array([*map(self.realised_vol, names), np.nan])[codes]
             blank = blank[:0]
         strikes = np.where(trade["smile_strike"] > 0, trade["smile_strike"], trade["spot"])
         for listing, places in groups_of(trade["listing"][blank]):
@@ -171,12 +197,16 @@ class MarketResolver:
             vol[users], flat[users] = surface.read(strikes[users], trade["years"][users])
             unevenness[users] = surface.unevenness(strikes[users], trade["years"][users])
             start[users], count[users] = self.builder.start_of(surface), len(surface.smiles)
+            quoted = np.concatenate([smile.strikes for smile in surface.smiles])
+            low, high, spots = quoted.min(), quoted.max(), trade["spot"][users]
+            if low < high and ((spots > 2 * high) | (spots < low / 2)).any():
+                self.off_their_surfaces[self._names[listing]] = None
             for since, fault in self._arbitrage_of(listing):
                 if model == "local_vol":
                     remedy = f"its surface has {fault}, so it has no local volatility"
                     rows.subset(users).reject(trade["years"][users] > since, "underlying", remedy)
         lacking = np.isnan(vol) & ~rows.given("market_price")
-        if self.realised_vols is None:
+        if self.realised_vol is None:
             _missing(rows, lacking, "vol", "vols")
         rows.reject(lacking, "vol", "--history has fewer than 61 closes of this underlying")
         return {
@@ -204,7 +234,7 @@ class MarketResolver:
             self._arbitrage[listing] = found
             if found:
                 more = f", and {len(found) - 1} more" if len(found) > 1 else ""
-                log.warning("The surface of %s has %s%s.", self._names[listing], found[0][1], more)
+                warn(f"The surface of {self._names[listing]} has {found[0][1]}{more}.")
         return self._arbitrage[listing]
 
 

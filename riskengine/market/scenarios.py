@@ -6,9 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from riskengine.columns import Array
+from riskengine.errors import InputError
 from riskengine.market.records import SHOCK
 
 MISSING = -1
+MAX_CELLS = 100_000_000
+
+
+def check_scenarios(count: int, what: str, scenarios: int) -> None:
+    if count * scenarios > MAX_CELLS:
+        raise InputError(
+            f"{count:,} {what} times {scenarios:,} scenarios is past the limit of {MAX_CELLS:,}; "
+            "split the scenarios or the portfolio between runs."
+        )
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,14 @@ _Parsed = TypeVar("_Parsed")
 def _parse_each(rows: Rows, name: str, parse: Callable[[str], _Parsed]) -> dict[int, _Parsed]:
     """By row, for the good rows that fill in this column."""
     texts, codes = distinct(rows.column(name))
-    parsed = {}
+    parsed, faults = {}, dict[str, list[int]]()
     for code, text in enumerate(texts):
         try:
             parsed[code] = parse(text)
         except SpellingError as error:
-            rows.reject(codes == code, name, str(error))
+            faults.setdefault(str(error), []).append(code)
+    for remedy, which in faults.items():
+        rows.reject(np.isin(codes, which), name, remedy)
     return {row: parsed[codes[row]] for row in np.flatnonzero((codes >= 0) & rows.good).tolist()}
 
 
@@ -92,15 +94,17 @@ def read_coupons(rows: Rows, years: Array) -> Ragged:
             raise SpellingError("write 2.5% as 0.025 or 2.5%, or name the column in --percent")
         return rates
 
-    entries = []
+    entries, faults = [], dict[str, list[int]]()
     for row, rates in _parse_each(rows, "coupon_rate", parse).items():
         issue, maturity = int(issues[row]), today + round(years[row] * DAYS_PER_YEAR)
         try:
             days, amounts = coupon_schedule(issue, maturity, rates, int(frequencies[row]))
         except SpellingError as error:
-            rows.reject(np.arange(len(rows)) == row, "coupon_rate", str(error))
+            faults.setdefault(str(error), []).append(row)
         else:
             entries.append((row, np.append(issue, days), np.append(0, amounts)))
+    for remedy, which in faults.items():
+        rows.reject(np.isin(np.arange(len(rows)), which), "coupon_rate", remedy)
     return _as_ragged(len(rows), today, entries)
 
 
@@ -118,7 +122,7 @@ def _read_periods(rows: Rows, name: str, years: Array) -> dict[int, list[Period]
             if len(parts := [part.strip() for part in item.split(":")]) != 3:
                 raise SpellingError("write it as first date:last date:price;...")
             first, last = map(rows.reader.day, parts[:2])
-            period = Period(first, last, rows.reader.number(parts[2]))
+            period = Period(first, last, rows.reader.amount(parts[2]))
             if period.last < period.first or (periods and period.first <= periods[-1].last):
                 raise SpellingError("its periods must be in order, and must not overlap")
             if not 0 < period.price <= 1e15:

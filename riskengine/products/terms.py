@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, SAME_DATE, Array, Columns, Ragged
-from riskengine.inputs.cells import MAX_SCHEDULE, as_text
+from riskengine.inputs.cells import as_text
+from riskengine.inputs.limits import MAX_SCHEDULE
 from riskengine.inputs.rows import NOT_NEGATIVE, Rows
 from riskengine.products.base import Known
 
 OPTION_COLUMNS = ("option_type", "strike")
 # The longest that a market closes. A longer hole in the fixings is missing data.
 LONGEST_CLOSURE_DAYS = 12
-_LIST_OF_DATES = r";|\d[/.-]\d+[/.-]\d|[A-Za-z]{3}.*\d|^\d{8}$"
+_LIST_OF_DATES = r";|\d[/.-]\d+[/.-]\d|[A-Za-z]{3}.*\d|^\d{8}(\.0)?$"
 
 
 def read_sign(rows: Rows) -> Array:

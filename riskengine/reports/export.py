@@ -12,7 +12,7 @@ import pyarrow.csv
 from riskengine.errors import InputError
 from riskengine.files import published
 from riskengine.inputs.cells import as_text
-from riskengine.inputs.tables import is_text
+from riskengine.inputs.table import is_text
 
 _FORMULA_START = r"^([=+\-@\t\r])"
 _SHEET_ROWS = 1_048_575

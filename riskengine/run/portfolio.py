@@ -1,6 +1,8 @@
 """From a portfolio table to groups of resolved trades. A bad row fails alone."""
 
-import logging
+import datetime
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,21 +10,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array, Columns, groups_of
-from riskengine.errors import InputError
+from riskengine.errors import InputError, suggestion
 from riskengine.inputs.cells import as_text, distinct
-from riskengine.inputs.rows import AMOUNT, POSITIVE, Range, Rows
+from riskengine.inputs.headings import split_unit
+from riskengine.inputs.names import matched
+from riskengine.inputs.positions import find_quantity, read_quantity
+from riskengine.inputs.rows import POSITIVE, Range, Rows
+from riskengine.inputs.spelling import SpellingError, parse_moment, simplified
 from riskengine.inputs.symbols import fill_from_symbols
 from riskengine.inputs.tables import Headings, Table
 from riskengine.market import resolve
 from riskengine.market.data import MarketData, Pools
 from riskengine.market.resolve import MarketResolver
+from riskengine.notices import some, warn
 from riskengine.pricers import METHODS, PRICERS, choose_methods
 from riskengine.pricers.streams import stream_keys
 from riskengine.products import PRODUCTS
 from riskengine.products.base import Known, Product, Trades, compact
 from riskengine.settings import Job
-
-log = logging.getLogger(__name__)
 
 _COMMON = (
     *("trade_id", "product", "book", "underlying", "currency", "quantity", "multiplier"),
@@ -49,7 +54,20 @@ _SYNONYMS = {
 HEADINGS = Headings(
     (*_COMMON, *_TERMS, *resolve.COLUMNS),
     {word: name for name, words in _SYNONYMS.items() for word in words},
+    keys=("product", "symbol"),
+    labels=("trade_id", "product", "book", "underlying", "currency", "symbol"),
 )
+# Tags that probably hold what the engine reads from another column.
+_MEANT = {
+    "quantity": ("notional", "nominal", "face", "face_value", "size", "amount", "lots"),
+    "multiplier": ("mult", "lot_size", "contract_multiplier", "point_value"),
+    "dividend_yield": ("borrow", "borrow_rate", "borrow_cost", "repo", "repo_rate", "div", "q"),
+    "dividends": ("divs", "cash_dividends", "dividend_amount", "ex_date"),
+    "credit_spread": ("spread", "cds", "cds_spread", "credit", "z_spread", "oas"),
+    "vol": ("implied_vol", "implied_volatility", "iv"),
+    "coupon_rate": ("cpn", "interest"),
+    "conversion_price": ("conversion_ratio", "conv_price"),
+}
 PRODUCT_NAMES = tuple(dict.fromkeys(product.name for product in PRODUCTS.values()))
 _PRODUCT_SYNONYMS = {
     **{"equity": "stock", "share": "stock", "shares": "stock", "binary": "digital"},
@@ -58,7 +76,9 @@ _PRODUCT_SYNONYMS = {
 }
 _METHOD_SYNONYMS = {"monte_carlo": "mc", "tree": "lattice", "fd": "pde"}
 MAX_YEARS = 100
-_YEARS = Range(0, MAX_YEARS, f"it must be from 0 to {MAX_YEARS}; a date goes under expiry")
+_YEARS = Range(
+    0, MAX_YEARS, f"it must be from 0 to {MAX_YEARS}; a date goes under expiry", is_decimal=False
+)
 
 
 @dataclass
@@ -131,6 +151,23 @@ def _read_currencies(
     return np.array(places, np.int32)[chosen], reporting
 
 
+def _warn_of_times_of_day(rows: Rows) -> None:
+    def has_time(text: str) -> bool:
+        try:
+            return parse_moment(text, rows.reader.date_order).time() != datetime.time()
+        except SpellingError:
+            return False
+
+    texts, codes = distinct(rows.column("expiry"))
+    timed = [
+        code
+        for code, text in enumerate(texts)
+        if re.search(r":|^\d{5}[.,]", text) and has_time(text)
+    ]
+    remark = "its time of day is dropped; give years for a fraction of a day, or expiry_time am"
+    rows.warn_of(np.isin(codes, timed), "expiry", remark)
+
+
 def _read_years(rows: Rows) -> Array:
     dated = rows.given("expiry")
     years = rows.number("years", _YEARS, np.nan)
@@ -141,6 +178,7 @@ def _read_years(rows: Rows) -> Array:
     rows.reject(until > MAX_YEARS, "expiry", f"it must be within {MAX_YEARS} years")
     differs = np.abs(np.maximum(0, until) - years) > 1.5 / DAYS_PER_YEAR
     rows.reject(differs, "years", "it disagrees with expiry; give only one of them")
+    _warn_of_times_of_day(rows)
     if rows.given("expiry_time").any():
         morning = rows.choice("expiry_time", ("pm", "am"), "pm") == 1
         until = np.where(morning & (until > 0), until - MORNING_YEARS, until)
@@ -150,9 +188,35 @@ def _read_years(rows: Rows) -> Array:
 def _warn_of_unused_terms(rows: Rows, product: Product) -> None:
     for name in _TERMS:
         if name not in product.columns and (count := (rows.given(name) & rows.good).sum()):
-            log.warning(
-                "%d %s rows fill in '%s', which does not apply to them.", count, product.name, name
-            )
+            warn(f"{count:,} {product.name} rows fill in '{name}', which does not apply to them.")
+
+
+def _warn_of_meant_tags(table: Table) -> None:
+    """An ordinary tag is no warning, but one that looks like a column that is absent is."""
+    absent = [name for name in HEADINGS.known if name not in table.columns]
+    meant = {word: name for name in absent for word in _MEANT.get(name, ())}
+    for tag, column in table.columns.items():
+        if tag not in HEADINGS.known and column.null_count < len(column):
+            word = simplified(split_unit(tag)[0])
+            if hint := suggestion(meant.get(word, word), absent, 0.82):
+                warn(f"{table.name}: '{tag}' is only a tag, and changes no number{hint}.")
+
+
+def _read_underlyings(rows: Rows, ids: pa.ChunkedArray, market: MarketData) -> pa.DictionaryArray:
+    """As the market spells them."""
+    found = _encode(pc.coalesce(as_text(rows.column("underlying")), ids).fill_null(""))
+    if market.underlyings:
+        spelt = pa.array(matched(found.dictionary.to_pylist(), market.underlyings), pa.string())
+        merged = spelt.dictionary_encode()
+        found = pa.DictionaryArray.from_arrays(
+            merged.indices.take(found.indices), merged.dictionary
+        )
+    if "underlying" in rows.table.columns:
+        counts = pc.value_counts(pc.utf8_upper(found.dictionary))
+        twice = counts.field("values").filter(pc.greater(counts.field("counts"), 1)).to_pylist()
+        if twice:
+            warn(f"{rows.table.name} has {some(twice)} in several cases, as separate underlyings.")
+    return found
 
 
 def _resolve(
@@ -219,27 +283,29 @@ def _add_product(
 
 
 def resolve_portfolio(
-    table: Table, market: MarketData, job: Job, realised_vols: dict[str, float] | None = None
+    table: Table, market: MarketData, job: Job, realised_vol: Callable[[str], float] | None = None
 ) -> Portfolio:
+    table.drop_totals(unless_given=("product", "strike", "expiry", "years"))
+    find_quantity(table)
     rows = Rows(table, job)
     fill_from_symbols(rows)
     rows.require_columns("trade_id", "product")
-    rows.warn_of_misspellings(HEADINGS.known)
+    _warn_of_meant_tags(table)
     if not len(rows):
         raise InputError(f"{table.name} has no trades.")
     ids = _read_ids(rows)
     kinds = rows.choice("product", PRODUCT_NAMES, synonyms=_PRODUCT_SYNONYMS)
     books = _encode(as_text(rows.column("book")).fill_null("default"))
-    underlyings = _encode(pc.coalesce(as_text(rows.column("underlying")), ids).fill_null(""))
+    underlyings = _read_underlyings(rows, ids, market)
     listed = pc.index_in(underlyings.dictionary, pa.array(list(market.underlyings), pa.string()))
     listings = listed.fill_null(-1).to_numpy()[underlyings.indices.to_numpy()]
 
-    resolver = MarketResolver(market, [], realised_vols)
+    resolver = MarketResolver(market, [], realised_vol)
     currency, reporting = _read_currencies(rows, resolver, listings, job)
     fx = np.array([1 if c == reporting else market.fx.get(c, np.nan) for c in resolver.currencies])[
         currency
     ]
-    quantity = rows.number("quantity", AMOUNT, 1)
+    quantity = read_quantity(rows, bool({"stress", "var", "mcvar"} & set(job.measures)))
     pa.default_memory_pool().release_unused()
     common = {
         "row": np.arange(len(rows)),
@@ -285,6 +351,7 @@ def resolve_portfolio(
         named = rows.subset((kinds == PRODUCT_NAMES.index(product.name)) & rows.good)
         if len(own := named.subset(product.claims(named))):
             _add_product(portfolio, product, own, common, resolver, job)
+    resolver.warn_of_names(underlyings.dictionary.to_pylist() if market.underlyings else [])
     portfolio.expired &= rows.good
     portfolio.groups = _with_stream_keys(portfolio.groups, portfolio, job)
     portfolio.pools = resolver.builder.pools()

@@ -1,6 +1,5 @@
 """Reads and checks everything that a job needs, before any folder is touched."""
 
-import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,15 +9,16 @@ import pyarrow as pa
 from riskengine.columns import Array
 from riskengine.errors import InputError
 from riskengine.inputs.history import History
-from riskengine.inputs.market_folder import read_market
+from riskengine.inputs.market_folder import files_by_table, read_market
+from riskengine.inputs.names import matched
 from riskengine.inputs.stress import ladder, read_stress
-from riskengine.inputs.tables import Table, read_table
+from riskengine.inputs.tables import Table, check_sheet_names, read_table
 from riskengine.market.historical import FactorMoves, fitted_degrees, range_of, simulated, window_of
 from riskengine.market.scenarios import MISSING, Scenarios, ScenarioSet
+from riskengine.notices import some, warn
+from riskengine.run.coverage import report_on, warn_of_still_factors
 from riskengine.run.portfolio import HEADINGS, Portfolio, resolve_portfolio
 from riskengine.settings import Job
-
-log = logging.getLogger(__name__)
 
 _STALE_DAYS = 7
 
@@ -35,8 +35,11 @@ def _from_history(
     prepared: Prepared, history: History, kind: str, names: Array, span: tuple[Array, Array]
 ) -> ScenarioSet:
     portfolio = prepared.portfolio
-    moves = FactorMoves(history, *span, prepared.job.proxies, prepared.history_notes)
-    underlyings = portfolio.underlyings.to_pylist()
+    underlyings, given = portfolio.underlyings.to_pylist(), prepared.job.proxies
+    proxies = dict(zip(matched(given, underlyings), given.values(), strict=True))
+    if idle := sorted({*proxies} - {"*", *underlyings}):
+        warn(f"--proxies names {some(idle)}, which the portfolio does not hold.")
+    moves = FactorMoves(history, *span, proxies, prepared.history_notes)
     found = moves.scenario_set(
         kind, names, underlyings, portfolio.currencies, portfolio.reporting_currency
     )
@@ -45,12 +48,15 @@ def _from_history(
         f"{history.name} does not cover it from {dates}; add its closes, or "
         "name a stand-in with --proxies"
     )
+    if history.is_one_ticker:
+        remedy = f"{history.name} holds one ticker's bars; name the file after that ticker"
     lacking = (
         found.by_underlying["spot"][portfolio.labels["underlying"].indices.to_numpy()] == MISSING
     )
     for group in portfolio.groups:
         lacking[group["row"]] &= group.product.has_spot
     portfolio.rows.reject(lacking & ~portfolio.expired, "underlying", remedy)
+    warn_of_still_factors(history, portfolio, found)
     return found
 
 
@@ -81,9 +87,7 @@ def _history_sets(prepared: Prepared, history: History) -> list[ScenarioSet]:
     job = prepared.job
     starts, ends = window_of(history, job.window, job.horizon)
     if history.today - history.dates[-1].astype(int) > _STALE_DAYS:
-        log.warning(
-            "%s ends on %s, well before the valuation date.", history.name, history.dates[-1]
-        )
+        warn(f"{history.name} ends on {history.dates[-1]}, well before the valuation date.")
     observed = _from_history(
         prepared, history, "historical", history.dates[ends].astype("U10"), (starts, ends)
     )
@@ -99,6 +103,8 @@ def _history_sets(prepared: Prepared, history: History) -> list[ScenarioSet]:
 
 def prepare(job: Job, table: Table | None = None) -> Prepared:
     """`table` stands in for the job's portfolio file, and is used up."""
+    tables = files_by_table(job.market).values() if job.market and job.sheet else ()
+    check_sheet_names(filter(None, (job.portfolio, job.stress, job.history, *tables)), job)
     if table is None:
         if job.portfolio is None:
             raise InputError("Give a portfolio file, on the command line or in the job file.")
@@ -108,16 +114,16 @@ def prepare(job: Job, table: Table | None = None) -> Prepared:
     stressed = "stress" in job.measures
     realised = job.vol_source == "realised"
     if not stressed and (job.stress or job.replays or job.ladder):
-        log.warning("Stress scenarios are given, but --measures does not include stress.")
+        warn("Stress scenarios are given, but --measures does not include stress.")
     history = None
     if job.history and (wants_risk or realised or (stressed and job.replays)):
         history = History(job.history, job)
         if unknown := sorted({proxy for proxy in job.proxies.values() if proxy not in history}):
             raise InputError(f"{history.name} has no column for the proxies {unknown}.")
     elif job.history:
-        log.warning("--history is given, but --measures includes neither var nor mcvar.")
+        warn("--history is given, but --measures includes neither var nor mcvar.")
 
-    vols = history.realised_vols() if history and realised else None
+    vols = history.realised_vol if history and realised else None
     portfolio = resolve_portfolio(table, read_market(job.market, job), job, vols)
     if unknown := sorted(set(job.group_by) - {*portfolio.tags, *portfolio.labels}):
         raise InputError(f"--group-by names {unknown}, but the tags are {sorted(portfolio.tags)}.")
@@ -125,6 +131,8 @@ def prepare(job: Job, table: Table | None = None) -> Prepared:
     sets = _stress_sets(prepared, history) if stressed else []
     if history and wants_risk:
         sets += _history_sets(prepared, history)
+    if history:
+        report_on(history, portfolio, prepared.history_notes)
     prepared.scenarios = Scenarios(tuple(sets))
     portfolio.drop_failed()
     table.columns = {}  # as large as everything else together, and no longer needed

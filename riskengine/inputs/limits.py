@@ -1,0 +1,21 @@
+"""Sizes past which an input is refused, before it can exhaust the machine."""
+
+from riskengine.errors import InputError
+
+MAX_ROWS = 50_000_000
+MAX_CELL = 1_000_000  # twice the longest legal schedule
+MAX_UNPACKED = 2 << 30
+MAX_SCHEDULE = 20_000
+
+
+def check_size(name: object, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"{name} has {count:,} {what}; the limit is {limit:,}.")
+
+
+def check_unpacked(name: object, size: int) -> None:
+    if size > MAX_UNPACKED:
+        raise InputError(
+            f"{name} unpacks to more than the limit of {MAX_UNPACKED >> 30} GiB; save it as "
+            "Parquet or as plain CSV."
+        )
