@@ -79,6 +79,9 @@ class TradeResults:
             "value",
             "paths",
             *(_GREEKS if "greeks" in job.measures else ()),
+            # With no trade to price, no part would bring these.
+            *([CONTRIBUTIONS["historical"]] if "var" in job.measures else ()),
+            *([CONTRIBUTIONS["monte_carlo"]] if "mcvar" in job.measures else ()),
         )
         self.numbers = {name: np.full(len(rows), np.nan) for name in wanted}
         methods, notes, noise = [], [], []
