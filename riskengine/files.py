@@ -1,13 +1,16 @@
 """Finds the package's data, and writes files that other processes may be reading."""
 
+import errno
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
+DRAFT_PREFIX = re.compile(r"^\.[0-9a-f]{32}\.")  # of what `published` has yet to rename
 
 
 def data_folder(name: str) -> Path:
@@ -30,6 +33,10 @@ def published(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def digest_of(path: Path) -> str:

@@ -1,6 +1,5 @@
 """A finished run's resolved trades, ready to be priced again."""
 
-import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,18 +8,21 @@ import pyarrow as pa
 from riskengine.backends import open_backend, resolve_device
 from riskengine.backends.base import Backend
 from riskengine.columns import Array
+from riskengine.notices import warn
 from riskengine.products.base import Trades
-from riskengine.run.folder import RunFolder, read_parquet
+from riskengine.run.folder import RunFolder, damaged, read_parquet
 from riskengine.run.plan import read_shards
 from riskengine.run.shards import groups_in
 
-log = logging.getLogger(__name__)
 
-
-def finished_trades(folder: RunFolder, columns: list[str] | None = None) -> pa.Table:
+def finished_trades(folder: RunFolder) -> pa.Table:
+    """Also checks the plan and the shards, from which they are priced again."""
     folder.manifest()
-    folder.read_json("summary.json")
-    return read_parquet(folder / "trades.parquet", columns)
+    count, trades = folder.read_json("summary.json")["trades"], folder.table("trades")
+    folder.check_plan()
+    if len(trades) != count:
+        raise damaged(folder / "trades.parquet", f"has {len(trades):,} rows, not {count:,}")
+    return trades
 
 
 def device_for(folder: RunFolder, requested: str) -> str:
@@ -28,9 +30,7 @@ def device_for(folder: RunFolder, requested: str) -> str:
     own = folder.manifest()["device"]
     device = resolve_device("cpu" if requested == "auto" and own == "cpu" else requested)
     if device != own:
-        log.warning(
-            "The run used the %s and this uses the %s, so last digits will differ.", own, device
-        )
+        warn(f"The run used the {own} and this uses the {device}, so last digits will differ.")
     return device
 
 

@@ -19,10 +19,13 @@ def what_if(folder: RunFolder, trades: Path, out: Path, device: str = "auto") ->
     """Runs `trades` into `out` on the run's own market, history and draws. Returns each figure
     of the total and of the books that they touch: before, after, the change, and for them
     alone."""
-    job, summary = snapshot_job(folder), folder.read_json("summary.json")
+    job = snapshot_job(folder, unused=("portfolio", "stress"))
+    summary = folder.read_json("summary.json")
     measures = tuple(measure for measure in job.measures if measure in ("var", "mcvar"))
     if not measures:
         raise InputError(f"{folder.path} has no VaR; run it with --measures price,var.")
+    keys = ["level", "name", "kind"]
+    held = folder.table("pnl", filters=_LEVELS).to_pandas().groupby(keys)
     own = {"portfolio": trades, "out": out, "measures": measures, "currency": summary["currency"]}
     plain = {
         "stress": None,
@@ -41,13 +44,9 @@ def what_if(folder: RunFolder, trades: Path, out: Path, device: str = "auto") ->
     }
     coordinator.run(job.model_copy(update=own | plain | here))
 
-    keys = ["level", "name", "kind"]
-    held, added = (
-        pd.read_parquet(run / "pnl.parquet", filters=_LEVELS).groupby(keys)
-        for run in (folder.path, out)
-    )
+    added = RunFolder(out).table("pnl", filters=_LEVELS).to_pandas().groupby(keys)
     rows = []
-    for figure in pd.read_parquet(out / "risk.parquet", filters=_LEVELS).to_dict("records"):
+    for figure in RunFolder(out).table("risk", filters=_LEVELS).to_pylist():
         key, read, level = (
             tuple(figure[k] for k in keys),
             _READ[figure["measure"]],

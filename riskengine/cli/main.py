@@ -1,6 +1,5 @@
 """The `riskengine` program."""
 
-import errno
 import functools
 import logging
 import multiprocessing
@@ -14,6 +13,7 @@ from riskengine import __version__
 from riskengine.cli import clusters, importing, results, runs, tools
 from riskengine.cli.display import err, out
 from riskengine.errors import ExitCode, RiskEngineError, StalledError
+from riskengine.files import is_disk_full
 from riskengine.interrupts import catch_stop_signals, interruptible
 
 app = typer.Typer(
@@ -64,10 +64,16 @@ def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
         except KeyboardInterrupt:
             err.print("Interrupted. `riskengine resume` finishes a run that had started pricing.")
             raise typer.Exit(ExitCode.INTERRUPTED) from None
+        except MemoryError:
+            err.print(
+                "error: Out of memory. Give the job more, or use fewer trades, scenarios or "
+                "workers."
+            )
+            raise typer.Exit(ExitCode.FAULT) from None
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if not is_disk_full(error):
                 raise
-            err.print("error: The disk is full. Free some space, then use `riskengine resume`.")
+            err.print("error: The disk is full. Free some space, then give the command again.")
             raise typer.Exit(ExitCode.INTERRUPTED) from None
 
     return guarded

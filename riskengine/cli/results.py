@@ -127,7 +127,7 @@ def backtest(
         "portfolio": portfolio
     }
     if portfolio is not None and (portfolio / "manifest.json").exists():
-        stored = snapshot_job(RunFolder(portfolio)).model_dump(
+        stored = snapshot_job(RunFolder(portfolio), unused=("stress",)).model_dump(
             exclude={"out", "overwrite", "scheduler", "executor"}
         )
         given = stored | given | {"portfolio": stored["portfolio"]}

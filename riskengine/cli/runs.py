@@ -1,6 +1,9 @@
 """Commands that start, continue and check runs."""
 
+import shlex
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,11 +19,14 @@ from riskengine.cli.display import (
     show_table,
 )
 from riskengine.cli.options import with_options
-from riskengine.errors import ExitCode
+from riskengine.errors import ExitCode, InputError, InterruptedRunError
 from riskengine.executors import coordinator
+from riskengine.files import is_disk_full
 from riskengine.inputs.job import make_job
 from riskengine.pricers import public_name
+from riskengine.run.beginning import folder_for
 from riskengine.run.folder import RunFolder
+from riskengine.run.layout import tables_of
 from riskengine.run.manifest import check_unchanged, snapshot_job
 from riskengine.run.preparation import prepare
 from riskengine.run.progress import ProgressReader
@@ -38,8 +44,29 @@ def conclude(folder: RunFolder, summary: dict[str, Any]) -> None:
     raise typer.Exit(ExitCode.SOME_FAILED if summary["failed"] else ExitCode.COMPLETE)
 
 
+def _run_id(folder: RunFolder) -> str | None:
+    with suppress(InputError):
+        return str(folder.manifest()["run_id"])
+    return None
+
+
+@contextmanager
+def _beginning_in(folder: RunFolder) -> Iterator[None]:
+    """A full disk calls for `resume` only once the folder holds this run."""
+    before = _run_id(folder)
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error) or _run_id(folder) == before:
+            raise
+        raise InterruptedRunError(
+            "The disk is full. Free some space, then use "
+            f"`riskengine resume {shlex.quote(str(folder.path))}`."
+        ) from error
+
+
 def run_and_show(job: Job) -> None:
-    with progress_bar() as observer:
+    with _beginning_in(folder_for(job)), progress_bar() as observer:
         summary = coordinator.run(job, observer)
     assert job.out is not None
     conclude(RunFolder(job.out), summary)
@@ -82,9 +109,10 @@ def rerun(
     check_unchanged(
         earlier, device if options["device"] in (None, "auto") else options["device"], True
     )
-    settings = snapshot_job(earlier).model_dump(exclude={*Execution.model_fields, "overwrite"})
+    stored = snapshot_job(earlier, unused=("portfolio",))
+    settings = stored.model_dump(exclude={*Execution.model_fields, "overwrite"})
     own = {"portfolio": portfolio, "out": out_folder, "device": device}
-    with progress_bar() as observer:
+    with _beginning_in(RunFolder(out_folder)), progress_bar() as observer:
         summary = coordinator.run(make_job(**settings | options | own), observer, earlier=earlier)
     out.print(f"{summary['carried']:,} of {summary['trades']:,} trades kept their results.")
     conclude(RunFolder(out_folder), summary)
@@ -117,6 +145,10 @@ def status(
     shown, reader = None, ProgressReader(RunFolder(folder))
     while True:
         progress = reader.read()
+        if progress.state == "finished":  # which it is only while its results open
+            reader.folder.read_json("summary.json")
+            for name in tables_of(reader.folder.job()):
+                reader.folder.table(name, columns=[])
         if (line := progress.describe()) != shown:
             out.print(shown := line)
         if not watch or progress.state not in ("running", "queued"):

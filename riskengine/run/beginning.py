@@ -2,9 +2,10 @@
 
 from riskengine.backends.source import Kernel
 from riskengine.errors import InputError
+from riskengine.files import published
 from riskengine.measures.appraisal import required_kernels
 from riskengine.products.base import Trades
-from riskengine.run.folder import RunFolder, write_json
+from riskengine.run.folder import RunFolder, json_text
 from riskengine.run.manifest import input_paths, new_manifest, snapshot_inputs
 from riskengine.run.preparation import Prepared, prepare
 from riskengine.settings import Job
@@ -17,7 +18,7 @@ def folder_for(job: Job) -> RunFolder:
 
 
 def check_free(folder: RunFolder, job: Job) -> None:
-    folder.check_free(job.overwrite, list(input_paths(job).values()))
+    folder.check_free(job.overwrite, input_paths(job))
 
 
 def validated(job: Job) -> Prepared:
@@ -43,9 +44,11 @@ def begin(
 ) -> None:
     """For the holder of the folder's claim: replaces what was there with a manifest and inputs."""
     check_free(folder, job)
-    folder.clear()
     manifest = new_manifest(folder, job, device, hardware)
     if earlier:
         manifest["rerun_of"] = {"path": str(earlier.path), "run_id": earlier.manifest()["run_id"]}
-    write_json(folder / "manifest.json", manifest)
+    # A disk too full for the manifest leaves the earlier run as it was.
+    with published(folder / "manifest.json") as draft:
+        draft.write_text(json_text(manifest), encoding="utf-8")
+        folder.clear(keep=("manifest.json",))
     snapshot_inputs(folder, manifest)

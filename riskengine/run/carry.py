@@ -79,6 +79,7 @@ def _new_rows(earlier: RunFolder, prepared: Prepared) -> Array:
 def carry_over(earlier: RunFolder, prepared: Prepared) -> list[Cut]:
     """Takes the unchanged trades out of the portfolio's groups, and returns them as shards."""
     portfolio = prepared.portfolio
+    earlier.check_plan()
     if earlier.read_json("plan/plan.json")["currencies"] != portfolio.currencies:
         return []
     new_rows, before = _new_rows(earlier, prepared), Scenarios.load(earlier / "plan/scenarios.npz")
@@ -120,7 +121,7 @@ def _renumbered(table: pa.Table, earlier_rows: Array, rows: Array) -> pa.Table:
 
 @dataclass(frozen=True)
 class CarryTask(Task):
-    """If the earlier run has gone, or its part is damaged, it prices its trades like any other."""
+    """If the earlier run has gone, or is damaged, it prices its trades like any other."""
 
     @property
     def label(self) -> str:
@@ -132,6 +133,7 @@ class CarryTask(Task):
         try:
             if folder.manifest()["run_id"] != source["run_id"]:
                 return None
+            folder.check_plan(self.shard.origin)
         except InputError:
             return None
         receipt = folder.receipt(self.shard.origin)

@@ -1,42 +1,68 @@
 """The run folder, which is a run's only state."""
 
 import json
-import shutil
+import shlex
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import ValidationError
 
 from riskengine.errors import InputError
-from riskengine.files import digest_of, published
+from riskengine.files import DRAFT_PREFIX, digest_of, published
+from riskengine.run import layout
 from riskengine.settings import Job
 
 FORMAT_VERSION = 1
-# The summary is written last and removed first: a folder that has one holds a finished run.
-_RESULTS = (
-    *("summary.json", "report.html", "trades.parquet", "totals.parquet", "vega_buckets.parquet"),
-    *("pnl.parquet", "risk.parquet", "backtest.parquet", "backtest.json"),
-)
-_CONTENTS = (
-    *_RESULTS,
-    "parts",
-    "shards",
-    "plan",
-    "inputs",
-    "attempts",
-    "logs",
-    "slurm",
-    "manifest.json",
-)
+
+
+def damaged(path: Path, fault: str) -> InputError:
+    """For a file of a run. `resume` can make any again, except from a damaged manifest."""
+    run = path.parent.parent if path.parent.name in layout.FOLDERS else path.parent
+    if (path.parent / "manifest.json").exists():
+        run = path.parent
+    remedy = "run the job again into another folder"
+    if path.name != "manifest.json":
+        remedy = (
+            f"make it again with `riskengine resume {shlex.quote(str(run))}`, under the release "
+            "that began the run"
+        )
+    return InputError(f"{path} {fault}. Restore it from a backup, or {remedy}.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Every file of a run is read inside this."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise damaged(path, "is missing") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "its content"
+        raise damaged(path, f"is damaged ({place}: {first['msg']})") from error
+    except (OSError, ValueError, pa.ArrowException) as error:
+        # A fault of the machine says nothing about the file, and may pass.
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        cause = str(error).strip().partition("\n")[0].rpartition("': ")[2].rstrip(".")
+        raise damaged(path, f"is damaged ({cause})") from error
+
+
+def json_text(content: Any) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def write_json(path: Path, content: Any) -> None:
     with published(path) as draft:
-        text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
-        draft.write_text(text + "\n", encoding="utf-8")
+        draft.write_text(json_text(content), encoding="utf-8")
 
 
 def write_parquet(path: Path, table: pa.Table) -> None:
@@ -48,8 +74,19 @@ def write_parquet(path: Path, table: pa.Table) -> None:
 
 
 def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
-    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+    with _reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        _require_columns(file.schema_arrow, columns or [])
         return file.read(columns)
+
+
+def _require_columns(schema: pa.Schema, names: list[str]) -> None:
+    if lacking := [name for name in names if name not in schema.names]:
+        raise ValueError(f"it has no {lacking[0]} column")
+
+
+def _final_name(path: Path) -> Path:
+    """A process that was killed may have left a draft."""
+    return path.with_name(DRAFT_PREFIX.sub("", path.name) or path.name)
 
 
 @dataclass(frozen=True)
@@ -64,46 +101,89 @@ class RunFolder:
         return (self / "summary.json").exists()
 
     def read_json(self, name: str) -> Any:
-        try:
-            return json.loads((self / name).read_text(encoding="utf-8"))
-        except (FileNotFoundError, NotADirectoryError):
-            advice = (
-                "finish it with riskengine resume"
-                if (self / "manifest.json").exists()
-                else "is it a run folder?"
-            )
-            raise InputError(f"{self.path} has no {name}; {advice}") from None
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read {self / name}: {error}") from error
+        path = self / name
+        if not path.exists() and not (self / "manifest.json").exists():
+            raise InputError(f"{self.path} has no {name}; is it a run folder?")
+        if not path.exists() and name == "summary.json":
+            raise InputError(f"{self.path} has no {name}; finish it with riskengine resume")
+        with _reading(path):
+            content = json.loads(path.read_text(encoding="utf-8"))
+            if name in layout.FORMS:
+                layout.FORMS[name].model_validate(content)
+        return content
 
     def manifest(self) -> dict[str, Any]:
-        manifest = self.read_json("manifest.json")
-        version = manifest.get("format_version") if isinstance(manifest, dict) else None
-        if version != FORMAT_VERSION:
+        manifest, path = self.read_json("manifest.json"), self / "manifest.json"
+        if not isinstance(manifest, dict) or "format_version" not in manifest:
+            raise damaged(path, "is damaged (it has no format_version)")
+        if (version := manifest["format_version"]) != FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {version}, and this riskengine reads "
                 f"{FORMAT_VERSION}; open it with the release that wrote it, or a later one."
             )
-        return dict(manifest)
+        with _reading(path):
+            layout.Manifest.model_validate(manifest)
+        return manifest
 
     def job(self) -> Job:
         return Job(**self.manifest()["settings"])
 
-    def result(self, name: str, **reading: Any) -> pa.Table | None:
-        """A result table, or None if the run has none. Takes pyarrow's `columns` and `filters`."""
+    def table(self, name: str, **reading: Any) -> pa.Table:
+        """A result table that the run must have. Takes pyarrow's `columns` and `filters`."""
         path = self / f"{name}.parquet"
-        return (
-            pq.read_table(path, page_checksum_verification=True, **reading)
-            if path.exists()
-            else None
-        )
+        with _reading(path):
+            with path.open("rb") as file:
+                schema = pq.read_schema(file)
+            if name in layout.TABLES:
+                _require_columns(schema, layout.TABLES[name][1].split())
+            _require_columns(schema, reading.get("columns") or [])
+            return pq.read_table(path, page_checksum_verification=True, **reading)
 
-    def check_free(self, overwrite: bool, inputs: list[Path]) -> None:
+    def result(self, name: str, **reading: Any) -> pa.Table | None:
+        """Like `table`, but None if the run's measures give no such table."""
+        made = name in layout.tables_of(self.job()) or (self / f"{name}.parquet").exists()
+        return self.table(name, **reading) if made else None
+
+    def check_plan(self, shard: str | None = None) -> None:
+        """Refuses a plan or shard that is not as it was written. Checks one shard, or all."""
+        plan = self.read_json("plan/plan.json")
+        digests = {f"plan/{name}": plan["digests"].get(name) for name in layout.PLAN_FILES}
+        for entry in plan["shards"]:
+            if shard in (None, entry["name"]):
+                digests[f"shards/{entry['name']}.parquet"] = entry["sha256"]
+        for name, digest in digests.items():
+            with _reading(self / name):
+                if digest_of(self / name) != digest:
+                    raise ValueError("it has changed since plan/plan.json recorded its digest")
+
+    def snapshot_files(self, name: str, entry: dict[str, Any]) -> list[Path]:
+        """The copies of one of the manifest's inputs. Older manifests do not list them."""
+        copy = self / entry["snapshot"]
+        if "files" in entry:
+            return [copy / file for file in entry["files"]]
+        return layout.input_files(name, copy) or [copy]
+
+    def _own_files(self) -> list[Path]:
+        """What the run here has written, with the summary first and the manifest last."""
+        if not (manifest := self / "manifest.json").exists():
+            return []
+        named = {manifest, *(self / name for name in layout.RESULTS)}
+        for name, entry in self.manifest()["inputs"].items():
+            named.update(self.snapshot_files(name, entry))
+        inner = (path for name in layout.FOLDERS for path in (self / name).rglob("*"))
+        found = []
+        for path in filter(Path.is_file, (*self.path.iterdir(), *inner)):
+            final = _final_name(path)
+            if final in named or layout.is_working_file(str(final.relative_to(self.path)), path):
+                found.append(path)
+        return sorted(found, key=lambda path: (path != self / "summary.json", path == manifest))
+
+    def check_free(self, overwrite: bool, inputs: dict[str, Path]) -> None:
         """Refuses a folder where writing would lose something."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out {self.path} is a file; name a folder.")
-        taken = [name for name in _CONTENTS if (self / name).exists()]
-        if not taken:
+        names = (*layout.RESULTS, *layout.FOLDERS, "manifest.json")
+        if not (taken := [name for name in names if (self / name).exists()]):
             return
         try:
             self.manifest()
@@ -119,19 +199,30 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds {state}; choose another --out, or add --overwrite."
             )
-        for path in inputs:
-            if any(path.resolve().is_relative_to((self / name).resolve()) for name in taken):
-                raise InputError(
-                    f"Overwriting {self.path} would delete {path}; choose another --out."
-                )
+        own = {path.resolve() for path in self._own_files()}
+        for name, path in inputs.items():
+            for file in layout.input_files(name, path):
+                if file.resolve() in own:
+                    raise InputError(
+                        f"Overwriting {self.path} would delete {file}; choose another --out."
+                    )
+            for file in layout.input_files(name, self / layout.snapshot_name(name, path)):
+                if file.resolve() not in own:
+                    raise InputError(
+                        f"{file} is not from the run in {self.path}, and lies where the new run "
+                        f"would copy its {name}; move it, or choose another --out."
+                    )
 
     def clear(self, keep: tuple[str, ...] = ()) -> None:
         """Removes a run, and nothing else that is in the folder."""
-        for path in (self / name for name in _CONTENTS if name not in keep):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
+        emptied = {Path(name) for name in layout.FOLDERS if name not in keep}
+        for path in self._own_files():
+            if (name := _final_name(path).relative_to(self.path)).parts[0] not in keep:
                 path.unlink(missing_ok=True)
+                emptied.update(name.parents[:-1])
+        for name in sorted(emptied, reverse=True):
+            with suppress(OSError):  # it holds someone's files, or was never made
+                (self.path / name).rmdir()
 
     def commit_part(self, name: str, tables: dict[str, pa.Table], facts: dict[str, Any]) -> None:
         """A part counts only once its receipt, which holds the digests of its tables, is there."""
@@ -152,7 +243,7 @@ class RunFolder:
             whole = not verify or receipt["digests"] == {k: digest_of(p) for k, p in paths.items()}
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
-        return receipt if whole else None
+        return receipt if whole and layout.receipt_keys(name) <= receipt.keys() else None
 
     def receipts(self) -> dict[str, dict[str, Any]]:
         """Of every part so far, unverified."""

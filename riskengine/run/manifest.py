@@ -14,9 +14,9 @@ from typing import Any
 from riskengine import __version__
 from riskengine.backends.cpu import available_cores
 from riskengine.errors import InputError
-from riskengine.files import PACKAGE, data_folder, digest_of
-from riskengine.inputs.market_folder import files_by_table
+from riskengine.files import PACKAGE, data_folder, digest_of, published
 from riskengine.run.folder import FORMAT_VERSION, RunFolder
+from riskengine.run.layout import input_files, snapshot_name
 from riskengine.settings import Job
 
 INPUT_NAMES = ("portfolio", "market", "stress", "history")
@@ -53,10 +53,9 @@ def input_paths(job: Job) -> dict[str, Path]:
 
 
 def _input_digest(name: str, path: Path) -> str:
-    """A market is its tables alone, since the folder may hold anything else, runs included."""
     if name != "market":
         return digest_of(path)
-    tables = "".join(f"{file.name} {digest_of(file)}\n" for file in files_by_table(path).values())
+    tables = "".join(f"{file.name} {digest_of(file)}\n" for file in input_files(name, path))
     return hashlib.sha256(tables.encode()).hexdigest()
 
 
@@ -71,7 +70,8 @@ def new_manifest(folder: RunFolder, job: Job, device: str, hardware: str | None)
     inputs = {
         name: {
             "path": str(path.resolve()),
-            "snapshot": f"inputs/{name}/{path.resolve().name}",
+            "snapshot": snapshot_name(name, path),
+            "files": [str(file.relative_to(path)) for file in input_files(name, path)],
             "sha256": _input_digest(name, path),
         }
         for name, path in paths.items()
@@ -90,21 +90,44 @@ def new_manifest(folder: RunFolder, job: Job, device: str, hardware: str | None)
     }
 
 
+def _is_copied(folder: RunFolder, name: str, entry: dict[str, Any]) -> bool:
+    return all(file.exists() for file in folder.snapshot_files(name, entry))
+
+
 def snapshot_inputs(folder: RunFolder, manifest: dict[str, Any]) -> None:
+    """Makes the copies that are missing, each whole or not at all, from the originals that are
+    still there."""
     for name, entry in manifest["inputs"].items():
-        source, copy = Path(entry["path"]), folder / entry["snapshot"]
-        (copy if name == "market" else copy.parent).mkdir(parents=True, exist_ok=True)
-        if name == "market":
-            for table in files_by_table(source).values():
-                shutil.copyfile(table, copy / table.name)
-        elif source.is_dir():
-            shutil.copytree(source, copy, dirs_exist_ok=True)
+        for copy in folder.snapshot_files(name, entry):
+            source = Path(entry["path"]) / copy.relative_to(folder / entry["snapshot"])
+            if source.is_file() and not copy.exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                with published(copy) as draft:
+                    shutil.copyfile(source, draft)
+
+
+def check_snapshots(folder: RunFolder, optional: tuple[str, ...] = ()) -> None:
+    """Refuses copies that are not what the run read. Those that are `optional` may be missing."""
+    for name, entry in folder.manifest()["inputs"].items():
+        copy = folder / entry["snapshot"]
+        if _is_copied(folder, name, entry):
+            if _input_digest(name, copy) == entry["sha256"]:
+                continue
+            fault, first = f"{copy} has changed since the run copied it", "delete it and "
+        elif name in optional:
+            continue
         else:
-            shutil.copyfile(source, copy)
+            lost = next(file for file in folder.snapshot_files(name, entry) if not file.exists())
+            fault, first = f"{lost} is missing", ""
+        raise InputError(
+            f"{fault}. Restore it, or start a new run. If {entry['path']} is as it was, you can "
+            f"{first}use `riskengine resume`, which copies it again."
+        )
 
 
-def snapshot_job(folder: RunFolder) -> Job:
-    """The run's job, reading its own copies of the inputs."""
+def snapshot_job(folder: RunFolder, unused: tuple[str, ...] = ()) -> Job:
+    """The run's job, reading its own copies of the inputs, but for those `unused`."""
+    check_snapshots(folder, unused)
     copies = {
         name: folder / entry["snapshot"] for name, entry in folder.manifest()["inputs"].items()
     }
@@ -114,12 +137,13 @@ def snapshot_job(folder: RunFolder) -> Job:
 def check_unchanged(folder: RunFolder, device: str, from_snapshot: bool = False) -> None:
     """Parts from different inputs, code or devices must never be added together."""
     manifest, changes = folder.manifest(), []
+    check_snapshots(folder, optional=INPUT_NAMES)
     for name, entry in manifest["inputs"].items():
-        original, copy = Path(entry["path"]), folder / entry["snapshot"]
-        for path in (copy,) if from_snapshot and copy.exists() else (original, copy):
-            if path.exists() and _input_digest(name, path) != entry["sha256"]:
-                advice = " (--from-snapshot uses the run's own copy)" if path == original else ""
-                changes.append(f"{path} has changed{advice}")
+        original, copied = Path(entry["path"]), _is_copied(folder, name, entry)
+        matters = original.exists() and not (from_snapshot and copied)
+        if matters and _input_digest(name, original) != entry["sha256"]:
+            advice = " (--from-snapshot uses the run's own copy)" if copied else ""
+            changes.append(f"{original} has changed{advice}")
     if manifest["code_sha256"] != code_digest():
         changes.append("the engine's code has changed")
     if manifest["device"] != device:

@@ -1,0 +1,146 @@
+"""What a run writes in its folder: the names of its files, and what readers count on in them."""
+
+import re
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from riskengine.inputs.market_folder import files_by_table
+from riskengine.settings import Job
+
+# The summary is written last and removed first: a folder that has one holds a finished run.
+RESULTS = (
+    *("summary.json", "report.html", "trades.parquet", "totals.parquet", "vega_buckets.parquet"),
+    *("pnl.parquet", "risk.parquet", "backtest.parquet", "backtest.json"),
+)
+FOLDERS = ("parts", "shards", "plan", "inputs", "attempts", "logs", "slurm")
+PLAN_FILES = ("rows.parquet", "books.parquet", "underlyings.parquet", "market.npz", "scenarios.npz")
+_TASK = r"shard-\d{5,}(-tail-[0-9a-f]{12}|-paths-[0-9a-f]{12}-\d+-\d+)?"
+_WORKING_FILE = re.compile(
+    rf"parts/{_TASK}\.(json|(trades|noise|profit|sums)\.parquet)"
+    r"|shards/shard-\d{5,}\.parquet"
+    rf"|plan/(plan\.json|{'|'.join(map(re.escape, PLAN_FILES))})"
+    rf"|attempts/([0-9a-f]{{32}}\.permit|{_TASK}\.[0-9a-f]{{32}}\.(running|ended))"
+    r"|logs/slurm-\d+\.out"
+    r"|slurm/(job\.sbatch|job\.json|dask\.\w{6}/.+)"
+)
+_WORKER_LOG = re.compile(r"logs/[^/]+-\d+\.log")
+
+# Each result table: the measures that give it (any, if none is named), and its key columns.
+TABLES = {
+    "trades": ((), "trade_id book product underlying status message price value paths"),
+    "totals": ((), "level name trades failed value std_error"),
+    "vega_buckets": (("greeks",), "level name bucket vega_1pt"),
+    "risk": (("var", "mcvar"), "level name kind measure confidence value complete"),
+    "pnl": (("stress", "var", "mcvar"), "level name kind scenario pnl complete"),
+}
+
+
+def tables_of(job: Job) -> list[str]:
+    return [name for name, (by, _) in TABLES.items() if not by or set(by) & set(job.measures)]
+
+
+def is_working_file(name: str, path: Path) -> bool:
+    """`name` is the file's path within the run folder."""
+    if _WORKER_LOG.fullmatch(name):  # a user's log may well have such a name
+        with path.open("rb") as log:
+            return b" worker=" in log.readline(100)
+    return bool(_WORKING_FILE.fullmatch(name))
+
+
+def receipt_keys(part: str) -> set[str]:
+    keys = {"started", "seconds", "kernel_seconds", "fatal"}
+    return keys | {"failed", "failures", "totals"} if re.fullmatch(r"shard-\d+", part) else keys
+
+
+def input_files(name: str, path: Path) -> list[Path]:
+    """A market is its tables alone, since the folder may hold anything else, runs included."""
+    if not path.is_dir():
+        return [path] if path.exists() else []
+    if name == "market":
+        return list(files_by_table(path, required=False).values())
+    return sorted(file for file in path.rglob("*") if file.is_file())
+
+
+def snapshot_name(name: str, path: Path) -> str:
+    return f"inputs/{name}/{path.resolve().name}"
+
+
+class _Input(BaseModel):
+    path: str
+    snapshot: str
+    sha256: str
+    files: list[str] = []
+
+
+class _Hardware(BaseModel):
+    device: str | None
+
+
+class Manifest(BaseModel):
+    run_id: str
+    created: str
+    inputs: dict[str, _Input]
+    settings: Job
+    device: str
+    code_sha256: str
+    versions: dict[str, str]
+    hardware: _Hardware
+
+
+class _Shard(BaseModel):
+    name: str
+    label: str
+    trades: int
+    seconds: float
+    pieces: int
+    sha256: str
+    origin: str
+
+
+class _Note(BaseModel):
+    kind: str
+
+
+class _Plan(BaseModel):
+    shards: list[_Shard]
+    bad_rows: int
+    currencies: list[str]
+    reporting_currency: str | None
+    history_notes: list[_Note]
+    digests: dict[str, str]
+
+
+class _Figure(BaseModel):
+    kind: str
+    measure: str
+    confidence: float
+    value: float
+
+
+class _Summary(BaseModel):
+    trades: int
+    priced: int
+    expired: int
+    failed: int
+    complete: bool
+    value: float
+    std_error: float
+    currency: str | None
+    workers: int
+    shards: int
+    seconds: float
+    stage_seconds: dict[str, float]
+    risk: list[_Figure] = []
+    warnings: list[str] = []
+
+
+class _SlurmJob(BaseModel):
+    job_id: str
+
+
+FORMS: dict[str, type[BaseModel]] = {
+    "summary.json": _Summary,
+    "plan/plan.json": _Plan,
+    "slurm/job.json": _SlurmJob,
+}
