@@ -152,11 +152,10 @@ def exceptions_on(*days):
 
 
 def test_basel_zones_and_coverage_statistics():
-    zones = [
-        coverage_tests(exceptions_on(*range(0, 20 * n, 20)), 0.99)["basel_zone"]
-        for n in (0, 4, 5, 9, 10)
-    ]
-    assert zones == ["green", "green", "yellow", "yellow", "red"]
+    zones = [coverage_tests(exceptions_on(*range(n)), 0.99)["basel_zone"] for n in range(13)]
+    assert zones == ["green"] * 5 + ["yellow"] * 5 + ["red"] * 3  # Basel's table for 250 days
+    for days, confidence in ((50, 0.999), (2, 0.99), (2, 0.99999)):
+        assert coverage_tests(np.zeros(days, bool), confidence)["basel_zone"] == "green"
     spread, bunched = (
         coverage_tests(exceptions_on(*days), 0.99)
         for days in ((10, 60, 110, 160, 210), range(10, 15))
