@@ -10,6 +10,9 @@ import pandas as pd
 import pytest
 from helpers import CALL, DATE, book, command_here, in_browser, run, write_history
 
+from riskengine.cli.display import show_results
+from riskengine.run.folder import RunFolder
+
 HOSTILE = (
     "<img src=x onerror=\"document.title='hacked'\"><script>document.title='hacked'</script>$x^$"
 )
@@ -44,11 +47,15 @@ def result(tmp_path_factory):
     )
 
 
-def test_the_report_in_a_browser(result, tmp_path):
-    shutil.copy(result.path / "report.html", tmp_path)
+def as_seen(folder, tmp_path):
+    shutil.copy(folder / "report.html", tmp_path)
     (tmp_path / "probe.html").write_text(PROBE)
     dumped = in_browser((tmp_path / "probe.html").as_uri(), tmp_path / "profile")
-    page = json.loads(unquote(re.search(r"<body>(%7B.*%7D)", dumped)[1]))
+    return json.loads(unquote(re.search(r"<body>(%7B.*%7D)", dumped)[1]))
+
+
+def test_the_report_in_a_browser(result, tmp_path):
+    page = as_seen(result.path, tmp_path)
     assert page["sections"] == [
         "completeness",
         "headlines",
@@ -70,6 +77,24 @@ def test_the_report_in_a_browser(result, tmp_path):
         "Timings",
     ):
         assert text in page["text"]
+
+
+def test_every_warning_is_at_the_top_as_text(tmp_path, capsys):
+    small = run(book(CALL), tmp_path / "run")
+    warnings = [HOSTILE, "x" * 900, *(f"Column {n} is not used." for n in range(3, 26))]
+    summary = small.summary | {"warnings": warnings}
+    (small.path / "summary.json").write_text(json.dumps(summary))
+    assert command_here("report", small.path).returncode == 0
+    page = as_seen(small.path, tmp_path)
+    assert page["sections"][0] == "warnings" and not page["scripts"] and not page["overflows"]
+    assert [warning in page["text"] for warning in warnings] == [True] * 20 + [False] * 5
+    folded = (small.path / "report.html").read_text().partition("<details>")[2]
+    assert all(warning in folded for warning in warnings[20:])
+
+    show_results(RunFolder(small.path), summary)
+    assert capsys.readouterr().err.startswith("25 warnings")
+    show_results(RunFolder(small.path), summary | {"warnings": []})
+    assert not capsys.readouterr().err
 
 
 def test_the_report_stays_small_and_can_be_written_again(result):

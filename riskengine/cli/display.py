@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import pyarrow.parquet as pq
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -13,12 +12,23 @@ from rich.text import Text
 
 from riskengine.executors.base import Executor
 from riskengine.executors.coordinator import Observer
+from riskengine.notices import printable
 from riskengine.reports.page import KIND_NAMES, risk_label
 from riskengine.run.folder import RunFolder
 
-# Users' text is never markup.
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+class _PlainConsole(Console):
+    """Users' text is never markup, and its control characters are spelled out."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        """Every string that is printed, alone or in a table, passes through here."""
+        return super().render_str(printable(text), **options)
+
+
+out, err = _PlainConsole(soft_wrap=True), _PlainConsole(soft_wrap=True, stderr=True)
 _MOST_BOOKS, MOST_FAULTS = 40, 20
 
 
@@ -58,23 +68,21 @@ def progress_bar() -> Iterator[Observer]:
         progress.live.stop()
 
 
-def _cell(value: Any) -> Text:
+def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return Text(f"{value:,.2f}")
-    return Text(f"{value:,}" if isinstance(value, int) else "" if value is None else str(value))
+        return f"{value:,.2f}"
+    return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], labels: int = 1) -> None:
     """The first `labels` columns are text, and the rest are figures."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for place, heading in enumerate(headings):
-        table.add_column(
-            Text(heading), justify="left" if place < labels else "right", overflow="fold"
-        )
+        table.add_column(heading, justify="left" if place < labels else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row))
     # A log file has no width to fit, and figures must never be cut.
-    console = out if out.is_terminal else Console(width=240, markup=False, highlight=False)
+    console = out if out.is_terminal else _PlainConsole(width=240)
     console.print(table, soft_wrap=False)
 
 
@@ -86,7 +94,7 @@ def show_faults(faults: Sequence[tuple[str | None, str]], count: int) -> None:
 
 
 def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
-    totals = pq.read_table(folder / "totals.parquet", filters=[("level", "in", ["book", "total"])])
+    totals = folder.table("totals", filters=[("level", "in", ["book", "total"])])
     total, *books = totals.to_pylist()
     columns = [
         c
@@ -110,11 +118,13 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
         err.print(f"{summary['capped']:,} trades reached the cap on paths before the target error.")
     if summary["failed"]:
         show_failed_trades(folder)
+    if count := len(summary.get("warnings", [])):
+        err.print(f"{count:,} warning{'s' * (count > 1)}: see the top of {folder / 'report.html'}")
 
 
 def show_failed_trades(folder: RunFolder) -> None:
-    failed = pq.read_table(
-        folder / "trades.parquet",
+    failed = folder.table(
+        "trades",
         columns=["trade_id", "message"],
         filters=[("status", "=", "failed")],
     )

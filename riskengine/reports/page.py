@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from riskengine.files import published
 from riskengine.inputs.stress import LADDER_SPOTS, LADDER_VOLS, ladder_name
@@ -18,6 +17,7 @@ from riskengine.run.reduce import CONTRIBUTIONS
 KIND_NAMES = {"historical": "Historical", "monte_carlo": "Monte Carlo"}
 MEASURE_NAMES = {"var": "VaR", "es": "ES"}
 _MOST_ROWS, _MOST_FAILURES, _TOP = 40, 50, 10
+_OPEN_WARNINGS = 20
 _LONGEST_TEXT = 400
 _TOTAL_COLUMNS = (
     *("name", "trades", "failed", "value", "std_error", "cash_delta", "cash_gamma", "vega_1pt"),
@@ -51,7 +51,7 @@ def _listing(
 def _totals(folder: RunFolder, levels: tuple[str, ...]) -> list[Listing]:
     listings = []
     for level in dict.fromkeys(levels):
-        table = pq.read_table(folder / "totals.parquet", filters=[("level", "=", level)])
+        table = folder.table("totals", filters=[("level", "=", level)])
         rank = pc.abs(
             table["es_contribution" if "es_contribution" in table.column_names else "value"]
         )
@@ -69,7 +69,7 @@ def _totals(folder: RunFolder, levels: tuple[str, ...]) -> list[Listing]:
 
 def _largest_trades(folder: RunFolder, title: str, column: str) -> Listing:
     names = ("trade_id", "book", "product", "underlying", *dict.fromkeys(("value", column)))
-    table = pq.read_table(folder / "trades.parquet", columns=list(names))
+    table = folder.table("trades", columns=list(names))
     rank = pc.abs(table[column]) if column == "value" else table[column]
     return Listing(title, _listing(title, table, names, rank, _TOP).rows)
 
@@ -81,8 +81,8 @@ def _tail_sections(
     for kind, name in KIND_NAMES.items():
         if figures := [figure for figure in summary.get("risk", []) if figure["kind"] == kind]:
             own = total.filter(pc.field("kind") == kind)
-            books = pq.read_table(
-                folder / "risk.parquet",
+            books = folder.table(
+                "risk",
                 filters=[("level", "in", ["total", "book"]), ("kind", "=", kind)],
             )
             books = books.append_column("figure", pa.array(map(risk_label, books.to_pylist())))
@@ -147,6 +147,8 @@ def write_report(folder: RunFolder, summary: dict[str, Any]) -> Path:
     content: dict[str, Any] = {
         "summary": summary,
         "manifest": folder.manifest(),
+        "warnings": summary.get("warnings", []),
+        "open_warnings": _OPEN_WARNINGS,
         "headlines": [
             (f"{KIND_NAMES[f['kind']]} {risk_label(f)}", f["value"])
             for f in summary.get("risk", [])
@@ -165,9 +167,7 @@ def write_report(folder: RunFolder, summary: dict[str, Any]) -> Path:
     }
     if summary["failed"]:
         columns = ("trade_id", "book", "product", "message")
-        failed = pq.read_table(
-            folder / "trades.parquet", columns=list(columns), filters=[("status", "=", "failed")]
-        )
+        failed = folder.table("trades", columns=list(columns), filters=[("status", "=", "failed")])
         content["failures"] = _listing("Failed trades", failed, columns, most=_MOST_FAILURES)
     if (total := folder.result("pnl", filters=[("level", "=", "total")])) is not None:
         content |= {"tails": _tail_sections(folder, summary, total), **_stress(total)}
