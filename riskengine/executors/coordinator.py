@@ -201,6 +201,7 @@ def resume(
             options = options.model_copy(update={"device": manifest["device"]})
         manifests.check_unchanged(folder, options.device, from_snapshot)
         stack.enter_context(claimed(folder.path))
+        manifests.snapshot_inputs(folder, manifest)
         whole = _plan_is_whole(folder)
         shards = read_shards(folder) if whole else []
         seconds = sum(s.seconds for s in shards if not folder.receipt(s.name, verify=False))
@@ -217,11 +218,8 @@ def resume(
 
 
 def _plan_again(folder: RunFolder, executor: Executor, stages: _Stages) -> None:
-    copied = (folder / "plan").exists()
     with stages("validate"):
-        prepared = prepare(manifests.snapshot_job(folder) if copied else folder.job())
+        prepared = prepare(manifests.snapshot_job(folder))
     with stages("plan"):
         folder.clear(keep=("manifest.json", "inputs", "logs", "slurm"))
-        if not copied:
-            manifests.snapshot_inputs(folder, folder.manifest())
         write_plan(folder, prepared, executor.device, executor.workers)
