@@ -108,7 +108,7 @@ def submit(job: Job, profile: Profile, dry_run: bool = False) -> Submission:
     _sbatch(script, "--test-only")
     plan_ahead(prepared, profile.device, profile.workers, profile.target)
     for name in ("slurm", "logs"):
-        (folder / name).mkdir()
+        (folder / name).mkdir(exist_ok=True)
     with published(folder / "slurm/job.sbatch") as draft:
         draft.write_text(script, encoding="utf-8")
     submitted = time.time()
