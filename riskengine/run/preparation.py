@@ -18,6 +18,7 @@ from riskengine.market.scenarios import MISSING, Scenarios, ScenarioSet
 from riskengine.notices import some, warn
 from riskengine.run.coverage import report_on, warn_of_still_factors
 from riskengine.run.portfolio import HEADINGS, Portfolio, resolve_portfolio
+from riskengine.run.size import check_cells
 from riskengine.settings import Job
 
 _STALE_DAYS = 7
@@ -129,6 +130,7 @@ def prepare(job: Job, table: Table | None = None) -> Prepared:
         raise InputError(f"--group-by names {unknown}, but the tags are {sorted(portfolio.tags)}.")
     prepared = Prepared(job, portfolio)
     sets = _stress_sets(prepared, history) if stressed else []
+    check_cells(portfolio, job, sets)
     if history and wants_risk:
         sets += _history_sets(prepared, history)
     if history:
