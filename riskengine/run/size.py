@@ -6,11 +6,9 @@ import pyarrow as pa
 
 from riskengine.errors import InputError
 from riskengine.inputs.cells import as_text
-from riskengine.market.scenarios import ScenarioSet
+from riskengine.market.scenarios import MAX_CELLS, ScenarioSet
 from riskengine.run.portfolio import Portfolio
 from riskengine.settings import Job
-
-MAX_CELLS = 100_000_000
 
 
 def check_cells(portfolio: Portfolio, job: Job, stress: Sequence[ScenarioSet]) -> None:
