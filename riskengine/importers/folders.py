@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from riskengine.errors import InputError
 from riskengine.files import published
 from riskengine.inputs.job import read_toml
 from riskengine.inputs.market_folder import TABLE_NAMES, files_by_table, read_market
+from riskengine.market.curves import Curve
 from riskengine.market.data import MarketData
+from riskengine.notices import some, warn
 from riskengine.settings import Reading
 
 
@@ -30,6 +33,12 @@ class ImportFolder:
 
     def market(self, reading: Reading) -> MarketData:
         return read_market(self.path if self._tables else None, reading)
+
+    def warn_of_zero_rates(self, known: MarketData, currencies: Iterable[str]) -> None:
+        """An earlier import may have assumed them, which must not be passed on in silence."""
+        for currency in sorted(currencies):
+            if currency in known.curves and not known.curves[currency].rates.any():
+                warn(f"{currency} rates are 0, as {self.path} has them; --rate gives another.")
 
     def claim(self, name: str) -> Path:
         if (self.path / name).exists() and not self._overwrite:
@@ -63,6 +72,13 @@ class ImportFolder:
             text = held[~replaced].to_csv(index=False) + text.partition("\n")[2]
         self._staged[f"{name}.csv"] = text
 
+    def merge_curves(self, curves: dict[str, Curve]) -> None:
+        tables = (
+            pd.DataFrame({"currency": currency, "years": curve.times, "rate": curve.rates})
+            for currency, curve in curves.items()
+        )
+        self.merge("curves", pd.concat(tables))
+
     def commit(self, date: datetime.date, **job: Any) -> None:
         """Also keeps job.toml, unless the user has made it their own."""
         earlier = self.job.get("date", date)
@@ -76,6 +92,8 @@ class ImportFolder:
                 f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in job.items()
             )
             self._staged["job.toml"] = "".join(lines)
+        elif changed := [f"{k} = {v}" for k, v in job.items() if str(self.job.get(k)) != str(v)]:
+            warn(f"{self.path / 'job.toml'} is yours and stays as it is, without {some(changed)}.")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -1,7 +1,6 @@
 """From a chain of quotes to a market: rates, forwards and a surface that reprice them."""
 
 import datetime
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array
 from riskengine.errors import InputError
 from riskengine.importers.chains import TERMS, Chain
 from riskengine.importers.parity import SMALLEST_HALF_SPREAD, Pairs, fit_rates
+from riskengine.importers.spots import below_exercise, discount, dividends_value, settle_spot
 from riskengine.importers.svi import Slice, fit_smiles
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.market.black import implied_variance, intrinsic, out_of_the_money
@@ -21,15 +21,15 @@ from riskengine.market.data import MarketData, Underlying
 from riskengine.market.scenarios import Scenarios
 from riskengine.market.surfaces import Smile, Surface
 from riskengine.measures.appraisal import appraise
+from riskengine.notices import warn
 from riskengine.pricers.engine import Engine
 from riskengine.run.portfolio import HEADINGS, resolve_portfolio
 from riskengine.settings import Job
 
-log = logging.getLogger(__name__)
-
 _ROUNDS = 6  # of taking the value of early exercise out of American quotes
 _RATE_MATTERS_YEARS = 0.1
 _HIGHEST_VOL = 5
+_OUT_OF_BOUNDS = "outside the price bounds"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class FittedChain:
     arbitrage: list[str]
 
 
-def _drop_junk(chain: Chain, spot: float, date: datetime.date) -> None:
+def _drop_junk(chain: Chain, spot: float | None, date: datetime.date) -> None:
     days = (pd.to_datetime(chain.quotes["expiry"]) - pd.Timestamp(date)).dt.days
     early = MORNING_YEARS * (chain.quotes["expiry_time"] == "am")
     chain.quotes = chain.quotes.assign(years=days / DAYS_PER_YEAR - early)
@@ -51,10 +51,14 @@ def _drop_junk(chain: Chain, spot: float, date: datetime.date) -> None:
     chain.drop(chain.quotes["bid"] > chain.quotes["ask"], "crossed")
     quotes = chain.quotes
     calls = quotes["option_type"] == "call"
-    exercised = np.where(calls, 1, -1) * (spot - quotes["strike"])
-    too_low = (quotes["product"] == "american") & (quotes["ask"] < exercised - 0.002 * spot)
-    too_high = quotes["bid"] > 1.5 * np.where(calls, spot, quotes["strike"])
-    chain.drop(too_low | too_high | (quotes["strike"] == 0), "outside the price bounds")
+    too_high = quotes["bid"] > 1.5 * np.where(calls, spot or np.inf, quotes["strike"])
+    chain.drop(too_high | (quotes["strike"] == 0), _OUT_OF_BOUNDS)
+    _require_quotes(chain, date)
+
+
+def _require_quotes(chain: Chain, date: datetime.date) -> None:
+    if chain.quotes.empty:
+        raise InputError(f"No quote is live and two-sided on {date}: {dict(chain.dropped)}.")
 
 
 def _rates(chain: Chain, given: Curve | None) -> Curve:
@@ -70,24 +74,32 @@ def _rates(chain: Chain, given: Curve | None) -> Curve:
             f"These {'quotes' if european else 'American quotes'} do not imply an interest rate. "
             "Give --rate, or first import Treasury yields into the same folder."
         )
-    log.warning("These quotes are too short to imply a rate, so it is 0; --rate gives another.")
+    warn("These quotes are too short to imply a rate, so it is 0; --rate gives another.")
     return Curve.flat(0)
 
 
-def _slice(years: float, quotes: pd.DataFrame, discount: float) -> Slice | None:
+def _forwards(quotes: pd.DataFrame, rates: Curve, entry: Underlying) -> dict[float, float]:
+    """By expiry, from parity. A chain of calls alone, or of puts, has only the spot to go by."""
+    expiries = [Pairs.of(years, own) for years, own in quotes.groupby("years")]
+    if paired := [pairs for pairs in expiries if len(pairs.strikes)]:
+        return {pairs.years: pairs.forward(discount(rates, pairs.years)) for pairs in paired}
+    return {
+        years: (entry.spot - dividends_value(entry, rates, years)) / discount(rates, years)
+        for years in (pairs.years for pairs in expiries)
+    }
+
+
+def _slice(years: float, quotes: pd.DataFrame, forward: float, factor: float) -> Slice | None:
     """A strike's call and put narrow each other's range; if they disagree, the one that is out of
-    the money is trusted."""
-    if (
-        not len((pairs := Pairs.of(years, quotes)).strikes)
-        or (forward := pairs.forward(discount)) <= 0
-    ):
+    the money is trusted. `factor` discounts from the expiry."""
+    if forward <= 0:
         return None
     strikes = quotes["strike"].to_numpy()
     moneyness = np.log(strikes / forward)
     inside = intrinsic(moneyness, (quotes["option_type"] == "call").to_numpy())
     widening = np.maximum(0, SMALLEST_HALF_SPREAD - (quotes["ask"] - quotes["bid"]) / 2)
     low, high = (
-        implied_variance(moneyness, prices.to_numpy() / (discount * forward) - inside)
+        implied_variance(moneyness, prices.to_numpy() / (factor * forward) - inside)
         for prices in (quotes["bid"] - widening, quotes["ask"] + widening)
     )
     ranges = pd.DataFrame({"strike": strikes, "low": low, "high": high, "inside": inside})
@@ -141,18 +153,24 @@ def _black_prices(
 
 
 def fit_chain(
-    chain: Chain, spot: float, date: datetime.date, known: MarketData, rates: Curve | None
+    chain: Chain, spot: float | None, date: datetime.date, known: MarketData, rates: Curve | None
 ) -> FittedChain:
-    """`known` may hold the underlying's cash dividends. Whatever the engine adds to Black's
-    formula, for early exercise or those dividends, is taken out of the quotes and the fit repeated.
-    """
-    _drop_junk(chain, spot, date)
-    if chain.quotes.empty:
-        raise InputError(f"No quote is live and two-sided on {date}: {dict(chain.dropped)}.")
-    quotes, name, rates = chain.quotes, chain.quotes["underlying"][0], _rates(chain, rates)
-    entry = Underlying(
-        spot, chain.currency, dividends=known.underlyings.get(name, Underlying()).dividends
-    )
+    """`spot` and `rates` are the user's, if any, and `known` may hold the underlying's cash
+    dividends. Whatever the engine adds to Black's formula, for early exercise or those dividends,
+    is taken out of the quotes and the fit repeated."""
+    _drop_junk(chain, spot or chain.spot, date)
+    name, rates = chain.quotes["underlying"][0], _rates(chain, rates)
+    dividends = known.underlyings.get(name, Underlying()).dividends
+    entry = Underlying(currency=chain.currency, dividends=dividends)
+    entry.spot = settle_spot(chain.quotes, rates, entry, spot, chain.spot)
+    chain.drop(below_exercise(chain.quotes, entry.spot), _OUT_OF_BOUNDS)
+    _require_quotes(chain, date)
+    quotes = chain.quotes
+    if not quotes.duplicated(["years", "strike"]).any():
+        warn(
+            f"No strike of {name} has both a call and a put, so its forwards assume no borrow, and "
+            "no dividends but those in the folder's dividends table."
+        )
     market = MarketData({name: entry}, {chain.currency: rates})
     premium, half_spreads = (
         np.zeros(len(quotes)),
@@ -162,11 +180,12 @@ def fit_chain(
         stripped = quotes.assign(bid=quotes["bid"] - premium, ask=quotes["ask"] - premium)
         slices = [
             one
-            for years, own in stripped.groupby("years")
-            if (one := _slice(years, own, float(np.exp(-rates.integral(np.array(years))))))
+            for years, forward in _forwards(stripped, rates, entry).items()
+            for own in [stripped[stripped["years"] == years]]
+            if (one := _slice(years, own, forward, discount(rates, years)))
         ]
         if not slices:
-            raise InputError("No expiry has a call and a put at one strike, to give its forward.")
+            raise InputError("No quote implies a volatility; check --spot, --rate and --date.")
         smiles = list(fit_smiles(slices))
         entry.forwards = np.array([s.years for s in slices]), np.array([s.forward for s in slices])
         entry.surface = Surface(tuple(smiles))

@@ -7,10 +7,11 @@ import numpy as np
 
 from riskengine.columns import Array
 from riskengine.errors import InputError
-from riskengine.importers.ledger import amounts
+from riskengine.importers.sections import amounts
 from riskengine.inputs.rows import Range, Rows
 from riskengine.inputs.tables import Headings, Sheet
 from riskengine.market.curves import Curve
+from riskengine.notices import some, warn
 from riskengine.settings import Reading
 
 HEADINGS = Headings(("date",))
@@ -18,6 +19,7 @@ _TENOR = re.compile(r"(\d+(?:[.,]\d+)?)[\s_-]*(w|m|y)(?:k|eek|o|onth|r|ear)?s?",
 _UNITS = {"w": 7 / 365, "m": 1 / 12, "y": 1.0}
 _PERCENT = Range(-0.05, 0.3, "it must be a yield in percent, such as 4.25")
 _STALE_DAYS = 7
+_SHORT_YEARS = 1  # real yields start at five years, and nominal ones at a month
 
 
 def tenor_of(heading: str) -> float | None:
@@ -67,4 +69,14 @@ def read_treasury(sheet: Sheet, reading: Reading) -> tuple[datetime.date, Curve]
     if np.unique(np.nan_to_num(yields), axis=1).shape[1] > 1:
         raise InputError(f"{sheet.name} has different rows for {day}; keep one.")
     known = ~np.isnan(yields[:, 0])
-    return day.item(), bootstrap(np.array(list(tenors))[known], yields[known, 0])
+    years = np.array(list(tenors))[known]
+    if not (years <= _SHORT_YEARS).any():
+        raise InputError(
+            f"{sheet.name} has no short tenors on {day}, so these look like real (inflation-linked)"
+            " yields, which cannot discount dollars. Download the Par Yield Curve Rates."
+        )
+    if unused := [name for name in table.columns if name not in ("date", *tenors.values())]:
+        warn(f"{sheet.name}: column {some(unused)} is no tenor, and is not used.")
+    if day < np.busday_offset(wanted, 0, roll="backward"):
+        warn(f"{sheet.name} has no yields for {wanted}, so those of {day} are used.")
+    return day.item(), bootstrap(years, yields[known, 0])

@@ -14,12 +14,24 @@ from riskengine.inputs.rows import Rows
 from riskengine.inputs.spelling import SpellingError
 
 CONTRACT_SIZE = 100
-# Cboe's and Nasdaq's index options are European. Each root's index, and when it settles.
+# North America's index options are European, but for OEX.
+# Each root's index, and when it settles.
 INDEX_ROOTS = {
     **{root: (root, "am") for root in ("SPX", "NDX", "RUT", "DJX")},
     **{root: (root, "pm") for root in ("XSP", "XND", "MRUT", "XEO")},
     **{"SPXW": ("SPX", "pm"), "NDXP": ("NDX", "pm"), "RUTW": ("RUT", "pm")},
+    **{root: (root, "am") for root in ("RUI", "RLG", "RLV", "SPESG", "SOX", "OSX", "HGX", "UTY")},
+    **{root: (root, "am") for root in ("BKX", "CBTX", "MBTX", "SXO")},
+    **{root: (root, "pm") for root in ("MXEA", "MXEF", "MXACW", "MXUSA", "MXWLD", "NQX", "XAU")},
+    **{"SPXPM": ("SPX", "pm"), "SPXQ": ("SPX", "pm"), "RUTQ": ("RUT", "pm")},
+    **{"DJXW": ("DJX", "pm"), "CBTXW": ("CBTX", "pm"), "MBTXW": ("MBTX", "pm")},
 }
+# A volatility index cannot be held, so its options follow its futures and not its spot.
+_VOLATILITY_ROOTS = {
+    *("VIX", "VIXW", "VXN", "VXST", "RVX", "OVX", "GVZ", "VXEEM", "VXEWZ", "VOLQ", "SPIKE"),
+    *("V2TX", "V2X", "VSTOXX", "OVS", "OVS2"),
+}
+ON_A_FUTURE = "an option on a volatility index is European and on a future, which is not supported"
 _SYMBOL = re.compile(r"(?:O:|[-+.])?([A-Z][A-Z./]*?[0-9]?) *([0-9]{6})([CP])([0-9.]+)", re.ASCII)
 _TICKER = r"^[A-Z]{1,5}([./-][A-Z]{1,2})?$"
 
@@ -47,6 +59,10 @@ class ListedOption:
     def is_adjusted(self) -> bool:
         """After a corporate action, the contract delivers something other than 100 shares."""
         return self.root[-1].isdigit()
+
+    @property
+    def is_on_a_future(self) -> bool:
+        return self.root in _VOLATILITY_ROOTS
 
 
 def parse_symbol(text: str) -> ListedOption:
@@ -106,6 +122,8 @@ def fill_from_symbols(rows: Rows) -> None:
     rows.reject(
         listed & adjusted & ~(rows.given("underlying") & rows.given("multiplier")), "symbol", remedy
     )
+    on_futures = np.isin(codes, [code for code, option in options.items() if option.is_on_a_future])
+    rows.reject(listed & on_futures & ~rows.given("product"), "symbol", ON_A_FUTURE)
     if len(stating := rows.subset(listed)):
         sides = pc.utf8_lower(pc.utf8_slice_codeunits(as_text(stating.column("option_type")), 0, 1))
         other_side = pc.not_equal(
