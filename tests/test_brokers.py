@@ -154,6 +154,13 @@ def test_schwab_all_accounts(tmp_path, warnings):
     assert 'date = "2026-06-09"' in (folder / "job.toml").read_text()
 
 
+def test_schwab_accounts_under_one_heading(tmp_path):
+    first, name, second = ALL_ACCOUNTS.partition('"Roth IRA ...456"')
+    folder = imported(first + name + without(second, '"Symbol'), tmp_path)
+    books = pd.read_csv(folder / "portfolio.csv").book
+    assert books.tolist() == ["Individual ...123"] * 4 + ["Roth IRA ...456"] * 3
+
+
 def test_a_row_missing_from_schwabs_total_is_noticed(tmp_path, warnings):
     imported(without(SCHWAB, '"Cash'), tmp_path, rate=0.04)
     assert warnings == ["Row 6 gives a total of 58,749.50, but its rows add to 59,750.00."]
@@ -285,6 +292,8 @@ def test_real_yields_are_refused(tmp_path):
         (FIDELITY, {"rate": 0.04}, "no price for ABC"),
         (YEN.replace("<CashR", '<Trade symbol="A"/><CashR'), {"currency": "JPY"}, "not Trade"),
         (YEN.replace('fxRateToBase="155"', ""), {}, "taken as USD"),
+        (SCHWAB + "ABC", {}, "row 8 is left out"),
+        (without(ACTIVITY, "Cash Report,Data,Ending Cash"), {}, "no Ending Cash"),
         (SCHWAB, {"spot": 5}, "--spot does not apply"),
         (SCHWAB, {"date": datetime.date(2026, 6, 1)}, "is of 2026-06-09"),
         (TREASURY, {"rate": 0.04}, "--rate does not apply"),

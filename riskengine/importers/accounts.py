@@ -25,14 +25,15 @@ def _rates(
         if others := [other for other in missing if other != currency]:
             warn(f"--rate is taken for {some(others)} as well as {currency}; see curves.csv.")
         return dict.fromkeys([currency, *missing], Curve.flat(given))
-    remedy = "give --rate, or first import Treasury yields into --out"
     if missing and ledger.needs_rate and currency not in known.curves:
-        raise InputError(f"Options need a rate: {remedy}.")
+        raise InputError(
+            "Options need a rate: give --rate, or first import Treasury yields into --out."
+        )
     if missing:
         warn(
             f"No interest rate was given, so {some(missing)} is ASSUMED TO BE 0 in curves.csv. "
             "Options keep the broker's values, but their implied volatilities, Greeks and "
-            f"scenarios depend on it: {remedy}."
+            "scenarios depend on it. Import again with --rate and --overwrite, or edit curves.csv."
         )
     return dict.fromkeys(missing, Curve.flat(0))
 

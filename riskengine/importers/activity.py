@@ -3,6 +3,7 @@ Header, Data or Total."""
 
 import datetime
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -34,6 +35,7 @@ _RATES = {
     "forex balances": ("description", "close_price"),
     "mark-to-market performance summary": ("symbol", "current_price"),
 }
+_RANGE = re.compile(r" [-\u2013\u2014] ")
 _BOILERPLATE = {"codes", "notes/legal notes", "notes", "legal notes"}
 
 
@@ -90,7 +92,7 @@ class _Statement:
                 self.ledger.currency = value.upper()
             elif name == "period":
                 try:
-                    self.day = parse_date(value.rpartition(" - ")[2], self.options.date_order)
+                    self.day = parse_date(_RANGE.split(value)[-1], self.options.date_order)
                 except SpellingError as error:
                     if self.options.date is None:
                         raise InputError(
@@ -101,7 +103,7 @@ class _Statement:
         required = ("asset_category", "currency", "symbol", "quantity", "close_price")
         records, symbol = POSITIONS.records(section, self.options, *required), ""
         for record in records:
-            if record["header"].lower() != "data" or _is_total(record):
+            if _is_total(record):
                 self.ledger.skip(record["row"], "it is a total of other rows")
                 continue
             is_lot = record["data_discriminator"].lower() == "lot"
@@ -122,7 +124,9 @@ class _Statement:
 
     def read_cash(self, section: Sheet) -> None:
         ending = _only(section, 1, "ending cash")
-        for record in _CASH.records(ending, self.options, "currency", "total"):
+        if not (records := _CASH.records(ending, self.options, "currency", "total")):
+            warn(f"{section.name}: the Cash Report has no Ending Cash, so no cash is imported.")
+        for record in records:
             if record["currency"].lower() == "base currency summary":
                 record["currency"] = ibkr.IN_BASE
             self.positions.append(self._position(record, ibkr.BALANCE, record["total"]))

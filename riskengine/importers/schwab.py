@@ -4,6 +4,7 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 
 from riskengine.importers import holdings
 from riskengine.importers.ledger import Ledger
@@ -31,6 +32,11 @@ _BY_SYMBOL = re.compile(r"\W*|equit(y|ies)|stocks?|etfs?\b.*|.*\bfunds?|options?
 
 def is_heading(row: list[str]) -> bool:
     return {"symbol", "market_value"} <= LAYOUT.columns(row)
+
+
+def _names_account(text: str, later: list[list[str]]) -> bool:
+    """A name ends in its masked number, or stands over a heading."""
+    return text[-3:].isdigit() or is_heading(next(filter(any, later), []))
 
 
 def _terms(record: Record) -> holdings.Terms:
@@ -67,22 +73,23 @@ def _read_account(records: list[Record], account: str, ledger: Ledger) -> None:
 
 
 def read_schwab(sheet: Sheet, reading: Reading) -> Ledger:
-    ledger, account, accounts = Ledger(currency="USD"), "", dict[int, str]()
-    rows = list(sheet.rows)
+    ledger, rows, starts = Ledger(currency="USD"), list(sheet.rows), []
+    accounts, is_one_account = {0: ""}, False  # each from its row on
     for number, cells in filled_rows(sheet):
         place = number - sheet.first_row
         if is_heading(cells):
-            accounts[place] = account
+            starts.append(place)
         elif title := _TITLE.fullmatch(", ".join(cells)):
-            account, rows[place] = " ".join((title[1] or "").split()), []
+            rows[place], accounts[number], is_one_account = [], title[1] or "", bool(title[1])
             with suppress(SpellingError):
                 ledger.date = parse_date(title[2], "mdy")
-        elif len(cells) == 1:  # in a file of all accounts, this names the next
-            account, rows[place] = " ".join(cells[0].split()), []
-            ledger.skip(number, "it holds no position")
-        elif not accounts:
-            ledger.leave_out(number, "it is above the headings")
-    parts = sections(replace(sheet, rows=rows), list(accounts))
-    for account, section in zip(accounts.values(), parts, strict=True):
-        _read_account(LAYOUT.records(section, reading, *LAYOUT.numbers), account, ledger)
+        elif len(cells) == 1 and not is_one_account and _names_account(cells[0], rows[place + 1 :]):
+            rows[place], accounts[number] = [], cells[0]
+        elif len(cells) == 1 or not starts:
+            rows[place] = []
+            ledger.leave_out(number, "it is neither a position nor an account's name")
+    parts = sections(replace(sheet, rows=rows), starts)
+    records = [r for part in parts for r in LAYOUT.records(part, reading, *LAYOUT.numbers)]
+    for first, own in groupby(records, lambda r: max(n for n in accounts if n < r["row"])):
+        _read_account(list(own), " ".join(accounts[first].split()), ledger)
     return ledger

@@ -55,6 +55,14 @@ def _parity_spot(quotes: pd.DataFrame, rates: Curve, entry: Underlying) -> tuple
     return spot, spot * (SLACK + carry_error * first.years) + float(first.errors.min())
 
 
+def _is_disproved(
+    quotes: pd.DataFrame, stated: float, parity: float, slack: float, fewest: int
+) -> bool:
+    """Whether parity's spot mends most quotes that are below exercise. Stale ones stay there."""
+    breaches, left = (int(below_exercise(quotes, spot, slack).sum()) for spot in (stated, parity))
+    return breaches >= fewest and breaches > 2 * left
+
+
 def settle_spot(
     quotes: pd.DataFrame, rates: Curve, entry: Underlying, given: float | None, shown: float | None
 ) -> float:
@@ -68,9 +76,8 @@ def settle_spot(
             "parity; --spot gives another."
         )
         return parity
-    breaches, left = (int(below_exercise(quotes, spot).sum()) for spot in (stated, parity))
-    is_proven = not np.isnan(parity) and breaches >= max(_FEWEST_BREACHES, 2 * left + 1)
-    if not (is_proven or abs(parity - stated) > doubt):
+    is_proven = _is_disproved(quotes, stated, parity, SLACK, _FEWEST_BREACHES)
+    if np.isnan(parity) or not (is_proven or abs(parity - stated) > doubt):
         return stated
     gap = f"Put-call parity gives a spot of {parity:.6g}, not {stated:.6g}"
     if given:
@@ -78,7 +85,7 @@ def settle_spot(
         return given
     # A dividend before the first expiry lowers parity's spot too, but takes no call below exercise.
     is_american = (quotes["product"] == "american").any()
-    if is_american and parity < stated and not below_exercise(quotes, stated, 0).any():
+    if is_american and parity < stated and not _is_disproved(quotes, stated, parity, 0, 1):
         warn(
             f"{gap}. The file's is kept, and the gap is taken for dividends or borrow; if the "
             "price moved after the quotes were made, give --spot."
