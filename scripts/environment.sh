@@ -23,9 +23,18 @@ find_python() {
 }
 
 gpu_extra() {  # the one that this machine's driver can run, if it has a GPU
-  local version
-  version=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p') || true
-  if [[ -n $version ]] && ((version >= 12)); then echo "cuda$((version > 12 ? 13 : 12))"; fi
+  local version oldest
+  version=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p') || true
+  [[ -n $version ]] && ((version >= 12)) || return 0
+  oldest=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+    sed -n 's/^\([0-9]*\)\.\([0-9]\)$/\1\2/p' | sort -n | head -1) || true
+  # NVRTC 13 compiles for nothing older than compute capability 7.5.
+  echo "cuda$((version > 12 && ${oldest:-75} >= 75 ? 13 : 12))"
+}
+
+test_extras() {  # a GPU's extra brings the NVRTC that suits its driver
+  echo test
+  [[ -n $(gpu_extra) ]] || echo nvrtc
 }
 
 make_venv() {
