@@ -4,15 +4,17 @@ Each product goes through each method and model. The choices that do not interac
 (generator, precision, layout) are each compiled with one.
 """
 
+import json
 import re
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from helpers import EXAMPLES, GARCH, HESTON, book
 
 from riskengine.backends import compile_for_gpu, nvrtc
-from riskengine.backends.source import flatten
-from riskengine.errors import SetupError
+from riskengine.backends.source import Kernel, flatten
+from riskengine.errors import EngineError, SetupError
 from riskengine.files import data_folder
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.measures.appraisal import required_kernels
@@ -69,18 +71,33 @@ def every_kernel():
 KERNELS = every_kernel()
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.label)
-def test_kernel_compiles(kernel, monkeypatch):
+@pytest.fixture
+def version():
     try:
-        version = nvrtc.nvrtc_version()
+        return nvrtc.nvrtc_version()
     except SetupError as error:
         pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.label)
+def test_kernel_compiles(kernel, version, monkeypatch):
     if float(version) >= 13:  # these binaries never run, and optimising them takes most of the time
         monkeypatch.setattr(nvrtc, "OPTIONS", (*nvrtc.OPTIONS, "--Ofast-compile=max"))
     binary = compile_for_gpu(kernel, "90").read_bytes()
     assert binary.startswith(b"\x7fELF") and all(
         name.encode() in binary for name, _ in kernel.entries
     )
+
+
+def test_nvrtc_says_why_it_fails(version):
+    with pytest.raises(EngineError, match='"nonsense" is undefined'):
+        nvrtc.cubin_of("__global__ void f() { nonsense(); }", Path("bad.cu"), "90")
+    with pytest.raises(SetupError, match=f"{version} cannot compile for compute capability 2.0"):
+        nvrtc.cubin_of("", Path("old.cu"), "20")
+
+
+def test_every_kernel_survives_being_saved_in_a_plan():
+    assert [Kernel.from_json(json.loads(json.dumps(k.to_json()))) for k in KERNELS] == KERNELS
 
 
 def test_those_kernels_cover_every_header():

@@ -1,10 +1,10 @@
 """The two devices that kernels run on, and compilation for them."""
 
 import functools
-import logging
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 from riskengine.backends.base import Backend
 from riskengine.backends.cpu import CpuBackend, available_cores, chosen_level, compile_for_cpu
@@ -12,8 +12,7 @@ from riskengine.backends.cuda import CudaBackend, visible_gpus
 from riskengine.backends.nvrtc import compile_for_gpu
 from riskengine.backends.source import Kernel
 from riskengine.errors import SetupError
-
-log = logging.getLogger(__name__)
+from riskengine.notices import warn
 
 
 def resolve_device(requested: str) -> str:
@@ -26,7 +25,7 @@ def resolve_device(requested: str) -> str:
         if requested == "gpu":
             raise
         if shutil.which("nvidia-smi"):
-            log.warning("Using the CPU although this machine has an NVIDIA driver. %s", error)
+            warn(f"Using the CPU although this machine has an NVIDIA driver. {error}")
         return "cpu"
     return "gpu"
 
@@ -56,6 +55,10 @@ def compile_all(kernels: Iterable[Kernel], device: str, target: str | None = Non
             {gpu.architecture for gpu in visible_gpus()} if device == "gpu" else {chosen_level()}
         )
     with ThreadPoolExecutor(available_cores()) as pool:
-        jobs = [pool.submit(build, kernel, one) for kernel in set(kernels) for one in targets]
+        jobs = [
+            pool.submit(copy_context().run, build, kernel, one)
+            for kernel in set(kernels)
+            for one in targets
+        ]
         for job in jobs:
             job.result()

@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from riskengine.columns import Array
 from riskengine.errors import EngineError, SetupError
 
 WARPS_PER_BLOCK = 4  # as in kernels/drivers/cuda/lanes.hpp
-_MOST_EVENTS = 10_000
+# Launches that may be under way. They keep the card busy, and bound the time between two pulses.
+_MOST_AHEAD = 16
+_CHAINED_A_PULSE = 1024
 _SMALLEST_PINNED_BYTES = 1 << 16
 OLDEST_ARCHITECTURE = 70
 
@@ -29,6 +32,7 @@ class Gpu:
     architecture: str
     multiprocessors: int
     memory_bytes: int
+    uuid: str
 
 
 def _cupy() -> Any:
@@ -37,6 +41,23 @@ def _cupy() -> Any:
     except ImportError as error:
         raise SetupError(f"The GPU needs CuPy; {INSTALL_HINT}.") from error
     return cupy
+
+
+def _uuid(index: int) -> str:
+    """As nvidia-smi writes it. CuPy has it as a C string, which a zero byte would cut short."""
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise SetupError(f"The GPU needs cuda-bindings; {INSTALL_HINT}.") from error
+    driver.cuInit(0)
+    # In CUDA 12, only the second version tells the MIG devices of one card apart.
+    read = getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)
+    status, device = driver.cuDeviceGet(index)
+    if not status:
+        status, found = read(device)
+    if status:
+        raise SetupError(f"GPU {index} does not answer ({status!r}); check it with nvidia-smi.")
+    return f"GPU-{uuid.UUID(bytes=bytes(found.bytes))}"
 
 
 def visible_gpus() -> list[Gpu]:
@@ -57,8 +78,9 @@ def visible_gpus() -> list[Gpu]:
             f"{p['major']}{p['minor']}",
             p["multiProcessorCount"],
             p["totalGlobalMem"],
+            _uuid(index),
         )
-        for p in found
+        for index, p in enumerate(found)
     ]
     if not gpus or min(int(gpu.architecture) for gpu in gpus) < OLDEST_ARCHITECTURE:
         raise SetupError("No GPU of compute capability 7.0 or later was found; use --device cpu.")
@@ -88,6 +110,12 @@ class CudaBackend(Backend):
     def synchronize(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()
 
+    def check_memory(self) -> None:
+        """Starts the context and uses it, which a failed, full or exclusive card refuses."""
+        sent = np.arange(1024)
+        if not np.array_equal(self._cupy.asarray(sent).get(), sent):
+            raise SetupError(f"{self.gpu.uuid} gave back other numbers than it was sent.")
+
     def is_broken(self) -> bool:
         """A sticky error comes back from every later call."""
         try:
@@ -103,6 +131,7 @@ class CudaBackend(Backend):
 
     def download(self, array: DeviceArray) -> Array:
         try:
+            self._await_launches()
             if array.nbytes < _SMALLEST_PINNED_BYTES:
                 copy = array.get()
             else:
@@ -115,15 +144,18 @@ class CudaBackend(Backend):
         return np.asarray(copy)
 
     def take_kernel_seconds(self) -> float:
-        self._settle_clock()
-        return float(vars(self._clock).pop("seconds"))
+        self._await_launches()
+        return float(vars(self._clock).pop("seconds", 0))
 
-    def _settle_clock(self) -> None:
-        seconds = getattr(self._clock, "seconds", 0.0)
-        for start, end in vars(self._clock).pop("events", ()):
+    def _await_launches(self, leave: int = 0) -> None:
+        """One by one, so that a slow card shows progress through a long run of them."""
+        events = getattr(self._clock, "events", [])
+        while len(events) > leave:
+            start, end = events.pop(0)
             end.synchronize()
-            seconds += self._cupy.cuda.get_elapsed_time(start, end) / 1000
-        self._clock.seconds = seconds
+            seconds = self._cupy.cuda.get_elapsed_time(start, end) / 1000
+            self._clock.seconds = getattr(self._clock, "seconds", 0.0) + seconds
+            pulse()
 
     def timed(self, launch: Callable[[], object]) -> None:
         """Counts a launch towards the kernel time."""
@@ -131,10 +163,8 @@ class CudaBackend(Backend):
         start.record()
         launch()
         end.record()
-        events = vars(self._clock).setdefault("events", [])
-        events.append((start, end))
-        if len(events) > _MOST_EVENTS:
-            self._settle_clock()
+        vars(self._clock).setdefault("events", []).append((start, end))
+        self._await_launches(leave=_MOST_AHEAD)
 
     def function(self, kernel: Kernel, entry: str) -> Any:
         if kernel not in self._modules:
@@ -151,15 +181,19 @@ class CudaBackend(Backend):
     def _run_chain(
         self, kernel: Kernel, entry: str, warps: Sequence[int], arguments: Array
     ) -> None:
-        """CuPy checks each launch itself; a fault while it runs surfaces at the next download."""
+        """CuPy checks each launch itself; a fault while it runs surfaces at a later wait."""
         block = (WARPS_PER_BLOCK * LANES,)
 
         def launch_all(function: Any) -> None:
             for number, count in enumerate(warps):
                 grid = (-(-count // WARPS_PER_BLOCK),)
                 function(grid, block, (arguments[number : number + 1], np.int64(count)))
+                if (number + 1) % _CHAINED_A_PULSE == 0:  # CUDA's queue takes more only as they end
+                    pulse()
 
         try:
             self.timed(functools.partial(launch_all, self.function(kernel, entry)))
         except self._cupy.cuda.driver.CUDADriverError as error:
             raise EngineError(f"The GPU could not run {kernel.label}.{entry}: {error}") from error
+        except self._cupy.cuda.runtime.CUDARuntimeError as error:
+            raise EngineError(f"The GPU reported a fault in an earlier launch: {error}") from error

@@ -1,8 +1,8 @@
 """Compiles kernels for a GPU with NVRTC, which needs neither a GPU nor a host compiler."""
 
-import ctypes
 import functools
 from pathlib import Path
+from typing import Any
 
 from riskengine.backends.cache import build_once, cache_path
 from riskengine.backends.source import Kernel, flatten
@@ -14,47 +14,58 @@ OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--fmad=false")
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def _nvrtc() -> Any:
     try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
+        from cuda.bindings import nvrtc
 
-        return ctypes.CDLL(load_nvidia_dynamic_lib("nvrtc").abs_path)
+        nvrtc.nvrtcVersion()  # the first call loads the library
     except (ImportError, OSError, RuntimeError) as error:
         raise SetupError(f"NVRTC was not found ({error}); {INSTALL_HINT}.") from error
+    return nvrtc
 
 
 def nvrtc_version() -> str:
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    _library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-    return f"{major.value}.{minor.value}"
+    _, major, minor = _nvrtc().nvrtcVersion()
+    return f"{major}.{minor}"
 
 
-def _output(program: ctypes.c_void_p, what: str) -> bytes:
-    size = ctypes.c_size_t()
-    _library()[f"nvrtcGet{what}Size"](program, ctypes.byref(size))
-    buffer = ctypes.create_string_buffer(size.value)
-    _library()[f"nvrtcGet{what}"](program, buffer)
-    return buffer.raw
+def _output(program: Any, what: str) -> bytes:
+    buffer = bytearray(getattr(_nvrtc(), f"nvrtcGet{what}Size")(program)[1])
+    if status := getattr(_nvrtc(), f"nvrtcGet{what}")(program, buffer)[0]:
+        raise EngineError(f"NVRTC gave no {what}: {status!r}")
+    return bytes(buffer)
+
+
+def _options(architecture: str) -> list[str]:
+    return [*OPTIONS, f"--gpu-architecture=sm_{architecture}"]
+
+
+def cubin_of(source: str, name: Path, architecture: str) -> bytes:
+    """`architecture` is a compute capability such as "90"."""
+    nvrtc, options = _nvrtc(), [option.encode() for option in _options(architecture)]
+    if int(architecture) not in (known := nvrtc.nvrtcGetSupportedArchs()[1]):
+        raise SetupError(
+            f"NVRTC {nvrtc_version()} cannot compile for compute capability "
+            f"{int(architecture) / 10}; it knows {min(known) / 10} to {max(known) / 10}. Cards "
+            'below 7.5 need pip install ".[cuda12]".'
+        )
+    status, program = nvrtc.nvrtcCreateProgram(source.encode(), bytes(name), 0, [], [])
+    if status:
+        raise EngineError(f"NVRTC could not open {name}: {status!r}")
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
+            report = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            raise EngineError(f"NVRTC {nvrtc_version()} failed:\n{report[:4000]}")
+        return _output(program, "CUBIN")
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
 
 
 def compile_for_gpu(kernel: Kernel, architecture: str) -> Path:
-    """`architecture` is a compute capability such as "90"."""
-    source, options = flatten(kernel, "cuda"), [*OPTIONS, f"--gpu-architecture=sm_{architecture}"]
+    source = flatten(kernel, "cuda")
 
     def build(source_file: Path, output: Path) -> None:
-        nvrtc, program = _library(), ctypes.c_void_p()
-        name = bytes(source_file)
-        if nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), name, 0, None, None):
-            raise EngineError(f"NVRTC could not open {source_file}.")
-        try:
-            encoded = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
-            if nvrtc.nvrtcCompileProgram(program, len(options), encoded):
-                report = _output(program, "ProgramLog").decode(errors="replace")
-                raise EngineError(f"NVRTC {nvrtc_version()} failed:\n{report[:4000]}")
-            output.write_bytes(_output(program, "CUBIN"))
-        finally:
-            nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+        output.write_bytes(cubin_of(source, source_file, architecture))
 
-    return build_once(
-        cache_path(kernel.label, ".cubin", source, *options, nvrtc_version()), source, build
-    )
+    identity = (source, *_options(architecture), nvrtc_version())
+    return build_once(cache_path(kernel.label, ".cubin", *identity), source, build)

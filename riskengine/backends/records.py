@@ -14,6 +14,7 @@ F64, I32, U32, I64 = "double", "i32", "u32", "i64"
 _DTYPES = {F64: np.float64, I32: np.int32, U32: np.uint32, I64: np.int64}
 
 HEADERS: dict[str, str] = {}
+RECORDS: dict[str, "Record"] = {}
 _Enum = TypeVar("_Enum", bound=type[IntEnum])
 
 
@@ -43,6 +44,7 @@ def _dtype(kind: FieldType) -> Any:
 class Record:
     def __init__(self, name: str, /, **fields: FieldType) -> None:
         self.name, self.fields = name, fields
+        RECORDS.setdefault(name, self)  # the first, since unpickling makes copies
         self.dtype = np.dtype([(field, _dtype(kind)) for field, kind in fields.items()], align=True)
         used = (kind.target if isinstance(kind, Pointer) else kind for kind in fields.values())
         includes = "".join(f'#include "records/{u.name}"\n' for u in used if isinstance(u, Record))

@@ -3,8 +3,9 @@
 import functools
 import re
 from dataclasses import dataclass
+from typing import Any, Self
 
-from riskengine.backends.records import HEADERS, Record
+from riskengine.backends.records import HEADERS, RECORDS, Record
 from riskengine.files import data_folder
 
 _INCLUDE = re.compile(r'^#include "([^"]+)"\n', re.MULTILINE)
@@ -20,6 +21,19 @@ class Kernel:
     arguments: Record
     entries: tuple[tuple[str, str], ...]  # an entry's name, and its C++ function
     resident_blocks: int = 1  # blocks that must fit on a multiprocessor, which caps registers
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"arguments": self.arguments.name}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        return cls(
+            saved["label"],
+            tuple(saved["headers"]),
+            RECORDS[saved["arguments"]],
+            tuple((name, program) for name, program in saved["entries"]),
+            saved["resident_blocks"],
+        )
 
 
 def warps_for(items: int) -> int:
