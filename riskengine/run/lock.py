@@ -2,6 +2,7 @@
 
 import os
 import socket
+import tempfile
 import threading
 import time
 import uuid
@@ -17,17 +18,34 @@ HEARTBEAT_SECONDS = 5
 STALE_SECONDS = 90
 
 
+def _now_at(folder: Path) -> float:
+    """By the clock that stamps its files, which is the file server's."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, prefix=".clock") as probe:
+            return os.fstat(probe.fileno()).st_mtime
+    except OSError:  # one who cannot write here is only watching
+        return time.time()
+
+
 def _is_alive(claim: Path) -> bool:
-    """A claim is named for its host and process. On another host, only its heartbeat can tell."""
+    """A claim is named for its host and process, and holds the time at which that began, since
+    ids are used again. On another host, only its heartbeat can tell."""
     host, process, _ = claim.name.removeprefix(".claim.").rsplit(".", 2)
     try:
-        touched = claim.stat().st_mtime
         if host != socket.gethostname():
-            return time.time() - touched < STALE_SECONDS
-        owner = psutil.Process(int(process))
-        return bool(owner.status() != psutil.STATUS_ZOMBIE and owner.create_time() <= touched + 2)
+            return _now_at(claim.parent) - _touched(claim) < STALE_SECONDS
+        owner, began = psutil.Process(int(process)), claim.read_text()
+        is_same = not began or abs(owner.create_time() - float(began)) < 2
+        return bool(is_same and owner.status() != psutil.STATUS_ZOMBIE)
     except (FileNotFoundError, psutil.NoSuchProcess):
         return False
+    except PermissionError:  # another user's, so there is no telling that it is dead
+        return True
+
+
+def _touched(claim: Path) -> float:
+    with claim.open("rb") as file:  # opening makes NFS ask the server, where stat may not
+        return os.fstat(file.fileno()).st_mtime
 
 
 def live_claims(folder: Path) -> list[Path]:
@@ -39,8 +57,8 @@ def _outlast_dead_claims(folder: Path) -> None:
     for claim in live_claims(folder):
         if not claim.name.startswith(f".claim.{socket.gethostname()}."):
             with suppress(FileNotFoundError):
-                touched = claim.stat().st_mtime
-                while _is_alive(claim) and claim.stat().st_mtime == touched:
+                touched = _touched(claim)
+                while _is_alive(claim) and _touched(claim) == touched:
                     time.sleep(0.5)
 
 
@@ -51,7 +69,7 @@ def claimed(folder: Path) -> Iterator[None]:
     mine = folder / f".claim.{socket.gethostname()}.{os.getpid()}.{uuid.uuid4().hex}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        mine.touch()
+        mine.write_text(str(psutil.Process().create_time()))
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     stop = threading.Event()
