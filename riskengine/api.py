@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from riskengine.executors import coordinator
 from riskengine.inputs.job import make_job
+from riskengine.notices import collecting
 from riskengine.reports.export import export_tables
 from riskengine.run.folder import RunFolder
 
@@ -92,7 +93,7 @@ def run_job(
 
     Raises `InputError` where the command would exit with 2. Failed trades raise nothing.
     """
-    with tempfile.TemporaryDirectory() as scratch:
+    with collecting(), tempfile.TemporaryDirectory() as scratch:
         if isinstance(portfolio, pd.DataFrame | pa.Table):
             table = _as_arrow(portfolio) if isinstance(portfolio, pd.DataFrame) else portfolio
             pq.write_table(table, portfolio := Path(scratch, "portfolio.parquet"))

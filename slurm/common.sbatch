@@ -33,6 +33,12 @@ export RISKENGINE_CACHE={{ cache | shell }}
 export RISKENGINE_CPU_LEVEL={{ site.cpu_level }}
 {% endif %}
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+{% if site.gpus_per_node %}
+# CUDA is to number the cards as Slurm and NVML do. CuPy's accelerators take seconds to compile.
+export CUDA_DEVICE_ORDER=PCI_BUS_ID CUPY_ACCELERATORS=${CUPY_ACCELERATORS-}
+{% endif %}
+refusal=$out/{{ refusal }}
+rm -f "$refusal"
 resume=("$python" -m riskengine resume "$out" --from-snapshot --watchdog {{ job.watchdog }})
 
 {% block start %}{% endblock %}
@@ -47,7 +53,8 @@ if [[ -e $out/summary.json ]]; then
   grep -q '"complete": true' "$out/summary.json" && exit 0
   exit 3
 fi
-# Exit 2 is a refusal, which another try would only repeat.
+# Exit 2 is a refusal, which another try would only repeat. srun may give a killed rank's instead.
+[[ ! -e $refusal ]] || status=2
 if ((status != 2 && ${SLURM_RESTART_COUNT:-0} < {{ site.max_restarts }})); then
   echo "Stopped with status $status; requeueing."
   scontrol requeue "$SLURM_JOB_ID"

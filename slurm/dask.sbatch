@@ -23,8 +23,10 @@ until [[ -s $private/scheduler.json ]]; do
   sleep 0.2
 done
 
-worker=("${cluster[@]}" --dashboard-address 127.0.0.1:0 --memory-limit 0 --death-timeout 60)
-srun --mpi=none --ntasks={{ site.nodes }} --ntasks-per-node=1 --cpus-per-task={{ site.tasks_per_node * site.cpus_per_task }} \
+worker=("${cluster[@]}" --dashboard-address 127.0.0.1:0 --memory-limit 0 --death-timeout {{ start_seconds }})
+# A site's defaults must neither keep this script's settings from the workers, nor end them all
+# when one node's fail.
+srun --export=ALL --kill-on-bad-exit=0 --wait=0 --mpi=none --ntasks={{ site.nodes }} --ntasks-per-node=1 --cpus-per-task={{ site.tasks_per_node * site.cpus_per_task }} \
 {% if site.gpus_per_node %}
   "$python" -m dask cuda worker "${worker[@]}" --nthreads 2 &
 {% else %}

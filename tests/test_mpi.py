@@ -1,12 +1,15 @@
 """Real MPI ranks."""
 
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
 from helpers import EXAMPLES, assert_same_results, book, command, faulty, mixed_book, mpiexec, run
 
 import riskengine
-from riskengine.executors.mpi import check_world_size, gpu_for_rank
+from riskengine.executors.mpi import check_world_size, gpu_for_rank, launcher_local_rank
 from riskengine.executors.slots import Slots
 from riskengine.run.worker import Seat
 
@@ -65,6 +68,43 @@ def test_each_local_rank_gets_its_own_gpu():
     assert [gpu_for_rank(rank, None, 2) for rank in range(3)] == ["0", "1", "0"]
     assert [gpu_for_rank(rank, "GPU-a, MIG-b", 8) for rank in range(2)] == ["GPU-a", "MIG-b"]
     assert gpu_for_rank(3, "5", 8) == "5"
+
+
+WATCHING_THE_IMPORT = """
+import os, sys
+from pathlib import Path
+
+class Watcher:
+    def find_spec(self, name, *rest):
+        if name == "mpi4py.MPI":
+            Path(sys.argv[1], os.environ["CUDA_VISIBLE_DEVICES"]).touch(exist_ok=False)
+
+sys.meta_path.insert(0, Watcher())
+import riskengine.cli.main
+from riskengine.executors.mpi import ranks
+
+with ranks():
+    pass
+"""
+
+
+def test_a_rank_has_its_gpu_before_mpi_is_imported(tmp_path):
+    line = [*mpiexec(2), sys.executable, "-c", WATCHING_THE_IMPORT, tmp_path]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b", "SLURM_LOCALID": "0"}
+    subprocess.run(line, env=environment, check=True, timeout=240)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["GPU-a", "GPU-b"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK"),
+        *("PMI_LOCAL_RANK", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"),
+    ],
+)
+def test_the_launcher_s_local_rank_wins_over_slurm_s(name):
+    assert launcher_local_rank({"SLURM_LOCALID": "0"} | {name: "3"}) == 3
+    assert launcher_local_rank({}) is None
 
 
 def test_a_world_that_contradicts_slurm_is_refused():

@@ -1,6 +1,7 @@
 """Submission. The tests that need a real Slurm run under scripts/with-slurm."""
 
 import os
+import shlex
 import subprocess
 
 import pandas as pd
@@ -30,6 +31,15 @@ needs_slurm = pytest.mark.skipif(
     "RISKENGINE_TEST_SLURM" not in os.environ, reason="needs a Slurm: use scripts/with-slurm"
 )
 AWKWARD = """it's a "run" $(touch hacked) #1; 100% `x`"""
+# A site that exports nothing, so that the job's own settings must reach its steps.
+BARE_SITE = {
+    "directives": ["--export=NONE"],
+    "setup": [
+        f"export {name}={shlex.quote(value)}"
+        for name, value in faulty("slow").items()
+        if name.startswith(("PATH", "PYTHONPATH", "FAULT", "OMPI_", "SLURM_CONF"))
+    ],
+}
 
 
 @pytest.fixture
@@ -60,6 +70,43 @@ def test_a_dry_run_gives_a_valid_script_and_writes_nothing(site, portfolio, tmp_
     assert "--signal=B:USR1@120" in found.script and found.seconds > 0
     assert ("REQUIRE_ENCRYPTION=True" in found.script) == ("dask" in site.stem)
     assert list(tmp_path.iterdir()) == [portfolio]
+    for setting in ("CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUPY_ACCELERATORS="):
+        assert (setting in found.script) == ("gpu" in site.stem)
+
+
+def program(folder, name, text):
+    """Returns a PATH on which it comes first."""
+    (folder / name).write_text(f"#!/bin/sh\n{text}\n")
+    (folder / name).chmod(0o755)
+    return f"{folder}{os.pathsep}{os.environ['PATH']}"
+
+
+def test_sbatch_can_find_a_configless_controller(portfolio, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", program(tmp_path, "sbatch", f"env >{tmp_path}/seen; echo 7"))
+    monkeypatch.setenv("SLURM_CONF_SERVER", "127.0.0.1")
+    monkeypatch.setenv("SLURM_NTASKS", "5")
+    assert submit(Job(portfolio=portfolio, out=tmp_path / "run"), Profile()).job_id == "7"
+    seen = (tmp_path / "seen").read_text()
+    assert "SLURM_CONF_SERVER=127.0.0.1" in seen and "SLURM_NTASKS=" not in seen
+
+
+@pytest.mark.parametrize("refused", [True, False])
+def test_a_killed_rank_s_status_does_not_hide_a_refusal(refused, portfolio, tmp_path):
+    mpiexec(1)
+    program(tmp_path, "sbatch", "echo 7")
+    program(tmp_path, "scontrol", 'echo scontrol "$@"')
+    run_rank = 'while [ "${1#--}" != "$1" ]; do shift; done; "$@"' if refused else ""
+    path = program(tmp_path, "srun", f"{run_rank}\nexit 137")
+    outside = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+    environment, out = outside | {"PATH": path, "SLURM_JOB_ID": "7"}, tmp_path / "run"
+    command("submit", portfolio, "--out", out, "--profile", profile(tmp_path), env=environment)
+    (out / "inputs/portfolio/book.csv").write_text("edited")
+    (out / "slurm/refused").write_text("by an earlier job")
+    line = ["bash", out / "slurm/job.sbatch"]
+    done = subprocess.run(line, env=environment, capture_output=True, text=True, timeout=240)
+    assert ("has changed" in done.stderr) == refused, done.stderr
+    assert done.returncode == (2 if refused else 137)
+    assert ("scontrol requeue 7" in done.stdout) != refused
 
 
 def test_bad_profiles_and_portfolios_are_refused(portfolio, tmp_path):
@@ -83,8 +130,7 @@ def test_a_job_signalled_at_its_limit_requeues_and_finishes_on_two_nodes(mode, t
     expected, out = run(portfolio, tmp_path / "here"), tmp_path / AWKWARD
     done = command(
         *("submit", portfolio, "--out", out, "--shards", 48),
-        *("--profile", profile(tmp_path, mode=mode)),
-        env=faulty("slow"),
+        *("--profile", profile(tmp_path, mode=mode, **BARE_SITE)),
     )
     assert done.returncode == 0, done.stderr
     job_id = done.stdout.split()[-1]

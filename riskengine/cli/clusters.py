@@ -13,6 +13,7 @@ from riskengine.errors import InputError
 from riskengine.executors import slurm
 from riskengine.executors.profile import read_profile
 from riskengine.inputs.job import make_job
+from riskengine.notices import collecting
 from riskengine.run.beginning import folder_for
 from riskengine.run.folder import RunFolder
 from riskengine.settings import Job
@@ -31,11 +32,12 @@ def submit(
     **options: Any,
 ) -> None:
     """Validate, compile and plan a run, and queue it with Slurm."""
-    site, settings = read_profile(profile), make_job(job, portfolio=portfolio, **options)
-    if settings.out is None:
-        free = (path for n in range(1, 10**6) if not (path := Path(f"runs/run-{n}")).exists())
-        settings = settings.model_copy(update={"out": next(free)})
-    found = slurm.submit(settings, site, dry_run)
+    with collecting():
+        site, settings = read_profile(profile), make_job(job, portfolio=portfolio, **options)
+        if settings.out is None:
+            free = (path for n in range(1, 10**6) if not (path := Path(f"runs/run-{n}")).exists())
+            settings = settings.model_copy(update={"out": next(free)})
+        found = slurm.submit(settings, site, dry_run)
     if found.bad_rows:
         err.print(
             f"warning: {found.bad_rows:,} rows are bad and will fail; see riskengine validate."

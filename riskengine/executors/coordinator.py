@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextvars import copy_context
 from typing import Any
 
 import pyarrow as pa
@@ -16,8 +17,11 @@ from riskengine.executors.dask import DaskExecutor
 from riskengine.executors.dispatch import execute
 from riskengine.executors.local import LocalExecutor
 from riskengine.executors.mpi import MpiExecutor, ranks
+from riskengine.executors.recall import repeat_earlier_warnings, saving_warnings, warnings_so_far
+from riskengine.executors.slurm import marking_refusals
 from riskengine.files import digest_of
 from riskengine.interrupts import stop_if_asked
+from riskengine.notices import collecting
 from riskengine.reports.page import write_report
 from riskengine.run import manifest as manifests
 from riskengine.run.attempts import Permit, permitted
@@ -25,7 +29,7 @@ from riskengine.run.beginning import begin, check_free, folder_for, kernels_of, 
 from riskengine.run.carry import CarryTask, carry_over
 from riskengine.run.folder import RunFolder, write_json, write_parquet
 from riskengine.run.lock import claimed
-from riskengine.run.plan import estimated_seconds, read_shards, write_plan
+from riskengine.run.plan import estimated_seconds, read_kernels, read_shards, write_plan
 from riskengine.run.preparation import prepare
 from riskengine.run.reduce import TradeResults
 from riskengine.run.risk import ScenarioResults
@@ -77,7 +81,7 @@ def _open_executor(options: Execution, seconds: float, client: Any) -> Executor:
 def _finish(
     folder: RunFolder, executor: Executor, stages: _Stages, options: Execution
 ) -> dict[str, Any]:
-    with permitted(folder, options.watchdog) as permit:
+    with permitted(folder, options.watchdog) as permit, saving_warnings(folder):
         return _price_and_reduce(folder, executor, stages, permit)
 
 
@@ -97,7 +101,8 @@ def _write_results(
         return made
 
     with ThreadPoolExecutor(available_cores()) as pool:
-        return {name: table for made in pool.map(write, makers) for name, table in made.items()}
+        writes = [pool.submit(copy_context().run, write, make) for make in makers]
+        return {name: table for done in writes for name, table in done.result().items()}
 
 
 def _price_and_reduce(
@@ -121,18 +126,22 @@ def _price_and_reduce(
     with stages("reduce"):
         trades.settle_unpriced()
         tables = _write_results(folder, job, trades, risk)
+    receipts = [receipt for _, receipt in sorted(folder.receipts().items())]
+    of_workers = [message for receipt in receipts for message in receipt.get("warnings", ())]
     summary = summarise(folder, tables) | {
         "device": executor.device,
         "executor": executor.name,
         "workers": executor.workers,
         "shards": len(shards),
         "carried": sum(shard.trades for shard in shards if shard.origin),
-        "kernel_seconds": sum(receipt["kernel_seconds"] for receipt in folder.receipts().values()),
+        "kernel_seconds": sum(receipt["kernel_seconds"] for receipt in receipts),
+        "warnings": warnings_so_far(of_workers, executor.remote),
     }
     summary |= {"seconds": time.perf_counter() - stages.started, "stage_seconds": stages.seconds}
     with stages("report"):
         write_report(folder, summary)
     summary["seconds"] = time.perf_counter() - stages.started
+    summary["warnings"] = warnings_so_far(of_workers, executor.remote)
     summary["ended"] = time.time()
     summary["peak_memory_bytes"] = peak_memory_bytes()
     write_json(folder / "summary.json", summary)
@@ -152,10 +161,11 @@ def run(
     """Returns the summary. `client` is a Dask client to use, and leave open. Trades that are the
     same as in `earlier`, a run on the same market and settings, keep its results."""
     folder, stages = folder_for(job), _Stages(observer)
-    with _launched(job), ExitStack() as stack:
+    with collecting(), _launched(job), ExitStack() as stack:
         check_free(folder, job)
-        remote = client is not None or job.scheduler
-        device = "cpu" if remote else resolve_device(job.device)
+        # Workers that are there already answer for their own devices.
+        started = client is not None or job.scheduler or job.executor == "mpi"
+        device = "cpu" if started else resolve_device(job.device)
         with stages("validate"):
             prepared = validated(job)
             groups = prepared.portfolio.groups
@@ -165,12 +175,12 @@ def run(
             executor = stack.enter_context(closing(_open_executor(job, seconds, client)))
             stages.observer.executor_started(executor)
         with stages("compile"):
-            executor.compile(kernels_of(groups, prepared, executor.device))
+            executor.compile(kernels := kernels_of(groups, prepared, executor.device))
         # Only now, with nothing left to refuse, is an earlier run replaced.
         stack.enter_context(claimed(folder.path))
         with stages("plan"):
             begin(folder, prepared.job, executor.device, executor.describe_device(), earlier)
-            write_plan(folder, prepared, executor.device, executor.workers, carried)
+            write_plan(folder, prepared, executor.device, executor.workers, carried, kernels)
         del prepared, carried, groups
         return _finish(folder, executor, stages, job)
 
@@ -195,7 +205,7 @@ def resume(
     """Prices whatever is missing or corrupt, under any executor and number of workers.
     With `from_snapshot`, it does not matter what has become of the original inputs."""
     stages = _Stages(observer)
-    with _launched(options), ExitStack() as stack:
+    with collecting(), marking_refusals(folder), _launched(options), ExitStack() as stack:
         manifest = folder.manifest()
         if options.device == "auto":
             options = options.model_copy(update={"device": manifest["device"]})
@@ -204,7 +214,10 @@ def resume(
         manifests.snapshot_inputs(folder, manifest)
         whole = _plan_is_whole(folder)
         shards = read_shards(folder) if whole else []
-        seconds = sum(s.seconds for s in shards if not folder.receipt(s.name, verify=False))
+        if whole:
+            repeat_earlier_warnings(folder)
+        done = folder.receipts()
+        seconds = sum(shard.seconds for shard in shards if shard.name not in done)
         with stages("start"):
             executor = stack.enter_context(closing(_open_executor(options, seconds, client)))
             stages.observer.executor_started(executor)
@@ -214,6 +227,9 @@ def resume(
         (folder / "parts").mkdir(exist_ok=True)
         if not whole:
             _plan_again(folder, executor, stages)
+        if seconds or not whole:
+            with stages("compile"):
+                executor.compile(read_kernels(folder))
         return _finish(folder, executor, stages, options)
 
 
@@ -222,4 +238,5 @@ def _plan_again(folder: RunFolder, executor: Executor, stages: _Stages) -> None:
         prepared = prepare(manifests.snapshot_job(folder))
     with stages("plan"):
         folder.clear(keep=("manifest.json", "inputs", "logs", "slurm"))
-        write_plan(folder, prepared, executor.device, executor.workers)
+        kernels = kernels_of(prepared.portfolio.groups, prepared, executor.device)
+        write_plan(folder, prepared, executor.device, executor.workers, kernels=kernels)

@@ -7,34 +7,33 @@ import os
 import queue
 import socket
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from riskengine.backends import compile_all, describe_device, resolve_device
+from riskengine.backends import compile_all, resolve_device
 from riskengine.backends.cpu import available_cores
 from riskengine.backends.cuda import visible_gpus
 from riskengine.backends.nvrtc import INSTALL_HINT
 from riskengine.backends.source import Kernel
 from riskengine.errors import EngineError, ExitCode, InputError, SetupError
 from riskengine.executors.base import Executor
+from riskengine.executors.census import Worker, describe, fit_to_price, introduce
 from riskengine.executors.slots import SLOTS
 from riskengine.files import data_folder
+from riskengine.notices import collecting, warn
 from riskengine.reports.plots import import_plotting
-from riskengine.run.attempts import Permit, Stall
+from riskengine.run.attempts import START_SECONDS, Permit, Stall
 from riskengine.run.folder import RunFolder
 from riskengine.run.progress import ProgressReader
 from riskengine.run.tasks import Outcome, Task
 from riskengine.run.worker import Seat, price_shard
 from riskengine.settings import Execution
 
-log = logging.getLogger(__name__)
-
 LOOPBACK = "127.0.0.1"
-_WAIT_FOR_WORKERS_SECONDS = 120
 _RESTART_SECONDS = 30
 
 
@@ -71,7 +70,7 @@ def _worker_start_method(device: str) -> str:
     try:
         multiprocessing.forkserver.ensure_running()
     except OSError as error:  # its socket is in TMPDIR, which may be too long or take no sockets
-        log.warning("No fork server (%s), so workers will take longer to start.", error)
+        warn(f"No fork server ({error}), so workers will take longer to start.")
         return "spawn"
     return "forkserver"
 
@@ -87,6 +86,17 @@ def _cluster_settings(device: str) -> AbstractContextManager[Any]:
     for section, values in sections.items():
         settings |= {f"distributed.{section}.{key}": value for key, value in values.items()}
     return dask.config.set(settings)
+
+
+def gpu_cluster_class() -> Any:
+    try:
+        from dask_cuda import LocalCUDACluster
+    except Exception as error:  # one that does not match Dask fails in many ways
+        raise SetupError(
+            f"Dask on GPUs needs dask-cuda, which cannot be imported ({error}); {INSTALL_HINT}, "
+            "or use --executor local."
+        ) from error
+    return LocalCUDACluster
 
 
 def _embedded_cluster(options: Execution, device: str) -> Any:
@@ -106,15 +116,10 @@ def _embedded_cluster(options: Execution, device: str) -> Any:
             f"--workers {options.workers} needs as many GPUs, and "
             f"{len(visible_gpus())} are visible."
         )
-    try:
-        from dask_cuda import LocalCUDACluster
-    except ImportError as error:
-        raise SetupError(
-            f"Dask on GPUs needs dask-cuda; {INSTALL_HINT}, or use --executor local."
-        ) from error
+    cluster = gpu_cluster_class()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="dask_cuda")
-        return LocalCUDACluster(n_workers=options.workers, **common)
+        return cluster(n_workers=options.workers, **common)
 
 
 def _connect(address: str) -> Any:
@@ -137,9 +142,15 @@ def _close_quietly(dask_worker: Any) -> None:
     )
 
 
-def _compile_on_worker(kernels: list[Kernel], device: str) -> None:
+def _introduce(device: str, dask_worker: Any) -> Worker:
+    return introduce(dask_worker.address, device)
+
+
+def _compile_on_worker(kernels: list[Kernel], device: str, target: str) -> list[str]:
     # Living in this module brings the records that the kernels include.
-    compile_all(kernels, device)
+    with collecting() as given:
+        compile_all(kernels, device, target)
+    return given
 
 
 def _price_on_worker(task: Task, permit: Permit) -> Outcome:
@@ -165,9 +176,9 @@ class DaskExecutor(Executor):
         self._running: dict[Any, Task] = {}
         self._order = itertools.count()
         self._progress: ProgressReader | None = None
-        self._remote = client is not None or options.scheduler is not None
+        self.remote = client is not None or options.scheduler is not None
         with ExitStack() as stack:
-            if not self._remote:
+            if not self.remote:
                 self.device = resolve_device(options.device)
                 stack.enter_context(_cluster_settings(self.device))
                 cluster = stack.enter_context(_embedded_cluster(options, self.device))
@@ -179,22 +190,34 @@ class DaskExecutor(Executor):
                 client = _connect(options.scheduler or "")
                 stack.callback(client.close)
             self._client, self.dashboard = client, client.dashboard_link
-            try:
-                client.wait_for_workers((options.workers or 1), timeout=_WAIT_FOR_WORKERS_SECONDS)
-            except TimeoutError as error:
-                raise EngineError(f"The Dask cluster has too few workers: {error}") from error
-            self.workers = len(client.nthreads())
-            if self._remote:
-                devices = set(client.run(resolve_device, options.device).values())
-                if len(devices) > 1:
-                    raise InputError(
-                        "Only some of the cluster's workers have a GPU; use --device cpu."
-                    )
-                self.device = devices.pop()
+            self._await_workers(options.workers or 1)
+            if self.remote:
+                self.device = self._remote_device(options.device)
             elif self.device == "cpu":  # where workers are many, and their cores busy
                 client.run(_close_quietly)
+            found = client.run(_introduce, self.device)
+            self._census = fit_to_price([found[address] for address in sorted(found)])
+            self.workers = len(self._census)
+            # The cluster may be someone else's, so a bad worker is passed over, and not closed.
+            self._only = [w.name for w in self._census] if self.workers < len(found) else None
             self._add_page()
             self._resources = stack.pop_all()
+
+    def _await_workers(self, wanted: int) -> None:
+        try:
+            self._client.wait_for_workers(wanted, timeout=START_SECONDS)
+        except TimeoutError as error:
+            if not (count := len(self._client.nthreads())):
+                raise EngineError(f"The Dask cluster has too few workers: {error}") from error
+            warn(f"Only {count} of {wanted} Dask workers started; the run goes on with those.")
+
+    def _remote_device(self, requested: str) -> str:
+        if requested != "auto":
+            return requested
+        devices: set[str] = set(self._client.run(resolve_device, requested).values())
+        if len(devices) > 1:
+            raise InputError("Only some of the cluster's workers have a GPU; use --device cpu.")
+        return devices.pop()
 
     def _add_page(self) -> None:
         from riskengine.executors.dashboard import PAGE, add_page
@@ -202,19 +225,29 @@ class DaskExecutor(Executor):
         try:
             self._client.run_on_scheduler(add_page)
         except (ImportError, RuntimeError) as error:
-            log.warning("The scheduler cannot show riskengine's page: %s", error)
+            warn(f"The scheduler cannot show riskengine's page: {error}")
         else:
             self.progress_page = f"{(self.dashboard or '').removesuffix('/status')}/{PAGE}"
 
     def describe_device(self) -> str:
-        if not self._remote:
-            return super().describe_device()
-        return ", ".join(sorted(set(self._client.run(describe_device, self.device).values())))
+        return describe(self._census)
+
+    def call(self, function: Callable[..., Any], *arguments: Any, on: str | None = None) -> Any:
+        """Starts a task, on that worker while it lives, and returns its future."""
+        place = {"workers": [on], "allow_other_workers": True} if on else {}
+        return self._client.submit(function, *arguments, pure=False, **place)
 
     def compile(self, kernels: Iterable[Kernel]) -> None:
-        if not self._remote:
+        if not self.remote:
             return super().compile(kernels)
-        self._client.submit(_compile_on_worker, list(kernels), self.device, pure=False).result()
+        kernels, builders = list(kernels), {worker.target: worker.name for worker in self._census}
+        futures = [
+            self.call(_compile_on_worker, kernels, self.device, target, on=name)
+            for target, name in builders.items()
+        ]
+        for future in futures:
+            for message in future.result():
+                warn(message)
 
     def _check_connected(self) -> None:
         if self._client.status != "running":
@@ -227,7 +260,9 @@ class DaskExecutor(Executor):
         number = next(self._order)
         key = (task.label, f"{task.name}-{permit.path.stem[:8]}-{number}")
         priority = 1 if urgent else -number
-        future = submit_queued(self._client, key, priority, _price_on_worker, task, permit)
+        future = submit_queued(
+            self._client, key, priority, _price_on_worker, task, permit, workers=self._only
+        )
         self._running[future] = task
         future.add_done_callback(self._done.put)
 
@@ -258,7 +293,7 @@ class DaskExecutor(Executor):
             return  # it died, and Dask has already passed the task on
         if not workers[stall.place]["nanny"]:
             return super().abandon(stall)
-        log.warning("%s; restarting that worker.", stall)
+        warn(f"{stall}; restarting that worker.")
         self._client.restart_workers([stall.place], timeout=_RESTART_SECONDS, raise_for_error=False)
 
     def nothing_started(self, seconds: float) -> None:

@@ -8,7 +8,7 @@ from riskengine.executors.base import Executor
 from riskengine.interrupts import stop_if_asked
 from riskengine.run.attempts import Permit, Watchdog
 from riskengine.run.folder import RunFolder
-from riskengine.run.tasks import Task
+from riskengine.run.tasks import Task, parts_listed
 
 _WATCH_SECONDS = 1.0
 
@@ -26,9 +26,9 @@ def execute(
     advance: Callable[[float], None],
 ) -> None:
     """Costliest first, skipping whatever the folder already holds."""
-    running = 0
+    running, listed = 0, parts_listed(folder)
     for task in sorted(tasks, key=_feared_seconds, reverse=True):
-        if folder.receipt(task.name):
+        if task.name in listed and folder.receipt(task.name):
             advance(task.shard.seconds)
         else:
             executor.submit(task, permit)

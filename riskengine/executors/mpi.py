@@ -6,12 +6,13 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from riskengine.backends import resolve_device
+from riskengine.backends import compile_all, resolve_device
+from riskengine.backends.cards import cards_in_use
+from riskengine.backends.source import Kernel
 from riskengine.errors import (
     EngineError,
     ExitCode,
@@ -21,15 +22,26 @@ from riskengine.errors import (
     StalledError,
 )
 from riskengine.executors.base import DROP_SECONDS, Executor
+from riskengine.executors.census import Worker, describe, fit_to_price, introduce
 from riskengine.executors.slots import SLOTS, Slots
 from riskengine.interrupts import stop_if_asked
-from riskengine.run.attempts import Permit
+from riskengine.run.attempts import START_SECONDS, Permit
 from riskengine.run.tasks import Outcome, Task
 from riskengine.run.worker import Seat
 
 # A blocking receive would spin on a core and hold up signals, so everyone polls and sleeps.
 _POLL_SECONDS = 0.002
 _LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+# Slurm's comes last, since the ranks of an mpiexec inside a job inherit their daemon's.
+_LOCAL_RANKS = (
+    *("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK"),
+    *("PMI_LOCAL_RANK", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"),
+)
+
+
+def launcher_local_rank(environment: Mapping[str, str]) -> int | None:
+    values = (environment.get(name, "") for name in _LOCAL_RANKS)
+    return next((int(value) for value in values if value.isdecimal()), None)
 
 
 def gpu_for_rank(local_rank: int, visible: str | None, count: int) -> str:
@@ -59,16 +71,26 @@ def _world() -> Any:
     return MPI.COMM_WORLD
 
 
-def _bind_gpu(world: Any) -> None:
+def _bind_gpu(local_rank: int) -> None:
     """Must come before any CUDA call, which would fix the visible devices."""
-    from mpi4py import MPI
-
-    local_rank = world.Split_type(MPI.COMM_TYPE_SHARED).rank
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    count = len(list(Path("/dev").glob("nvidia[0-9]*")))
-    if visible or (visible is None and count):
+    count = len(cards_in_use()) if visible is None else 0
+    if visible or count:
         os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for_rank(local_rank, visible, count)
+
+
+def _start() -> Any:
+    """A CUDA-aware MPI starts CUDA as it is imported, so the GPU is chosen first."""
+    if (local_rank := launcher_local_rank(os.environ)) is not None:
+        _bind_gpu(local_rank)
+    world = _world()
+    check_world_size(world.size, os.environ)
+    if local_rank is None:  # an unknown launcher; if this is too late, the census will show it
+        from mpi4py import MPI
+
+        _bind_gpu(world.Split_type(MPI.COMM_TYPE_SHARED).rank)
+    return world
 
 
 class _Outbox:
@@ -101,7 +123,10 @@ def _serve(world: Any) -> None:
         while world.iprobe(source=0):
             if (order := world.recv(source=0)) is None:
                 return
-            slots.submit(*order)
+            if isinstance(order, str):  # the census, which names the device
+                outbox.send(introduce(f"rank {world.rank}", order), 0)
+            else:
+                slots.submit(*order)
 
 
 def _abort(world: Any, code: ExitCode) -> None:
@@ -113,9 +138,7 @@ def _abort(world: Any, code: ExitCode) -> None:
 @contextmanager
 def ranks() -> Iterator[None]:
     """Only rank 0 enters the block; the others price for it and then exit."""
-    world = _world()
-    check_world_size(world.size, os.environ)
-    _bind_gpu(world)
+    world = _start()
     if world.rank:
         try:
             _serve(world)
@@ -143,12 +166,38 @@ class MpiExecutor(Executor):
     def __init__(self, device: str) -> None:
         self._world = _world()
         self._outbox = _Outbox(self._world)
-        self.device, self.workers = resolve_device(device), self._world.size
+        self.device = resolve_device(device) if device == "auto" else device
+        found = self._take_census()
+        self._census = fit_to_price(found)
+        self.workers = len(self._census)
         self._queue: deque[tuple[Task, Permit]] = deque()
         self._capacity = self.workers * SLOTS[self.device]
         # A rank appears once for each task that it has room for.
-        self._idle = deque(list(range(self.workers)) * SLOTS[self.device])
+        fit = [rank for rank, worker in enumerate(found) if not worker.fault]
+        self._idle = deque(fit * SLOTS[self.device])
         self._slots = Slots(Seat("rank 0"), SLOTS[self.device])
+
+    def _take_census(self) -> list[Worker]:
+        others, deadline = range(1, self._world.size), time.monotonic() + START_SECONDS
+        for rank in others:
+            self._outbox.send(self.device, rank)
+        found = [introduce("rank 0", self.device)]
+        for rank in others:
+            while not self._world.iprobe(source=rank):
+                stop_if_asked()
+                if time.monotonic() > deadline:
+                    raise StalledError(f"Rank {rank} did not start within {START_SECONDS} s.")
+                time.sleep(_POLL_SECONDS)
+            found.append(self._world.recv(source=rank))
+        return found
+
+    def describe_device(self) -> str:
+        return describe(self._census)
+
+    def compile(self, kernels: Iterable[Kernel]) -> None:
+        kernels = set(kernels)
+        for target in {worker.target for worker in self._census}:
+            compile_all(kernels, self.device, target)
 
     def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
         self._queue.insert(0 if urgent else len(self._queue), (task, permit))

@@ -18,8 +18,14 @@ class _QueuedCall(Task):
 
 
 def submit_queued(
-    client: Any, key: tuple[str, str], priority: int, function: Callable[..., Any], *arguments: Any
+    client: Any,
+    key: tuple[str, str],
+    priority: int,
+    function: Callable[..., Any],
+    *arguments: Any,
+    workers: list[str] | None = None,
 ) -> Any:
-    """Returns the future."""
+    """Returns the future. Dask does not queue a call that only some `workers` may run: it deals
+    those out at once, and evens them out by stealing."""
     graph = {key: _QueuedCall(key, function, *arguments)}
-    return client.get(graph, key, sync=False, priority=priority)
+    return client.get(graph, key, sync=False, priority=priority, workers=workers)

@@ -6,6 +6,8 @@ import shlex
 import shutil
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from riskengine.backends import compile_all
@@ -14,6 +16,8 @@ from riskengine.errors import EngineError, InputError, SetupError
 from riskengine.executors.dask import host_and_port
 from riskengine.executors.profile import Profile
 from riskengine.files import data_folder, published
+from riskengine.notices import collecting
+from riskengine.run.attempts import START_SECONDS
 from riskengine.run.beginning import begin, check_free, folder_for, kernels_of, validated
 from riskengine.run.folder import RunFolder, write_json
 from riskengine.run.lock import claimed
@@ -21,6 +25,9 @@ from riskengine.run.plan import estimated_seconds, write_plan
 from riskengine.run.preparation import Prepared
 from riskengine.run.progress import is_with_slurm
 from riskengine.settings import Job
+
+_FINDS_THE_CONTROLLER = ("SLURM_CONF", "SLURM_CONF_SERVER")
+_REFUSAL = "slurm/refused"
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,21 @@ def render_script(folder: RunFolder, job: Job, profile: Profile) -> str:
         out=folder.path,
         cache=cache_folder().resolve(),
         dask_config=data_folder("cluster") / "dask.yaml",
+        refusal=_REFUSAL,
+        start_seconds=START_SECONDS,
     )
+
+
+@contextmanager
+def marking_refusals(folder: RunFolder) -> Iterator[None]:
+    """For the job's script. srun gives the highest status, which may be a rank's that it killed."""
+    try:
+        yield
+    except InputError as error:
+        if "SLURM_JOB_ID" in os.environ:
+            with suppress(OSError):  # a run that was not submitted has no such folder
+                (folder / _REFUSAL).write_text(f"{error}\n", encoding="utf-8")
+        raise
 
 
 def _sbatch(script: str, *options: str) -> str:
@@ -67,7 +88,9 @@ def _sbatch(script: str, *options: str) -> str:
         raise SetupError("sbatch is not on the PATH; submit from a login node, or use --dry-run.")
     # Inside another job, its SLURM_ variables would override this one's srun options.
     environment = {
-        n: v for n, v in os.environ.items() if not n.startswith("SLURM_") or n == "SLURM_CONF"
+        n: v
+        for n, v in os.environ.items()
+        if not n.startswith("SLURM_") or n in _FINDS_THE_CONTROLLER
     }
     done = subprocess.run(
         ["sbatch", *options],
@@ -85,12 +108,13 @@ def _sbatch(script: str, *options: str) -> str:
 def plan_ahead(prepared: Prepared, device: str, workers: int, target: str | None = None) -> None:
     """Leaves a run that `resume` can finish, with its kernels compiled."""
     folder = folder_for(prepared.job)
-    compile_all(kernels_of(prepared.portfolio.groups, prepared, device), device, target)
+    compile_all(kernels := kernels_of(prepared.portfolio.groups, prepared, device), device, target)
     with claimed(folder.path):
         begin(folder, prepared.job, device, None)
-        write_plan(folder, prepared, device, workers)
+        write_plan(folder, prepared, device, workers, kernels=kernels)
 
 
+@collecting()
 def submit(job: Job, profile: Profile, dry_run: bool = False) -> Submission:
     if job.device not in ("auto", profile.device):
         raise InputError(

@@ -16,6 +16,7 @@ from riskengine.errors import InterruptedRunError
 from riskengine.run.folder import RunFolder
 
 _BEAT_SECONDS = 0.25
+START_SECONDS = 600  # for a new process: many may be importing from one shared disk
 
 
 class DroppedError(InterruptedRunError):

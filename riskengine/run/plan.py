@@ -1,7 +1,7 @@
 """Cuts a portfolio into shards of about equal cost, and writes what workers need."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riskengine.backends.source import Kernel
 from riskengine.columns import Array
 from riskengine.files import digest_of, published
 from riskengine.measures.appraisal import cost_of
+from riskengine.notices import collecting
 from riskengine.products.base import Trades
 from riskengine.run.folder import RunFolder, write_json, write_parquet
 from riskengine.run.preparation import Prepared
@@ -154,8 +156,14 @@ def _rows_table(prepared: Prepared) -> pa.Table:
 
 
 def write_plan(
-    folder: RunFolder, prepared: Prepared, device: str, workers: int, carried: Sequence[Cut] = ()
+    folder: RunFolder,
+    prepared: Prepared,
+    device: str,
+    workers: int,
+    carried: Sequence[Cut] = (),
+    kernels: Iterable[Kernel] = (),
 ) -> None:
+    """It keeps the kernels, and the warnings collected so far, for whoever resumes the run."""
     portfolio, seconds = prepared.portfolio, estimated_seconds(prepared, device)
     for name in ("plan", "shards", "parts"):
         (folder / name).mkdir(exist_ok=True)
@@ -184,13 +192,20 @@ def write_plan(
         shards = list(pool.map(write, range(len(pieces)), pieces))
     plan = {
         "shards": [asdict(shard) for shard in shards],
+        "kernels": sorted((kernel.to_json() for kernel in kernels), key=repr),
         "bad_rows": len(portfolio.rows.faults),
         "currencies": portfolio.currencies,
         "reporting_currency": portfolio.reporting_currency,
         "history_notes": prepared.history_notes,
         "digests": {path.name: digest_of(path) for path in sorted((folder / "plan").glob("[!.]*"))},
     }
-    write_json(folder / "plan/plan.json", plan)
+    with collecting() as warnings:
+        write_json(folder / "plan/plan.json", plan | {"warnings": warnings})
+
+
+def read_kernels(folder: RunFolder) -> list[Kernel]:
+    saved = folder.read_json("plan/plan.json").get("kernels", ())
+    return [Kernel.from_json(kernel) for kernel in saved]
 
 
 def read_shards(folder: RunFolder) -> list[Shard]:

@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,13 +18,13 @@ import numpy as np
 from riskengine.backends.pulse import listening
 from riskengine.errors import EngineError, RiskEngineError
 from riskengine.files import PACKAGE
+from riskengine.notices import collecting
 from riskengine.pricers.draws import check_backend
-from riskengine.run.attempts import Attempt
+from riskengine.run.attempts import START_SECONDS, Attempt
 from riskengine.run.tasks import PathTask, TailTask, Task, Work, compute, failed_work, open_run
 
 _WAYS = 8
 _MOST_FATAL_TRADES = 20  # in one shard; more suggest that the machine is at fault
-_START_SECONDS = 120
 _PROGRAM = "from riskengine.run.quarantine import serve; serve()"
 
 
@@ -36,11 +37,11 @@ def serve() -> None:
     (progress := scratch / "progress").touch()
     reply: Work | Exception = Work({})
     try:
-        with listening(progress.touch):
+        with listening(progress.touch), collecting() as given:
             if control:
                 check_backend(backend)
             else:
-                reply = compute(task, threads)
+                reply = replace(compute(task, threads), warnings=given)
     except Exception as error:
         if backend.is_broken():
             os._exit(1)
@@ -55,7 +56,7 @@ def _die_with_parent() -> None:
 
 
 def _stalls(child: subprocess.Popen[bytes], progress: Path, attempt: Attempt) -> bool:
-    touched, deadline = None, time.monotonic() + _START_SECONDS
+    touched, deadline = None, time.monotonic() + START_SECONDS
     while child.poll() is None:
         attempt.beat()
         if progress.exists() and touched != (touched := progress.stat().st_mtime_ns):

@@ -142,6 +142,11 @@ class PathTask(Task):
         }
 
 
+def parts_listed(folder: RunFolder) -> set[str]:
+    """Look only for these: NFS remembers a failed lookup, and would hide a later receipt."""
+    return {path.stem for path in (folder / "parts").glob("*.json")}
+
+
 class PathsWantedError(Exception):
     """A heavy trade stops here until these are done; running it again then takes it further."""
 
@@ -172,7 +177,8 @@ class Farm:
             PathTask(task.folder, task.run_id, task.shard, trades, shocks, int(start), int(stop))
             for start, stop in pairwise(cuts)
         ]
-        if missing := [piece for piece in pieces if folder.receipt(piece.name) is None]:
+        listed = parts_listed(folder)
+        if missing := [p for p in pieces if p.name not in listed or not folder.receipt(p.name)]:
             raise PathsWantedError([*missing])
         for piece in pieces:
             if fatal := folder.read_json(f"parts/{piece.name}.json")["fatal"]:
@@ -231,6 +237,7 @@ class Work:
     fatal: str | None = None  # why a trade could not be priced at all
     kernel_seconds: float = 0.0
     read_seconds: float = 0.0
+    warnings: list[str] = field(default_factory=list)  # of a child process that did the work
 
     @classmethod
     def joined(cls, pieces: list["Work"]) -> "Work":
@@ -248,6 +255,7 @@ class Work:
             next((piece.fatal for piece in pieces if piece.fatal), None),
             sum(piece.kernel_seconds for piece in pieces),
             sum(piece.read_seconds for piece in pieces),
+            [message for piece in pieces for message in piece.warnings],
         )
 
 

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from riskengine.backends.cuda import CudaBackend
 from riskengine.backends.pulse import listening
+from riskengine.notices import collecting, warn
 from riskengine.run.attempts import Attempt, Permit
 from riskengine.run.folder import RunFolder
 from riskengine.run.quarantine import compute_apart
@@ -38,14 +40,11 @@ class Seat:
     replace_process: Callable[[], None] | None = None  # where something will start a new one
 
 
-def _record(task: Task, seat: Seat, event: str, level: int = logging.INFO) -> None:
-    host, visible = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES", "0")
-    on_gpu = open_run(task.folder, task.run_id).device == "gpu"
-    line = (
-        f"worker={seat.name!r} host={host} gpu={visible.split(',')[0] if on_gpu else 'none'} "
-        f"shard={task.name} {event}"
-    )
-    log.log(level, line)
+def _record(task: Task, seat: Seat, event: str) -> None:
+    host = socket.gethostname()
+    backend = open_run(task.folder, task.run_id).engine(seat.threads).backend
+    gpu = backend.gpu.uuid if isinstance(backend, CudaBackend) else "none"
+    log.info(line := f"worker={seat.name!r} host={host} gpu={gpu} shard={task.name} {event}")
     (logs := task.folder / "logs").mkdir(exist_ok=True)
     with (logs / f"{host}-{os.getpid()}.log").open("a", encoding="utf-8") as file:
         file.write(f"{datetime.datetime.now().astimezone():%Y-%m-%dT%H:%M:%S%z} {line}\n")
@@ -75,15 +74,17 @@ def _work_on(task: Task, seat: Seat, attempt: Attempt) -> Work:
         except Exception as error:
             if not backend.is_broken():
                 raise
-            _record(task, seat, f"broke the CUDA context: {error}", logging.WARNING)
+            _record(task, seat, f"broke the CUDA context: {error}")
+            warn(f"{task.name} broke the CUDA context of {seat.name}: {error}")
             _device_is_broken = True
             if seat.replace_process:
                 seat.replace_process()
-    _record(task, seat, "runs in a process of its own, after a fault", logging.WARNING)
+    _record(task, seat, "runs in a process of its own, after a fault")
+    warn("After a fault, some shards ran in processes of their own; the run's logs/ name them.")
     return compute_apart(task, seat.threads, attempt)
 
 
-def _attempt(task: Task, permit: Permit, seat: Seat) -> Outcome:
+def _attempt(task: Task, permit: Permit, seat: Seat, warnings: list[str]) -> Outcome:
     started, attempt = time.time(), Attempt(permit, task.name, seat.name)
     try:
         _record(task, seat, "started")
@@ -95,6 +96,7 @@ def _attempt(task: Task, permit: Permit, seat: Seat) -> Outcome:
                 "host": socket.gethostname(),
                 **_totals_so_far(work.tables.get("trades")),
                 "fatal": work.fatal,
+                "warnings": list(dict.fromkeys([*warnings, *work.warnings])),
                 "started": started,
                 "seconds": time.time() - started,
                 "kernel_seconds": work.kernel_seconds,
@@ -110,12 +112,13 @@ def _attempt(task: Task, permit: Permit, seat: Seat) -> Outcome:
 
 def price_shard(task: Task, permit: Permit, seat: Seat) -> Outcome:
     """What every executor calls."""
-    for pause in _RETRY_PAUSES:
-        try:
-            return _attempt(task, permit, seat)
-        except OSError as error:
-            if error.errno not in _PASSING_ERRORS:
-                raise
-            log.warning("%s will be tried again in %d s: %s", task.name, pause, error)
-            time.sleep(pause)
-    return _attempt(task, permit, seat)
+    with collecting() as warnings:
+        for pause in _RETRY_PAUSES:
+            try:
+                return _attempt(task, permit, seat, warnings)
+            except OSError as error:
+                if error.errno not in _PASSING_ERRORS:
+                    raise
+                warn(f"{task.name} will be tried again in {pause} s: {error}")
+                time.sleep(pause)
+        return _attempt(task, permit, seat, warnings)

@@ -2,11 +2,13 @@
 With FAULT_FLAG, only the first does."""
 
 import errno
+import json
 import os
 import signal
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 
@@ -32,6 +34,27 @@ def disguise_a_stop_signal():
     raise ImportError("initialization failed")  # as pybind11 does
 
 
+def give_a_warning():
+    from riskengine.notices import warn
+
+    warn("A worker saw something odd.")
+
+
+def pretend_in_census():
+    """FAULT_CENSUS is JSON: what each rank, or each Dask worker by name, is to say of itself."""
+    from riskengine.executors import census
+
+    def introduce(name, device, honest=census.introduce):
+        number = name.removeprefix("rank ")
+        if not number.isdecimal():
+            from distributed import Worker
+
+            number = next(iter(Worker._instances)).name
+        return replace(honest(name, device), **json.loads(os.environ["FAULT_CENSUS"])[int(number)])
+
+    census.introduce = introduce
+
+
 FAULTS = {
     "swallow": swallow_a_stop_signal,
     "disguise": disguise_a_stop_signal,
@@ -42,6 +65,7 @@ FAULTS = {
     "stale": lambda: raise_error(errno.ESTALE),
     "full": lambda: raise_error(errno.ENOSPC),
     "cuda": break_cuda,
+    "warn": give_a_warning,
 }
 
 
@@ -72,6 +96,8 @@ def install():
     if os.environ.get("FAULT_IN") == "coordinator":
         base.Executor.spare_moment = lambda executor: FAULTS[os.environ["FAULT"]]()
     tasks.appraise, tasks.PathTask.compute = appraise, run_paths
+    if "FAULT_CENSUS" in os.environ:
+        pretend_in_census()
     if "FAULT_SLOTS" in os.environ:  # as many tasks at once as on a GPU
         slots.SLOTS["cpu"] = slots.SLOTS["gpu"]
 
