@@ -37,8 +37,8 @@ export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # CUDA is to number the cards as Slurm and NVML do. CuPy's accelerators take seconds to compile.
 export CUDA_DEVICE_ORDER=PCI_BUS_ID CUPY_ACCELERATORS=${CUPY_ACCELERATORS-}
 {% endif %}
-refusal=$out/{{ refusal }}
-rm -f "$refusal"
+export RISKENGINE_REFUSAL=$out/slurm/refused
+rm -f "$RISKENGINE_REFUSAL"
 resume=("$python" -m riskengine resume "$out" --from-snapshot --watchdog {{ job.watchdog }})
 
 {% block start %}{% endblock %}
@@ -54,7 +54,7 @@ if [[ -e $out/summary.json ]]; then
   exit 3
 fi
 # Exit 2 is a refusal, which another try would only repeat. srun may give a killed rank's instead.
-[[ ! -e $refusal ]] || status=2
+rm "$RISKENGINE_REFUSAL" 2>/dev/null && status=2
 if ((status != 2 && ${SLURM_RESTART_COUNT:-0} < {{ site.max_restarts }})); then
   echo "Stopped with status $status; requeueing."
   scontrol requeue "$SLURM_JOB_ID"

@@ -36,7 +36,8 @@ def test_each_stage_s_are_kept_by_their_own_run_and_its_resumes(portfolio, tmp_p
         given = run(portfolio, tmp_path / "run").summary["warnings"]
     assert given == ["in preparation", "in a thread", "in the report"]
     assert resumed(tmp_path / "run") == given
-    assert run(portfolio, tmp_path / "clean").summary["warnings"] == []
+    assert run(portfolio, tmp_path / "run", overwrite=True).summary["warnings"] == []
+    assert resumed(tmp_path / "run") == []
 
 
 def test_a_submitted_run_keeps_those_of_the_login_node(portfolio, tmp_path):

@@ -107,6 +107,7 @@ def test_a_killed_rank_s_status_does_not_hide_a_refusal(refused, portfolio, tmp_
     assert ("has changed" in done.stderr) == refused, done.stderr
     assert done.returncode == (2 if refused else 137)
     assert ("scontrol requeue 7" in done.stdout) != refused
+    assert not (out / "slurm/refused").exists()
 
 
 def test_bad_profiles_and_portfolios_are_refused(portfolio, tmp_path):

@@ -205,7 +205,7 @@ def resume(
     """Prices whatever is missing or corrupt, under any executor and number of workers.
     With `from_snapshot`, it does not matter what has become of the original inputs."""
     stages = _Stages(observer)
-    with collecting(), marking_refusals(folder), _launched(options), ExitStack() as stack:
+    with collecting(), marking_refusals(), _launched(options), ExitStack() as stack:
         manifest = folder.manifest()
         if options.device == "auto":
             options = options.model_copy(update={"device": manifest["device"]})

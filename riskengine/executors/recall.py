@@ -7,15 +7,12 @@ from riskengine.errors import InputError
 from riskengine.notices import collecting, warn
 from riskengine.run.folder import RunFolder, write_json
 
-_SINCE_PLANNING = "attempts/warnings.json"
+_PLAN = "plan/plan.json"
 
 
 def repeat_earlier_warnings(folder: RunFolder) -> None:
-    for message in folder.read_json("plan/plan.json").get("warnings", ()):
+    for message in folder.read_json(_PLAN).get("warnings", ()):
         warn(message)
-    with suppress(InputError):  # no earlier try gave any
-        for message in folder.read_json(_SINCE_PLANNING):
-            warn(message)
 
 
 @contextmanager
@@ -25,9 +22,9 @@ def saving_warnings(folder: RunFolder) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):  # it must not hide the error that ended the try
-                if given:
-                    write_json(folder / _SINCE_PLANNING, given)
+            with suppress(OSError, InputError):  # must not hide the error that ended the try
+                if given and given != (plan := folder.read_json(_PLAN)).get("warnings"):
+                    write_json(folder / _PLAN, plan | {"warnings": given})
 
 
 def warnings_so_far(of_workers: list[str], unheard: bool) -> list[str]:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from riskengine.backends import compile_all
 from riskengine.backends.cache import cache_folder
@@ -27,7 +28,6 @@ from riskengine.run.progress import is_with_slurm
 from riskengine.settings import Job
 
 _FINDS_THE_CONTROLLER = ("SLURM_CONF", "SLURM_CONF_SERVER")
-_REFUSAL = "slurm/refused"
 
 
 @dataclass(frozen=True)
@@ -66,20 +66,19 @@ def render_script(folder: RunFolder, job: Job, profile: Profile) -> str:
         out=folder.path,
         cache=cache_folder().resolve(),
         dask_config=data_folder("cluster") / "dask.yaml",
-        refusal=_REFUSAL,
         start_seconds=START_SECONDS,
     )
 
 
 @contextmanager
-def marking_refusals(folder: RunFolder) -> Iterator[None]:
+def marking_refusals() -> Iterator[None]:
     """For the job's script. srun gives the highest status, which may be a rank's that it killed."""
     try:
         yield
-    except InputError as error:
-        if "SLURM_JOB_ID" in os.environ:
-            with suppress(OSError):  # a run that was not submitted has no such folder
-                (folder / _REFUSAL).write_text(f"{error}\n", encoding="utf-8")
+    except InputError:
+        if marker := os.environ.get("RISKENGINE_REFUSAL"):
+            with suppress(OSError):
+                Path(marker).touch()
         raise
 
 
