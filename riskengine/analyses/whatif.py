@@ -10,6 +10,7 @@ from riskengine.executors import coordinator
 from riskengine.measures.tail import expected_shortfall, value_at_risk
 from riskengine.run.folder import RunFolder
 from riskengine.run.manifest import snapshot_job
+from riskengine.run.preparation import sheets_of
 
 _READ = {"var": value_at_risk, "es": expected_shortfall}
 _LEVELS = [("level", "in", ["total", "book"])]
@@ -32,6 +33,7 @@ def what_if(folder: RunFolder, trades: Path, out: Path, device: str = "auto") ->
         "replays": (),
         "ladder": None,
         "group_by": (),
+        "sheet": sheets_of(job.model_copy(update=own | {"stress": None})),
         "strict": False,
         "overwrite": False,
     }

@@ -1,6 +1,8 @@
 """Reads and checks everything that a job needs, before any folder is touched."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from riskengine.inputs.history import History
 from riskengine.inputs.market_folder import files_by_table, read_market
 from riskengine.inputs.names import matched
 from riskengine.inputs.stress import ladder, read_stress
-from riskengine.inputs.tables import Table, check_sheet_names, read_table
+from riskengine.inputs.tables import Table, check_sheet_names, read_table, sheets_among
 from riskengine.market.historical import FactorMoves, fitted_degrees, range_of, simulated, window_of
 from riskengine.market.scenarios import MISSING, Scenarios, ScenarioSet
 from riskengine.notices import some, warn
@@ -102,10 +104,20 @@ def _history_sets(prepared: Prepared, history: History) -> list[ScenarioSet]:
     return sets
 
 
+def _files_of(job: Job) -> Iterator[Path]:
+    yield from filter(None, (job.portfolio, job.stress, job.history))
+    yield from files_by_table(job.market).values() if job.market else ()
+
+
+def sheets_of(job: Job) -> tuple[str, ...]:
+    """Those of its --sheet names that its files have."""
+    present = {name.casefold() for name in sheets_among(_files_of(job))} if job.sheet else set()
+    return tuple(name for name in job.sheet if name.casefold() in present)
+
+
 def prepare(job: Job, table: Table | None = None) -> Prepared:
     """`table` stands in for the job's portfolio file, and is used up."""
-    tables = files_by_table(job.market).values() if job.market and job.sheet else ()
-    check_sheet_names(filter(None, (job.portfolio, job.stress, job.history, *tables)), job)
+    check_sheet_names(_files_of(job), job)
     if table is None:
         if job.portfolio is None:
             raise InputError("Give a portfolio file, on the command line or in the job file.")
