@@ -40,7 +40,7 @@ _SYNONYMS = {
 }
 # Words in the name of a file that is probably meant as one of the tables.
 _FILE_WORDS = {
-    **dict.fromkeys(("prices", "quotes", "borrow", "repo"), "spots"),
+    **dict.fromkeys(("prices", "borrow", "repo"), "spots"),
     **dict.fromkeys(("rates", "yields", "zeros", "discount"), "curves"),
     **dict.fromkeys(("volatility", "volatilities", "surface", "smile", "iv"), "vols"),
     **{"divs": "dividends", "spreads": "credit", "cds": "credit", "fwds": "forwards"},
