@@ -5,10 +5,19 @@ from typing import TYPE_CHECKING, Any
 from riskengine.errors import InputError, RiskEngineError
 
 if TYPE_CHECKING:
-    from riskengine.api import Run, load_run, price, run_job
+    from riskengine.api import Run, load_run, price, register, run_job
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RiskEngineError", "Run", "__version__", "load_run", "price", "run_job"]
+__all__ = [
+    "InputError",
+    "RiskEngineError",
+    "Run",
+    "__version__",
+    "load_run",
+    "price",
+    "register",
+    "run_job",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,9 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from riskengine.executors import coordinator
+from riskengine.extensions import register as register
 from riskengine.inputs.job import make_job
 from riskengine.notices import collecting
+from riskengine.pipeline import driver
 from riskengine.reports.export import export_tables
 from riskengine.run.folder import RunFolder
 
@@ -100,7 +101,7 @@ def run_job(
         settings = make_job(
             None if job is None else Path(job), portfolio=portfolio, out=out, **options
         )
-        coordinator.run(settings, client=client)
+        driver.run(settings, client=client)
     assert settings.out is not None
     return load_run(settings.out)
 

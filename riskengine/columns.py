@@ -1,11 +1,12 @@
 """Columns of trades: NumPy arrays, and ragged lists of dated amounts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -44,6 +45,20 @@ def chunks_of(sizes: Array, limit: float) -> Iterator[slice]:
         stop = max(start + 1, int(np.searchsorted(ends, used + limit, side="right")))
         yield slice(start, stop)
         start = stop
+
+
+def places_in(names: pa.ChunkedArray | pa.Array, among: pa.ChunkedArray | pa.Array) -> Array:
+    """-1 where there is none."""
+    found = pc.index_in(names.cast(pa.string()), among.cast(pa.string()))
+    return np.array(found.fill_null(-1).to_numpy())
+
+
+def lists_of(matrix: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+
+
+def matrix_of(lists: pa.ChunkedArray) -> Array:
+    return np.asarray(lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1))
 
 
 @dataclass(frozen=True)
@@ -111,6 +126,61 @@ class Ragged:
     def replaced(self, rows: Array, other: "Ragged") -> "Ragged":
         """These lists, but `other`'s in the rows where the mask is set."""
         return joined([self.keep(self.each(~rows)), other.keep(other.each(rows))])
+
+
+class Columnar:
+    """A frozen dataclass with an entry a trade in each field: an Array, a Ragged, a dict of them,
+    or another such dataclass. Any other field is common to all the trades."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def take(self, rows: Array | slice) -> Self:
+        size = len(np.empty(len(self), bool)[rows])
+
+        def part(column: Any) -> Any:
+            if isinstance(column, Ragged) or column.strides != (0,) or not len(column):
+                return column[rows]
+            return column[:size] if size <= len(column) else repeated(column[:1], size)
+
+        return cast(Self, _mapped(self, part))
+
+    def compacted(self) -> Self:
+        return cast(Self, _mapped(self, compact))
+
+    def leaves(self) -> Columns:
+        """Every column, under its dotted path."""
+        return dict(_leaves(self, ""))
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, np.ndarray | Ragged):
+        return change(value)
+    if isinstance(value, dict):
+        return {name: _mapped(part, change) for name, part in value.items()}
+    return type(value)(**_mapped(vars(value), change)) if isinstance(value, Columnar) else value
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, np.ndarray | Ragged):
+        yield path[1:], value
+    elif isinstance(value, Columnar | dict):
+        for name, part in (value if isinstance(value, dict) else vars(value)).items():
+            yield from _leaves(part, f"{path}.{name}")
+
+
+def repeated(value: Any, size: int) -> Array:
+    """A column of one value, which takes no memory."""
+    return np.broadcast_to(value, size)
+
+
+def compact(column: Any) -> Any:
+    """Stores a column of one repeated value as that value alone."""
+    if isinstance(column, np.ndarray) and len(column) > 1:
+        same = column == column[0] if column[0] == column[0] else column != column
+        if same.all():
+            return repeated(column[:1].copy(), len(column))
+    return column
 
 
 def joined(lists: Sequence[Ragged]) -> Ragged:

@@ -8,7 +8,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 Method: TypeAlias = Literal["auto", "analytic", "collocation", "lattice", "pde", "mc"]
 Generator: TypeAlias = Literal["sobol", "philox", "tausworthe", "wallace"]
-Measure: TypeAlias = Literal["price", "greeks", "stress", "var", "mcvar"]
 Switch: TypeAlias = Literal["auto", "on", "off"]
 
 DEFAULT_TARGET_ERROR = 5e-4
@@ -91,7 +90,7 @@ class Numerics(Options):
 class Risk(Options):
     """What is measured."""
 
-    measures: Annotated[tuple[Measure, ...], Listed] = option(
+    measures: Annotated[tuple[str, ...], Listed] = option(
         ("price",), "Any of price,greeks,stress,var,mcvar."
     )
     stress: Path | None = option(None, "File of stress scenarios.")

@@ -2,6 +2,7 @@ import functools
 import os
 
 import pytest
+from helpers import CALL, book
 
 from riskengine.backends import open_backend, resolve_device
 from riskengine.errors import SetupError
@@ -43,3 +44,9 @@ def device(request):
 @pytest.fixture
 def backend(device):
     return open_backend(device)
+
+
+@pytest.fixture
+def portfolio(tmp_path):
+    book({"book": "[bold]A"}, {"book": "B"}, **CALL).to_csv(tmp_path / "book.csv", index=False)
+    return tmp_path / "book.csv"

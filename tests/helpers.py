@@ -13,13 +13,19 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.special import ndtr
 from typer.testing import CliRunner
 
 import riskengine
 from riskengine.cli.main import app
+from riskengine.inputs.tables import table_from_arrow
 from riskengine.notices import collecting
+from riskengine.pricers.engine import Engine
+from riskengine.resolve.columns import portfolio_headings
+from riskengine.resolve.preparation import prepare
+from riskengine.settings import Job
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"
@@ -108,6 +114,16 @@ def assert_accurate(found, expected, reference_error=0.0):
     assert not off.any(), found.assign(expected=expected, allowed=allowed)[off][
         ["trade_id", "method", "price", "std_error", "expected", "allowed"]
     ].to_string()
+
+
+def resolved(backend, terms, count=1, **options):
+    """An engine, and one group of trades. Each term is one value, or a value for each trade."""
+    columns = {name: np.array(np.broadcast_to(value, count)) for name, value in terms.items()}
+    table, job = pa.table({"trade_id": np.arange(count), **columns}), Job(**options)
+    portfolio = prepare(job, table_from_arrow("book", table, portfolio_headings())).portfolio
+    (trades,) = portfolio.groups
+    assert len(trades) == count
+    return Engine(backend, job, portfolio.pools), trades.with_choices(paths=job.paths or 0)
 
 
 def write_market(folder, **tables):

@@ -94,6 +94,11 @@ public:
         }
     }
 
+    // The model's own.
+    template <class Parameters> INLINE const Parameters& parameters() const {
+        return static_cast<const Parameters*>(cells.parameters)[&base - cells.underliers];
+    }
+
     INLINE double remaining(double time) const { return positive_part(time - shock.elapsed); }
     INLINE double log_discount(double time) const { return -accrued(base.rate, shock.rate, time); }
     INLINE double discount(double time) const { return exp(log_discount(time)); }

@@ -17,17 +17,17 @@ INLINE void add_limbs(i64* limbs, double amount) {
 }
 
 // An item for each scenario of each trade. Column 0 of the prices is the base market.
-INLINE void add_profit(const TotalsLaunch& launch, i64 warp) {
+INLINE void add_pnl(const TotalsLaunch& launch, i64 warp) {
     each_item(warp, i64(launch.trades) * launch.scenarios, [&](i64 item) {
         const i64 trade = item / launch.scenarios, scenario = item % launch.scenarios;
         const Position position = launch.positions[trade];
         if (position.excluded) return;
         const double* prices = launch.prices + trade * (launch.scenarios + 1);
         const double fx = 1 + launch.fx_moves[i64(position.fx_row) * launch.scenarios + scenario];
-        const double profit = position.size * (prices[scenario + 1] * fx - prices[0]);
-        add_limbs(launch.limbs + 3 * (i64(position.book) * launch.scenarios + scenario), profit);
+        const double pnl = position.size * (prices[scenario + 1] * fx - prices[0]);
+        add_limbs(launch.limbs + 3 * (i64(position.book) * launch.scenarios + scenario), pnl);
         add_limbs(launch.limbs + 3 * (i64(position.underlying) * launch.scenarios + scenario),
-                  profit);
+                  pnl);
     });
 }
 

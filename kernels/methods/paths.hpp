@@ -22,6 +22,7 @@ struct Paths {
     using Step = typename Model::Step;
     using Date = typename Payoff::Date;
     static constexpr int FIXED_STEPS = IRREGULAR ? 0 : Payoff::OBSERVATIONS;
+    static constexpr int OUTPUTS = Payoff::OUTPUTS;
     struct alignas(ON_GPU ? 16 : 8) Constants {
         typename Model::Constants model;
         typename Payoff::Constants payoff;
@@ -47,12 +48,13 @@ struct Paths {
             const Market market = market_of(cells, trade, min(slot, cells.scenarios - 1));
             const Timeline timeline = timeline_of(launch, trade);
             const bool no_dividends = market.dividends().count == 0;
-            const Law law = {Model::LOGNORMAL && no_dividends, no_dividends, Model::FACTORS > 1};
+            const Distribution stock = {Model::LOGNORMAL && no_dividends, no_dividends,
+                                        Model::FACTORS > 1};
 
             Constants& constants = static_cast<Constants*>(launch.constants)[item];
             const Status status = Model::prepare(market, timeline.time(1), constants.model);
             const Scaling scaling = Payoff::prepare(terms_of<Product>(cells, trade), market,
-                                                    timeline, law, constants.payoff);
+                                                    timeline, stock, constants.payoff);
             constants.dividend_scale = Real(market.dividend_scale() / market.spot);
             constants.to_fixed_point = FIXED_POINT / scaling.size;
             if (slot < cells.scenarios) {
@@ -132,15 +134,16 @@ protected:
             ON_GPU ? TILE : scenarios};
         PathShape shape = shape_of(launch, plan);
 
-        Sums sums[TILE];
+        Sums sums[TILE * OUTPUTS];
         share.each_stream(launch, plan, [&](const Stream& stream, u32 group) LAMBDA {
             locate(shape, group);
             run_paths(tables, stream, shape, sums);
         });
 
         const i64 first_cell = trade * launch.cells.scenarios + tile * size;
-        UNROLL_ON_GPU for (int s = 0; s < TILE; ++s)
-            if (s < scenarios) publish(sums[s], launch, first_cell + s, share.batch);
+        UNROLL_ON_GPU for (int n = 0; n < TILE * OUTPUTS; ++n)
+            if (n < scenarios * OUTPUTS)
+                publish(sums[n], launch, first_cell + n / OUTPUTS, share.batch, n % OUTPUTS);
     }
 
     static INLINE PathShape shape_of(const PathLaunch& launch, const PathPlan& plan) {
@@ -189,8 +192,9 @@ protected:
                 launch.cells.underliers[trade].years};
     }
 
-    static INLINE void publish(const Sums& sums, const PathLaunch& launch, i64 cell, int batch) {
-        i64* totals = launch.sums + cell * BATCHES * 2;
+    static INLINE void publish(const Sums& sums, const PathLaunch& launch, i64 cell, int batch,
+                               int output = 0) {
+        i64* totals = launch.sums + (cell * OUTPUTS + output) * BATCHES * 2;
         if constexpr (THREAD_PER_ESTIMATE) {
             each_lane([&](int lane) LAMBDA {
                 atomic_add(totals + 2 * lane, lane_value(sums.amount, lane));
@@ -277,7 +281,7 @@ protected:
     }
 
     static INLINE void run_paths(const Tables& tables, const Stream& stream, const PathShape& shape,
-                                 Sums (&sums)[TILE]) {
+                                 Sums (&sums)[TILE * OUTPUTS]) {
         V levels[TILE], memory[TILE][Payoff::MEMORY + 1];
         Payoff payoffs[TILE];
         const auto terms = [&](int s) LAMBDA -> const auto& { return tables.constants[s].payoff; };
@@ -319,9 +323,15 @@ protected:
                 return false;
             });
 
-        UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
-            sums[s].add(payoffs[s].settle(terms(s), on(s, shape.steps), levels[s]),
-                        tables.constants[s].to_fixed_point);
+        UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
+            const auto settlement = payoffs[s].settle(terms(s), on(s, shape.steps), levels[s]);
+            const double to_fixed_point = tables.constants[s].to_fixed_point;
+            if constexpr (OUTPUTS == 1)
+                sums[s].add(settlement, to_fixed_point);
+            else
+                UNROLL for (int n = 0; n < OUTPUTS; ++n)
+                    sums[s * OUTPUTS + n].add({payoffs[s].output(n), 0}, to_fixed_point);
+        }
     }
 };
 

@@ -42,6 +42,7 @@ template <class Real> struct Settlement {
 struct PathPayoff {
     static constexpr int MEMORY = 0;            // values that need a run-time index
     static constexpr int OBSERVATIONS = 0;      // if their number is fixed when compiling
+    static constexpr int OUTPUTS = 1;           // if more, has output(n), read after settling
     static constexpr bool STOPS_EARLY = false;  // has running()
     static constexpr bool REPLAYS = false;      // has foresee(), which takes the path's last level
     static constexpr bool CONDITIONS = false;   // has condition(), which changes the draws
@@ -51,8 +52,8 @@ struct PathPayoff {
     static INLINE void prepare_date(const Terms&, const Market&, const Timeline&, int, Date&) {}
 };
 
-// What the simulation's law lets a payoff assume.
-struct Law {
+// What the stock's distribution lets a payoff assume.
+struct Distribution {
     bool lognormal;     // Black-Scholes without cash dividends: formulas hold
     bool known_mean;    // no cash dividends: the stock's mean is its forward
     bool heavy_tailed;  // a call's variance may be infinite, so it should go through parity

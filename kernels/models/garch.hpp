@@ -1,6 +1,7 @@
 // GARCH(1,1), stepping once per observation.
 #pragma once
 #include "core/market.hpp"
+#include "records/GarchParameters"
 
 namespace re {
 
@@ -18,7 +19,7 @@ template <class Real> struct Garch {
 
     static INLINE Status prepare(const Market& market, double first_step, Constants& constants) {
         const double variance = market.quoted_variance(market.years) / market.years * first_step;
-        const GarchParameters& garch = market.base.garch;
+        const auto& garch = market.parameters<GarchParameters>();
         constants = {Real(variance), Real(garch.omega), Real(garch.alpha), Real(garch.beta)};
         return market.check();
     }

@@ -3,6 +3,7 @@
 #pragma once
 #include "core/market.hpp"
 #include "core/normal.hpp"
+#include "records/HestonParameters"
 
 namespace re {
 
@@ -16,7 +17,8 @@ INLINE double mean_decay(double x) {
 struct ShockedHeston : HestonParameters {
     Status status;
 
-    INLINE explicit ShockedHeston(const Market& market) : HestonParameters(market.base.heston) {
+    INLINE explicit ShockedHeston(const Market& market)
+        : HestonParameters(market.parameters<HestonParameters>()) {
         const double today = market.shocked_vol(sqrt(v0)),
                      eventual = market.shocked_vol(sqrt(theta));
         status = today < 0 || eventual < 0 ? NEGATIVE_VOL : PRICED;

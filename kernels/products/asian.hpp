@@ -99,7 +99,7 @@ struct Asian {
         }
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market,
-                                      const Timeline& timeline, const Law& law,
+                                      const Timeline& timeline, const Distribution& stock,
                                       Constants& constants) {
             Shape shape(terms, market);
             GeometricMean geometric;
@@ -108,7 +108,7 @@ struct Asian {
                 const double share = weight(terms, market, timeline, date),
                              time = timeline.time(date);
                 if (share == 0) continue;
-                if (law.lognormal)
+                if (stock.lognormal)
                     geometric.add(market, time, share);
                 else
                     mean += share * market.growth(time);
@@ -116,7 +116,7 @@ struct Asian {
             const double growth = market.growth(market.years),
                          unit = market.discount(market.years) * market.spot;
             Scaling result = scaling(unit, 1 + growth + shape.past + shape.strike);
-            if (law.heavy_tailed && law.known_mean && !terms.geometric && !terms.floating &&
+            if (stock.heavy_tailed && stock.known_mean && !terms.geometric && !terms.floating &&
                 shape.sign > 0) {
                 result.offset = unit * (shape.past + shape.share * mean - shape.strike);
                 shape.sign = -1;
@@ -129,9 +129,9 @@ struct Asian {
                          Real(shape.past),     Real(shape.strike),
                          Real(terms.floating), Real(WEIGHTED ? 1 : 1.0 / timeline.steps),
                          Real(control_scale),  Real(control_strike),
-                         terms.geometric != 0, law.lognormal};
-            if (terms.geometric || !law.known_mean || law.heavy_tailed) return result;
-            if (!law.lognormal) return with_control(result, mean);
+                         terms.geometric != 0, stock.lognormal};
+            if (terms.geometric || !stock.known_mean || stock.heavy_tailed) return result;
+            if (!stock.lognormal) return with_control(result, mean);
             return with_control(result, geometric.option(market, shape.sign, control_scale, 1,
                                                          terms.floating, control_strike));
         }

@@ -133,12 +133,12 @@ struct Barrier {
         }
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
-                                      const Law& law, Constants& constants) {
+                                      const Distribution& stock, Constants& constants) {
             const double spot = market.spot, forward = market.forward(market.years);
             const double discount = market.discount(market.years), rebate = terms.rebate / spot;
             const bool hit = breached(terms, market), in = terms.knock_in;
             const double plain =
-                law.lognormal ? payoff(terms).mean(forward, market.variance(market.years)) : 0;
+                stock.lognormal ? payoff(terms).mean(forward, market.variance(market.years)) : 0;
             // Conditioned paths never hit, so a knock-in goes through parity with the plain option.
             const bool parity = CONDITIONS && in;
             constants = {payoff(terms).template per_unit_of<Real>(spot),
@@ -154,7 +154,7 @@ struct Barrier {
                 parity       ? discount * plain
                 : hit && !in ? terms.rebate
                              : 0);
-            return law.lognormal && !CONDITIONS ? with_control(result, plain / spot) : result;
+            return stock.lognormal && !CONDITIONS ? with_control(result, plain / spot) : result;
         }
 
         V extreme, alive, rebates;

@@ -1,7 +1,6 @@
 // What the two convertible models share. Amounts are per 100 of face.
 #pragma once
 #include "core/cells.hpp"
-#include "records/BondQuestion"
 
 namespace re {
 
@@ -12,9 +11,23 @@ template <class Terms> INLINE double parity_per_share(const Terms& terms) {
 }
 
 template <class Terms> INLINE double value_at_maturity(const Terms& terms, const Market& market) {
-    if (terms.question == BOND_FLOOR) return terms.redemption;
-    return terms.question == PRICE ? max(terms.redemption, parity_per_share(terms) * market.spot)
-                                   : 0;
+    return max(terms.redemption, parity_per_share(terms) * market.spot);
 }
+
+// The outputs of the bond without its options.
+template <class Convertible> struct StraightBond {
+    using Terms = typename Convertible::Terms;
+    enum Output { FLOOR, ACCRUED };
+
+    static INLINE double intrinsic(const Terms& terms, const Market& market) {
+        return market.shock.output == FLOOR ? terms.redemption : 0;
+    }
+    static INLINE double formula(const Terms& terms, const Market& market) {
+        return market.shock.output == FLOOR ? Convertible::floor(terms, market)
+                                            : Convertible::accrued(terms, market);
+    }
+};
+
+enum Chance { CALL_CHANCE, PUT_CHANCE, RESET_CHANCE };
 
 }  // namespace re

@@ -8,9 +8,11 @@
 
 namespace re {
 
-struct ClauseConvertible {
+// With CHANCES, one simulation gives the chances of a call, a put and a reset, and no price.
+template <bool CHANCES> struct ClauseModel {
     using Terms = ClauseConvertibleTerms;
     static constexpr int MEAN_DAYS = 20, NEVER = 1 << 30;
+    static constexpr Purpose PUT_DECISION = FIRST_DECISION, RESET_DECISION = SECOND_DECISION;
     static constexpr u64 EVERY_DAY = ~u64(0);
 
     // Where a day's close goes in the ring. This is (day - 1) mod 20, written so that the four days
@@ -62,14 +64,15 @@ struct ClauseConvertible {
     };
 
     static INLINE double intrinsic(const Terms& terms, const Market& market) {
-        return value_at_maturity(terms, market);
+        return CHANCES ? 0 : value_at_maturity(terms, market);
     }
 
-    // The bond floor, or the accrued interest.
-    static INLINE double formula(const Terms& terms, const Market& market) {
-        const Calendar::Coupons coupons = Calendar(terms, market).coupons_on(0);
-        if (terms.question == ACCRUED) return coupons.accrued;
-        return coupons.later + terms.redemption * market.risky_discount(market.years);
+    static INLINE double floor(const Terms& terms, const Market& market) {
+        return Calendar(terms, market).coupons_on(0).later +
+               terms.redemption * market.risky_discount(market.years);
+    }
+    static INLINE double accrued(const Terms& terms, const Market& market) {
+        return Calendar(terms, market).coupons_on(0).accrued;
     }
 
     // Windows are of up to 32 * WORDS days. The control is the stock, stopped when the bond ends,
@@ -80,6 +83,7 @@ struct ClauseConvertible {
         using Window = ClosesBelow<WORDS>;
         static constexpr int MEMORY = MEAN_DAYS;  // the last closes, as a ring
         static constexpr bool STOPS_EARLY = true;
+        static constexpr int OUTPUTS = CHANCES ? 3 : 1;
 
         // The issuer resets with some chance at each triggering. The number of refusals before the
         // next reset is geometric, so one draw serves until then, and a bumped market meets the
@@ -113,7 +117,7 @@ struct ClauseConvertible {
         struct Constants {
             Windows windows;
             Real conversion, call_trigger, put_trigger, reset_trigger, markup, floor;
-            int call_from, put_from, put_run, question;
+            int call_from, put_from, put_run;
             u64 call_misses, reset_hits;
             Odds put_odds, reset_odds;
             Real closes[MEAN_DAYS];
@@ -131,7 +135,7 @@ struct ClauseConvertible {
         }
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
-                                      const Law& law, Constants& c) {
+                                      const Distribution& stock, Constants& c) {
             const Calendar calendar(terms, market);
             const double call_trigger =
                 terms.call_trigger > 0 ? terms.call_trigger * (1 - TIE) : 1e20;
@@ -151,7 +155,6 @@ struct ClauseConvertible {
                  calendar.opening(terms.conversion_start),
                  calendar.opening(terms.put_start),
                  0,
-                 terms.question,
                  EVERY_DAY,
                  0,
                  odds(terms.put_reset_probability),
@@ -174,16 +177,16 @@ struct ClauseConvertible {
                 if (day > -MEAN_DAYS) c.closes[ring_place(day)] = Real(close / market.spot);
             }
 
-            if (terms.question != PRICE) return scaling(1, 1);
+            if (CHANCES) return scaling(1, 1);
             const double size = 4 * (100 * market.spot / strike + terms.redemption +
                                      terms.call_price + terms.put_price);
-            return law.known_mean ? with_control(scaling(1, size), 100) : scaling(1, size);
+            return stock.known_mean ? with_control(scaling(1, size), 100) : scaling(1, size);
         }
 
         static INLINE void prepare_date(const Terms& terms, const Market& market, const Timeline&,
                                         int day, Date& date) {
             const Calendar calendar(terms, market);
-            const Calendar::Coupons coupons = calendar.coupons_on(day);
+            const auto coupons = calendar.coupons_on(day);
             const double time = calendar.time(day), cash_discount = market.risky_discount(time);
             const double floor =
                 (coupons.later + terms.redemption * market.risky_discount(market.years)) /
@@ -254,16 +257,16 @@ struct ClauseConvertible {
             }
         }
 
-        INLINE Settlement<Real> settle(const Constants& c, const Date& maturity,
+        INLINE Settlement<Real> settle(const Constants&, const Date& maturity,
                                        const V& log2_level) {
             const V close = exp2(log2_level);
             finish(running(), MATURED, better_of_shares_and(maturity.call_cash, maturity, close),
                    maturity, close);
-            if (c.question == PRICE) return {amount, control};
-            const Mask happened = c.question == RESET_CHANCE
-                                      ? reset_count > 0
-                                      : ending == i32(c.question == CALL_CHANCE ? CALLED : PUT);
-            return {select(happened, V(1), V(0)), 0};
+            return {amount, control};
+        }
+        INLINE V output(int chance) const {
+            const Mask ended = ending == i32(chance == CALL_CHANCE ? CALLED : PUT);
+            return select(chance == RESET_CHANCE ? reset_count > 0 : ended, V(1), V(0));
         }
 
     private:
@@ -343,5 +346,8 @@ struct ClauseConvertible {
     template <class Real> using Payoff = Clauses<Real, 1>;
     template <class Real> using LongWindowPayoff = Clauses<Real, 2>;
 };
+
+struct ClauseConvertible : ClauseModel<false> {};
+struct ClauseConvertibleChances : ClauseModel<true> {};
 
 }  // namespace re

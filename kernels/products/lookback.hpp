@@ -80,14 +80,14 @@ struct Lookback {
         };
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
-                                      const Law& law, Constants& constants) {
+                                      const Distribution& stock, Constants& constants) {
             const Shape shape(terms, market);
             const double growth = market.growth(market.years);
             constants = {Real(shape.side), Real(shape.side * log2(max(1e-30, shape.record))),
                          Real(shape.record), Real(shape.strike), Real(terms.floating)};
             const Scaling result = scaling(market.discount(market.years) * market.spot,
                                            1 + growth + shape.record + shape.strike);
-            if (!law.lognormal) return result;
+            if (!stock.lognormal) return result;
             return with_control(
                 result, black(terms.sign, growth, shape.record, market.variance(market.years)));
         }
@@ -129,12 +129,12 @@ struct Lookback {
         };
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
-                                      const Law& law, Constants& constants) {
+                                      const Distribution& stock, Constants& constants) {
             const double growth = market.growth(market.years);
             constants = {Real(terms.sign)};
             const Scaling result = scaling(market.discount(market.years) * market.spot,
                                            (1 + growth) * (terms.observations + 1));
-            return law.known_mean && !law.heavy_tailed ? with_control(result, growth) : result;
+            return stock.known_mean && !stock.heavy_tailed ? with_control(result, growth) : result;
         }
 
         V last, sum;

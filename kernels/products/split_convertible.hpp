@@ -7,12 +7,12 @@
 
 namespace re {
 
-// With CHANCES, a third field carries the probability that the terms' question asks for.
+// With CHANCES, a third field carries the probability that the shock's output names.
 template <bool CHANCES> struct SplitModel {
     using Terms = SplitConvertibleTerms;
     enum Field { EQUITY, CASH, CHANCE };
 
-    static INLINE double accrued(const Terms& terms, const Market& market, double time) {
+    static INLINE double accrued(const Terms& terms, const Market& market, double time = 0) {
         const Schedule coupons = market.schedule(terms.coupons);
         const int next = coupons.count_through(time);
         if (next == coupons.count) return 0;
@@ -21,12 +21,10 @@ template <bool CHANCES> struct SplitModel {
     }
 
     static INLINE double intrinsic(const Terms& terms, const Market& market) {
-        return value_at_maturity(terms, market);
+        return CHANCES ? 0 : value_at_maturity(terms, market);
     }
 
-    // The bond floor, or the accrued interest.
-    static INLINE double formula(const Terms& terms, const Market& market) {
-        if (terms.question == ACCRUED) return accrued(terms, market, 0);
+    static INLINE double floor(const Terms& terms, const Market& market) {
         const Schedule coupons = market.schedule(terms.coupons);
         double floor = terms.redemption * market.risky_discount(market.years);
         for (int i = 0; i < coupons.count; ++i)
@@ -88,14 +86,14 @@ template <bool CHANCES> struct SplitModel {
                               max(axis.stock(i) * shares, Wide((price + interest) * discount));
                 axis.where_positive(gain, [&](int i, const Wide& share, const Wide& mean) LAMBDA {
                     settle(i, share * allowed[i], -mean * allowed[i], 0,
-                           terms.question == CALL_CHANCE);
+                           market.shock.output == CALL_CHANCE);
                 });
             }
             if (const double price = market.schedule(terms.puts).amount_on(time); price > 0) {
                 const double cash = (price + interest) * discount;
                 UNROLL_ON_GPU for (int i = 0; i < M; ++i) gain[i] = cash - worth(fields, i);
                 axis.where_positive(gain, [&](int i, const Wide& share, const Wide& mean) LAMBDA {
-                    settle(i, share, mean, cash, terms.question == PUT_CHANCE);
+                    settle(i, share, mean, cash, market.shock.output == PUT_CHANCE);
                 });
             }
             const double coupon = market.schedule(terms.coupons).amount_on(time) * discount;

@@ -78,18 +78,18 @@ template <class Product, class ProductTerms> struct TerminalProduct {
         };
 
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
-                                      const Law& law, Constants& constants) {
+                                      const Distribution& stock, Constants& constants) {
             Terminal<double> payoff = Product::payoff(terms);
             const double discount = market.discount(market.years),
                          forward = market.forward(market.years);
             double offset = 0;
-            if (law.heavy_tailed && law.known_mean && payoff.sign > 0) {
+            if (stock.heavy_tailed && stock.known_mean && payoff.sign > 0) {
                 // Paying above the strike is paying everywhere, less paying below it.
                 offset = discount * (payoff.shares * forward + payoff.cash);
                 payoff = {-1, payoff.strike, -payoff.shares, -payoff.cash};
             }
             const double size = payoff.size(forward) / market.spot, growth = forward / market.spot;
-            const bool controlled = law.known_mean && !law.heavy_tailed;
+            const bool controlled = stock.known_mean && !stock.heavy_tailed;
             constants = {payoff.template per_unit_of<Real>(market.spot),
                          Real(controlled ? size / growth : 0)};
             const Scaling plain = scaling(discount * market.spot, size, offset);

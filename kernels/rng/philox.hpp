@@ -19,7 +19,8 @@ INLINE void philox(const Key& key, Words (&words)[4]) {
     }
 }
 
-enum Purpose : u32 { DIFFUSION, PUT_DECISION, RESET_DECISION, EXTREMUM, SCRAMBLE, RESEED };
+// The two decisions are a payoff's own to use.
+enum Purpose : u32 { DIFFUSION, FIRST_DECISION, SECOND_DECISION, EXTREMUM, SCRAMBLE, RESEED };
 
 // The paths that a warp is running. A draw depends on nothing else, so it is the same on any
 // worker, in any shard and in any launch.

@@ -9,9 +9,10 @@ from scipy.stats import binom, chi2
 
 from riskengine.columns import Array
 from riskengine.errors import InputError
-from riskengine.executors import coordinator
 from riskengine.files import published
 from riskengine.measures.tail import value_at_risk
+from riskengine.pipeline import driver
+from riskengine.pipeline.stages import Observer
 from riskengine.run.folder import RunFolder, write_json
 from riskengine.settings import Job
 
@@ -52,23 +53,23 @@ def coverage_tests(exceeded: Array, confidence: float) -> dict[str, Any]:
 
 
 def backtest(
-    job: Job, days: int, observer: coordinator.Observer | None = None
+    job: Job, days: int, observer: Observer | None = None
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Revalues the book over `days` more than the window, and adds backtest.parquet and
     backtest.json to that run. Returns its summary, and the tests at each confidence."""
     if job.history is None or job.horizon != 1:
         raise InputError("A backtest needs --history, and a horizon of one day.")
-    summary = coordinator.run(
+    summary = driver.run(
         job.model_copy(update={"measures": ("price", "var"), "window": job.window + days}), observer
     )
     assert job.out is not None
     folder = RunFolder(job.out)
     total = folder.table("pnl", filters=[("level", "=", "total")]).to_pandas()
-    profits = total["pnl"].to_numpy()
-    windows = np.lib.stride_tricks.sliding_window_view(profits[:-1], job.window)
+    pnl = total["pnl"].to_numpy()
+    windows = np.lib.stride_tricks.sliding_window_view(pnl[:-1], job.window)
     tables, tests = [], []
     for confidence in job.var_confidence:
-        var, realised = value_at_risk(windows, confidence), profits[job.window :]
+        var, realised = value_at_risk(windows, confidence), pnl[job.window :]
         dates = total["scenario"].to_numpy()[job.window :]
         tables.append(
             pd.DataFrame(

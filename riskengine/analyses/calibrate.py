@@ -11,10 +11,12 @@ from riskengine.columns import Array
 from riskengine.errors import InputError, suggestion
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.market.black import implied_variance, out_of_the_money
-from riskengine.market.data import MarketData
-from riskengine.pricers import value_cells
-from riskengine.pricers.engine import BASE, Engine
-from riskengine.run.portfolio import HEADINGS, resolve_portfolio
+from riskengine.market.snapshot import MarketSnapshot
+from riskengine.pricers import prices_of
+from riskengine.pricers.engine import Engine
+from riskengine.pricers.request import Request
+from riskengine.resolve.columns import portfolio_headings
+from riskengine.resolve.portfolio import resolve_portfolio
 from riskengine.settings import Job
 
 NAMES = ("v0", "kappa", "theta", "xi", "rho")
@@ -32,7 +34,7 @@ class Calibration:
     largest_vol_error: float
 
 
-def _targets(market: MarketData, name: str) -> tuple[Array, Array, Array]:
+def _targets(market: MarketSnapshot, name: str) -> tuple[Array, Array, Array]:
     """Times, log moneyness and total variances, within two deviations of each forward."""
     entry = market.underlyings.get(name)
     if entry is None or entry.surface is None:
@@ -57,7 +59,7 @@ def _targets(market: MarketData, name: str) -> tuple[Array, Array, Array]:
     return times, moneyness, variance
 
 
-def calibrate(market: MarketData, name: str, backend: Backend) -> Calibration:
+def calibrate(market: MarketSnapshot, name: str, backend: Backend) -> Calibration:
     times, moneyness, variance = _targets(market, name)
     columns = {  # on a forward of 1 with no rates, as Black's formula has it
         "trade_id": np.arange(len(times)),
@@ -68,16 +70,17 @@ def calibrate(market: MarketData, name: str, backend: Backend) -> Calibration:
     shared |= {f"heston_{parameter}": 0.5 for parameter in NAMES}
     table = pa.table(columns | {key: pa.repeat(value, len(times)) for key, value in shared.items()})
     job = Job()
-    portfolio = resolve_portfolio(table_from_arrow(name, table, HEADINGS), MarketData(), job)
+    portfolio = resolve_portfolio(
+        table_from_arrow(name, table, portfolio_headings()), MarketSnapshot(), job
+    )
     portfolio.rows.refuse_faults()
     (trades,), engine = portfolio.groups, Engine(backend, job)
 
     def prices(sets: Array) -> Array:
         batch = trades.take(np.tile(np.arange(len(times)), len(sets)))
-        tried = zip(NAMES, np.repeat(sets, len(times), axis=0).T, strict=True)
-        found = value_cells(engine, batch.with_columns({f"heston.{n}": x for n, x in tried}), BASE)
-        price, status = backend.download(found.price), backend.download(found.status)
-        return np.where(status == 0, price, 0).reshape(len(sets), -1)  # a failure fits badly
+        tried = dict(zip(NAMES, np.repeat(sets, len(times), axis=0).T, strict=True))
+        found = prices_of(engine, Request(batch.with_market(parameters=tried)))
+        return np.nan_to_num(found).reshape(len(sets), -1)  # a failure fits badly
 
     wanted, vols = out_of_the_money(moneyness, variance), np.sqrt(variance / times)
     vegas = (out_of_the_money(moneyness, (vols + 1e-4) ** 2 * times) - wanted) / 1e-4

@@ -5,6 +5,7 @@ market to the second's, on the second run's terms, in the order spot, vol, rates
 residual is the rest: dividends, new fixings, barrier hits and amended terms.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,23 +14,19 @@ import pandas as pd
 from riskengine.analyses.stored import backend_for, finished_trades, stored_groups
 from riskengine.columns import DAYS_PER_YEAR, Array
 from riskengine.errors import InputError
-from riskengine.market.data import Pools
-from riskengine.measures.appraisal import with_implied_vols
-from riskengine.pricers import METHODS, can_price, choose_methods, public_name, value_cells
-from riskengine.pricers.engine import BASE, Engine, shock_table
+from riskengine.market.factors import Kind
+from riskengine.pricers import PRICERS, prices_of
+from riskengine.pricers.choice import AUTO, can_price, choose_methods
+from riskengine.pricers.engine import Engine
 from riskengine.pricers.montecarlo import first_paths
-from riskengine.products.base import Trades
+from riskengine.pricers.request import Request, shock_table
+from riskengine.products.trades import Trades
 from riskengine.run.folder import RunFolder
+from riskengine.run.shards import StoredPlan
 
 EFFECTS = ("new", "dropped", "resized", "time", "spot", "vol", "rates", "credit", "fx", "residual")
-# The columns of each factor, by how their names start, from the last step back to the first.
-_FACTORS = {
-    "credit": ("spread.",),
-    "rates": ("rate.",),
-    "vol": ("vol", "typical_vol", "smiles.", "heston.", "garch."),
-    "spot": ("spot",),
-}
-_MARKET = (*(prefix for prefixes in _FACTORS.values() for prefix in prefixes), "flat", "size", "fx")
+# From the last step back to the first.
+_STEPS = {"credit": Kind.CREDIT, "rates": Kind.RATE, "vol": Kind.VOL, "spot": Kind.SPOT}
 
 
 @dataclass
@@ -41,56 +38,28 @@ class _Side:
     def open(cls, folder: RunFolder) -> "_Side":
         return cls(folder, finished_trades(folder).to_pandas())
 
-    def groups(self, wanted: Array) -> list[Trades]:
-        found = []
-        for group in stored_groups(self.folder, wanted):
-            own = self.trades.iloc[group["row"]]
-            group = with_implied_vols(group, own["vol"].to_numpy())
-            found.append(
-                group.with_columns(
-                    {"paths": own["paths"].to_numpy(np.int64), "price": own["price"].to_numpy()}
-                )
-            )
-        return found
+    def groups(self, rows: Array) -> Iterator[tuple[Trades, Array, Array]]:
+        """The trades in these rows as the run priced them, their places in `rows`, and their
+        prices."""
+        places = np.full(len(self.trades), -1)
+        places[rows] = np.arange(len(rows))
+        for group in stored_groups(self.folder, places >= 0):
+            own = self.trades.iloc[group.positions.row]
+            vols, paths, prices = (own[name].to_numpy() for name in ("vol", "paths", "price"))
+            yield group.as_priced(vols, paths), places[group.positions.row], prices
 
 
-def _prices(engine: Engine, trades: Trades, shocks: Array = BASE) -> Array:
+def _prices(engine: Engine, trades: Trades, elapsed: float = 0) -> Array:
     """NaN where a mixed market has no price. It may also need another method than the run's."""
-    prices = np.full(len(trades), np.nan)
-    trades = trades.with_columns({"place": np.arange(len(trades))})
-    groups = [trades]
-    if trades.method != "intrinsic":
-        method = public_name(trades.method)
-        fits = can_price(trades, method, engine.numerics)
-        others = trades.take(~fits).with_columns({"paths": 16 * first_paths(engine.numerics)})
-        others = others.with_columns({"stream_key": others.get("stream_key").astype(np.uint64)})
-        automatic = np.full(len(others), METHODS.index("auto"))
-        groups = [trades.take(fits), *choose_methods(others, automatic, engine.numerics)[0]]
+    prices, pricer, groups = np.full(len(trades), np.nan), PRICERS[trades.method], [trades]
+    if not pricer.piecewise_linear:
+        fits = can_price(trades, pricer.public_name, engine.numerics)
+        others = trades.take(~fits).with_choices(paths=16 * first_paths(engine.numerics))
+        groups = [trades.take(fits), *choose_methods(others, AUTO, engine.numerics)[0]]
     for group in filter(len, groups):
-        valuation, download = value_cells(engine, group, shocks), engine.backend.download
-        prices[group["place"]] = np.where(
-            download(valuation.status), np.nan, download(valuation.price)
-        )[:, 0]
+        found = prices_of(engine, Request(group, shock_table({"elapsed": elapsed})))
+        prices[np.isin(trades.positions.row, group.positions.row)] = found[:, 0]
     return prices
-
-
-def _joined_pools(later: Pools, earlier: Pools) -> tuple[Pools, dict[str, int]]:
-    """Also returns how far each of the earlier run's indices moves."""
-    smiles = earlier.smiles.copy()
-    smiles["quotes"]["start"] += len(later.quotes)
-    pools = Pools(
-        *(
-            np.concatenate(pair)
-            for pair in (
-                (later.knots, earlier.knots),
-                (later.smiles, smiles),
-                (later.quotes, earlier.quotes),
-            )
-        )
-    )
-    return pools, {"smiles.start": len(later.smiles)} | {
-        f"{n}.knots.start": len(later.knots) for n in ("rate", "spread")
-    }
 
 
 def _elapsed_years(first: RunFolder, second: RunFolder) -> float:
@@ -102,61 +71,48 @@ def _elapsed_years(first: RunFolder, second: RunFolder) -> float:
     return (dates[1] - dates[0]).days / DAYS_PER_YEAR
 
 
+def _size_effects(old: Trades, new: Trades, price: Array) -> dict[str, Array]:
+    before, after = old.positions, new.positions
+    moved = before.size / before.fx * after.fx
+    resized = np.where(np.isclose(after.size, moved, rtol=1e-14, atol=0), 0, after.size - moved)
+    return {"fx": (moved - before.size) * price, "resized": resized * price}
+
+
+def _market_effects(engine: Engine, old: Trades, new: Trades, price: Array) -> dict[str, Array]:
+    """Only the spot carries over to a trade that has become something else."""
+    kinds = ((t.product, t.model, PRICERS[t.method].piecewise_linear) for t in (old, new))
+    shared = new.product.needs & ({*Kind} if next(kinds) == next(kinds) else {Kind.SPOT})
+    effects = {}
+    for name, kind in _STEPS.items():
+        if kind in shared:
+            new = replace(new, underliers=new.underliers.with_factors_of(old.underliers, kind))
+            before = _prices(engine, new)
+            effects[name], price = (price - before) * old.positions.size, before
+    return effects
+
+
 def _revalue(first: _Side, second: _Side, pairs: pd.DataFrame, device: str) -> dict[str, Array]:
     """The effects on trades that are priced in both runs, at the first run's sizes."""
     effects = {name: np.zeros(len(pairs)) for name in EFFECTS[2:-1]}
-    places = [np.full(len(side.trades), -1) for side in (first, second)]
-    for place, column in zip(places, ("row_a", "row_b"), strict=True):
-        place[pairs[column].to_numpy(int)] = np.arange(len(pairs))
     backend, elapsed = (
         backend_for(second.folder, device),
         _elapsed_years(first.folder, second.folder),
     )
-    earlier, later = (Pools.load(side.folder / "plan/market.npz") for side in (first, second))
-    pools, offsets = _joined_pools(later, earlier)
-
-    engine, old, kinds = (
-        Engine(backend, first.folder.job(), earlier),
-        dict[str, Array](),
-        np.empty(len(pairs), object),
-    )
-    for group in first.groups(places[0] >= 0):
-        own = places[0][group["row"]]
-        kinds[own] = f"{group.product.key} {group.model} {group.method == 'intrinsic'}"
-        for name, column in group.columns.items():
-            if name.startswith(_MARKET):
-                old.setdefault(name, np.zeros(len(pairs), column.dtype))[own] = (
-                    column + offsets[name] if name in offsets else column
-                )
+    earlier, later = (StoredPlan(side.folder).pools() for side in (first, second))
+    then = Engine(backend, first.folder.job(), earlier)
+    both = Engine(backend, second.folder.job(), later.followed_by(earlier))
+    news = list(second.groups(pairs["row_b"].to_numpy(int)))
+    for old, old_places, old_prices in first.groups(pairs["row_a"].to_numpy(int)):
         if elapsed:
-            aged = group.with_columns({"ages": True})
-            effects["time"][own] = (
-                _prices(engine, aged, shock_table({"elapsed": elapsed})) - group["price"]
-            ) * group["size"]
-
-    engine = replace(engine, numerics=second.folder.job(), pools=pools, _constants={})
-    for group in second.groups(places[1] >= 0):
-        own = places[1][group["row"]]
-        size, price = old["size"][own], group["price"]
-        moved = size / old["fx"][own] * group["fx"]
-        effects["fx"][own] = (moved - size) * price
-        effects["resized"][own] = (
-            np.where(np.isclose(group["size"], moved, rtol=1e-14, atol=0), 0, group["size"] - moved)
-            * price
-        )
-        alike = kinds[own] == f"{group.product.key} {group.model} {group.method == 'intrinsic'}"
-        for factor, prefixes in _FACTORS.items():
-            swapped = {
-                name: np.where(alike | (name == "spot"), old[name][own], column)
-                for name, column in group.columns.items()
-                if name.startswith(prefixes) and name in old
-            }
-            if swapped:
-                if "flat" in group.columns and "flat" in old and factor != "credit":
-                    swapped["flat"] = group["flat"] & old["flat"][own]
-                group = group.with_columns(swapped)
-                before = _prices(engine, group)
-                effects[factor][own], price = (price - before) * size, before
+            aged = _prices(then, old, elapsed)
+            effects["time"][old_places] = (aged - old_prices) * old.positions.size
+        old = replace(old, underliers=old.underliers.after(later))
+        for new, new_places, new_prices in news:
+            places, was, now = np.intersect1d(old_places, new_places, return_indices=True)
+            if len(places):
+                pair = old.take(was), new.take(now), new_prices[now]
+                for name, effect in (_size_effects(*pair) | _market_effects(both, *pair)).items():
+                    effects[name][places] = effect
     return {name: np.nan_to_num(effect) for name, effect in effects.items()}
 
 

@@ -9,14 +9,17 @@ import pyarrow.compute as pc
 from riskengine.analyses.stored import backend_for, finished_trades, stored_groups
 from riskengine.columns import Ragged
 from riskengine.errors import InputError
-from riskengine.market.data import Pools
-from riskengine.market.scenarios import Scenarios
-from riskengine.measures.appraisal import appraise
+from riskengine.market.factors import Kind
+from riskengine.market.pools import Pools
+from riskengine.measures import MEASURES
+from riskengine.measures.base import Scope
+from riskengine.measures.evaluation import evaluate
 from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine
-from riskengine.products.base import Trades
+from riskengine.products.trades import Trades
 from riskengine.run.folder import RunFolder
 from riskengine.run.manifest import code_digest
+from riskengine.run.shards import StoredPlan
 
 
 @dataclass
@@ -40,32 +43,29 @@ def _plain(column: Any) -> Any:
 
 
 def _market(trade: Trades, pools: Pools) -> dict[str, Any]:
-    found: dict[str, Any] = {
-        name: _plain(trade[name])
-        for name in ("spot", "years", "fx", "dividends")
-        if name in trade.columns
-    }
-    for name, label in (
-        ("rate", "zero rate"),
-        ("carry", "yield and borrow"),
-        ("spread", "credit spread"),
+    market, needs = trade.underliers, trade.product.needs
+    columns = {"spot": market.spot, "years": market.years, "fx": trade.positions.fx}
+    found: dict[str, Any] = {name: _plain(column) for name, column in columns.items()}
+    if Kind.RATE in needs:
+        found["dividends"] = _plain(market.dividends)
+    for kind, label, curves in (
+        (Kind.RATE, "zero rate", market.rate),
+        (Kind.RATE, "yield and borrow", market.carry),
+        (Kind.CREDIT, "credit spread", market.spread),
     ):
-        if f"{name}.flat" in trade.columns:
-            start, count = (int(trade[f"{name}.knots.{part}"][0]) for part in ("start", "count"))
-            knots = "; ".join(
-                f"{t:.6g}:{rate:.6g}" for t, rate in pools.knots[start : start + count].tolist()
+        if kind in needs:
+            knots = pools.knots[curves.knots.start[0] :][: curves.knots.count[0]].tolist()
+            found[label] = "; ".join(f"{t:.6g}:{rate:.6g}" for t, rate in knots) or _plain(
+                curves.flat
             )
-            found[label] = knots or _plain(trade[f"{name}.flat"])
-    if "vol" in trade.columns:
-        vol, smiles = _plain(trade["vol"]), int(trade["smiles.count"][0])
+    if Kind.VOL in needs and trade.model.reads_vol:
+        vol = _plain(market.vol)
         found["vol"] = "implied from market_price" if np.isnan(vol) else vol
-        if smiles:
+        if smiles := _plain(market.smiles.count):
             found["surface"] = (
-                f"{smiles} expiries, read at {_plain(trade['smile_strike']) or 'the forward'}"
+                f"{smiles} expiries, read at {_plain(market.smile_strike) or 'the forward'}"
             )
-    return found | {
-        n: _plain(c) for n, c in trade.columns.items() if n.startswith(("heston.", "garch."))
-    }
+    return found | {f"{trade.model.key}.{n}": _plain(c) for n, c in market.parameters.items()}
 
 
 def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanation:
@@ -83,21 +83,17 @@ def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanati
         manifest, job, pools = (
             folder.manifest(),
             folder.job(),
-            Pools.load(folder / "plan/market.npz"),
+            StoredPlan(folder).pools(),
         )
         engine = Engine(backend_for(folder, device), job, pools)
-        terms = {
-            name: _plain(trade[name])
-            for name in trade.product.terms.fields
-            if name in trade.columns
-        }
-        method = {"model": trade.model} | PRICERS[trade.method].describe(trade, job)
+        terms = {name: _plain(trade.all_terms[name]) for name in trade.product.terms.fields}
+        method = {"model": trade.model.key} | PRICERS[trade.method].describe(trade, job)
         found.sections |= {
             "Resolved terms": terms,
             "Market": _market(trade, pools),
             "Method": method,
         }
-        again = appraise(engine, trade, False, Scenarios())
+        again = evaluate(engine, trade, Scope(job), [MEASURES["price"]])
         if found.stored is not None and not again.faults:
             found.reproduced = float(again.numbers["price"][0])
         found.comparable = (

@@ -1,7 +1,5 @@
 """A finished run's resolved trades, ready to be priced again."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,10 +7,9 @@ from riskengine.backends import open_backend, resolve_device
 from riskengine.backends.base import Backend
 from riskengine.columns import Array
 from riskengine.notices import warn
-from riskengine.products.base import Trades
-from riskengine.run.folder import RunFolder, damaged, read_parquet
-from riskengine.run.plan import read_shards
-from riskengine.run.shards import groups_in
+from riskengine.products.trades import Trades
+from riskengine.run.folder import RunFolder, damaged
+from riskengine.run.shards import StoredPlan, read_shards
 
 
 def finished_trades(folder: RunFolder) -> pa.Table:
@@ -38,9 +35,10 @@ def backend_for(folder: RunFolder, requested: str) -> Backend:
     return open_backend(device_for(folder, requested))
 
 
-def stored_groups(folder: RunFolder, wanted: Array) -> Iterator[Trades]:
-    """The resolved trades of the rows where the mask is set."""
+def stored_groups(folder: RunFolder, wanted: Array) -> list[Trades]:
+    """The resolved trades of the rows where the mask is set, a group for each kind."""
+    plan, found = StoredPlan(folder), []
     for shard in read_shards(folder):
-        path = folder / f"shards/{shard.name}.parquet"
-        if (chosen := wanted[read_parquet(path, ["row"])["row"].to_numpy()]).any():
-            yield from groups_in(read_parquet(path).take(np.flatnonzero(chosen)))
+        if (chosen := wanted[plan.rows(shard.name, ["row"])["row"].to_numpy()]).any():
+            found.append(plan.rows(shard.name).take(np.flatnonzero(chosen)))
+    return plan.groups(pa.concat_tables(found, promote_options="permissive")) if found else []

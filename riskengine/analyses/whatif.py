@@ -6,11 +6,11 @@ import pandas as pd
 
 from riskengine.analyses.stored import device_for
 from riskengine.errors import InputError
-from riskengine.executors import coordinator
 from riskengine.measures.tail import expected_shortfall, value_at_risk
+from riskengine.pipeline import driver
+from riskengine.resolve.preparation import sheets_of
 from riskengine.run.folder import RunFolder
 from riskengine.run.manifest import snapshot_job
-from riskengine.run.preparation import sheets_of
 
 _READ = {"var": value_at_risk, "es": expected_shortfall}
 _LEVELS = [("level", "in", ["total", "book"])]
@@ -44,7 +44,7 @@ def what_if(folder: RunFolder, trades: Path, out: Path, device: str = "auto") ->
         "workers": None,
         "shards": None,
     }
-    coordinator.run(job.model_copy(update=own | plain | here))
+    driver.run(job.model_copy(update=own | plain | here))
 
     added = RunFolder(out).table("pnl", filters=_LEVELS).to_pandas().groupby(keys)
     rows = []
@@ -56,8 +56,8 @@ def what_if(folder: RunFolder, trades: Path, out: Path, device: str = "auto") ->
         )
         extra = added.get_group(key)["pnl"].to_numpy()
         base = held.get_group(key) if key in held.groups else None
-        profits = 0 * extra if base is None else base["pnl"].to_numpy()
-        before, after = float(read(profits, level)), float(read(profits + extra, level))
+        pnl = 0 * extra if base is None else base["pnl"].to_numpy()
+        before, after = float(read(pnl, level)), float(read(pnl + extra, level))
         complete = figure["complete"] and (base is None or bool(base["complete"].all()))
         figures = {
             "before": before,

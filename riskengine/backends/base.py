@@ -22,6 +22,7 @@ class Backend(ABC):
     description: str
     resident_warps: int  # how many keep the device busy
     scratch_bytes: int  # what one launch's tables may take
+    has_broken = False  # set by whoever finds that it `is_broken`
 
     @property
     def on_gpu(self) -> bool:

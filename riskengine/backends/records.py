@@ -4,18 +4,14 @@ A kernel gets a record's or an enumeration's definition from `#include "records/
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 F64, I32, U32, I64 = "double", "i32", "u32", "i64"
 _DTYPES = {F64: np.float64, I32: np.int32, U32: np.uint32, I64: np.int64}
-
-HEADERS: dict[str, str] = {}
-RECORDS: dict[str, "Record"] = {}
-_Enum = TypeVar("_Enum", bound=type[IntEnum])
 
 
 @dataclass(frozen=True)
@@ -41,37 +37,32 @@ def _dtype(kind: FieldType) -> Any:
     return _DTYPES[kind] if isinstance(kind, str) else kind.dtype
 
 
-class Record:
+@dataclass(unsafe_hash=True)
+class Definition:
+    """C++ that Python writes, and the others that it includes."""
+
+    name: str
+    source: str
+    uses: tuple["Definition", ...] = field(default=(), compare=False)
+
+    def with_uses(self) -> Iterator["Definition"]:
+        yield self
+        for used in self.uses:
+            yield from used.with_uses()
+
+
+class Record(Definition):
     def __init__(self, name: str, /, **fields: FieldType) -> None:
-        self.name, self.fields = name, fields
-        RECORDS.setdefault(name, self)  # the first, since unpickling makes copies
-        self.dtype = np.dtype([(field, _dtype(kind)) for field, kind in fields.items()], align=True)
-        used = (kind.target if isinstance(kind, Pointer) else kind for kind in fields.values())
-        includes = "".join(f'#include "records/{u.name}"\n' for u in used if isinstance(u, Record))
-        members = "".join(f"    {_declaration(kind)} {field};\n" for field, kind in fields.items())
-        HEADERS[f"records/{name}"] = (
-            f"{includes}struct {name} {{\n{members}}};\n"
-            f"static_assert(sizeof({name}) == {self.dtype.itemsize});\n"
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.name, self.fields)
-
-    def leaves(self, array: Any, prefix: str = "") -> Iterator[tuple[str, FieldType, Any]]:
-        """Each field's dotted name, type and view into `array`; a record comes before its
-        fields."""
-        for field, kind in self.fields.items():
-            yield prefix + field, kind, array[field]
-            if isinstance(kind, Record):
-                yield from kind.leaves(array[field], f"{prefix}{field}.")
+        self.fields = fields
+        self.dtype = np.dtype([(key, _dtype(kind)) for key, kind in fields.items()], align=True)
+        targets = (kind.target if isinstance(kind, Pointer) else kind for kind in fields.values())
+        uses = tuple(target for target in targets if isinstance(target, Record))
+        includes = "".join(f'#include "records/{used.name}"\n' for used in uses)
+        members = "".join(f"    {_declaration(kind)} {key};\n" for key, kind in fields.items())
+        check = f"static_assert(sizeof({name}) == {self.dtype.itemsize});\n" * bool(fields)
+        super().__init__(name, f"{includes}struct {name} {{\n{members}}};\n{check}", uses)
 
 
-def _rebuild(name: str, fields: dict[str, FieldType]) -> Record:
-    return Record(name, **fields)
-
-
-def shared_enum(enum: _Enum) -> _Enum:
-    """Makes an enumeration available to kernels."""
+def enumeration(enum: type[IntEnum]) -> Definition:
     members = ", ".join(f"{member.name} = {member.value}" for member in enum)
-    HEADERS[f"records/{enum.__name__}"] = f"enum {enum.__name__} : i32 {{ {members} }};\n"
-    return enum
+    return Definition(enum.__name__, f"enum {enum.__name__} : i32 {{ {members} }};\n")

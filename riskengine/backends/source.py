@@ -3,9 +3,8 @@
 import functools
 import re
 from dataclasses import dataclass
-from typing import Any, Self
 
-from riskengine.backends.records import HEADERS, RECORDS, Record
+from riskengine.backends.records import Definition, Record
 from riskengine.files import data_folder
 
 _INCLUDE = re.compile(r'^#include "([^"]+)"\n', re.MULTILINE)
@@ -21,19 +20,7 @@ class Kernel:
     arguments: Record
     entries: tuple[tuple[str, str], ...]  # an entry's name, and its C++ function
     resident_blocks: int = 1  # blocks that must fit on a multiprocessor, which caps registers
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"arguments": self.arguments.name}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(
-            saved["label"],
-            tuple(saved["headers"]),
-            RECORDS[saved["arguments"]],
-            tuple((name, program) for name, program in saved["entries"]),
-            saved["resident_blocks"],
-        )
+    definitions: tuple[Definition, ...] = ()  # that its headers include, beyond its arguments'
 
 
 def warps_for(items: int) -> int:
@@ -42,19 +29,22 @@ def warps_for(items: int) -> int:
 
 @functools.cache
 def _header(name: str) -> str:
-    return HEADERS.get(name) or (data_folder("kernels") / name).read_text(encoding="utf-8")
+    """`name` is within the engine's kernels, or else a whole path."""
+    return (data_folder("kernels") / name).read_text(encoding="utf-8")
 
 
 def flatten(kernel: Kernel, target: str) -> str:
     """The whole source for "cpu" or "cuda", so that its digest covers every header."""
     seen: set[str] = set()
+    roots = (kernel.arguments, *kernel.definitions)
+    written = {f"records/{one.name}": one.source for root in roots for one in root.with_uses()}
 
     def expand(name: str) -> str:
         foreign = name.startswith("drivers/") and not name.startswith(f"drivers/{target}/")
         if foreign or name in seen:
             return ""
         seen.add(name)
-        text = _header(name).replace("#pragma once\n", "")
+        text = (written.get(name) or _header(name)).replace("#pragma once\n", "")
         return _INCLUDE.sub(lambda match: expand(match[1]), text)
 
     arguments = kernel.arguments.name

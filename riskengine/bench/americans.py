@@ -8,8 +8,8 @@ import numpy as np
 from riskengine.bench import baselines
 from riskengine.bench.harness import Bench, Row
 from riskengine.columns import DAYS_PER_YEAR
-from riskengine.pricers.engine import shock_table
 from riskengine.pricers.lattice import lattice_kernel
+from riskengine.pricers.request import Request, shock_table
 
 
 def _puts(count: int) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _walk_details(
         import cupy
 
         entry = "wavefront" if walk == "wavefront" else "tile" if steps > 1023 else "top"
-        function = bench.backend.function(lattice_kernel(trades), entry)  # type: ignore[attr-defined]
+        function = bench.backend.function(lattice_kernel(Request(trades)), entry)  # type: ignore[attr-defined]
         fitting = (
             4
             * cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(

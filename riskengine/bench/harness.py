@@ -13,10 +13,11 @@ from riskengine.backends.base import Backend
 from riskengine.columns import Array
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.pricers import value_cells
-from riskengine.pricers.engine import BASE, Engine, Valuation
-from riskengine.products.base import Trades
-from riskengine.run.portfolio import HEADINGS
-from riskengine.run.preparation import prepare
+from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.request import Request
+from riskengine.products.trades import Trades
+from riskengine.resolve.columns import portfolio_headings
+from riskengine.resolve.preparation import prepare
 from riskengine.settings import Job
 
 # Results a second from each multiprocessor at 1.98 GHz, for compute capability 9.0.
@@ -58,12 +59,10 @@ class Bench:
         arrays = {name: np.array(np.broadcast_to(value, count)) for name, value in columns.items()}
         table = pa.table({"trade_id": np.arange(count), **arrays})
         job = Job(**options)
-        portfolio = prepare(job, table_from_arrow("bench", table, HEADINGS)).portfolio
+        portfolio = prepare(job, table_from_arrow("bench", table, portfolio_headings())).portfolio
         portfolio.rows.refuse_faults()
         (trades,) = portfolio.groups
-        return Engine(self.backend, job, portfolio.pools), trades.with_columns(
-            {"paths": job.paths or 0}
-        )
+        return Engine(self.backend, job, portfolio.pools), trades.with_choices(paths=job.paths or 0)
 
     def seconds(self, work: Callable[[], object], wall: bool = False) -> float:
         """The median kernel time, or wall time, after one run to warm up."""
@@ -78,13 +77,14 @@ class Bench:
         return statistics.median(times[1:])
 
     def price(
-        self, engine: Engine, trades: Trades, shocks: Array = BASE, wall: bool = False
+        self, engine: Engine, trades: Trades, shocks: Array | None = None, wall: bool = False
     ) -> tuple[Array, float]:
         """The base prices, and the time of all the kernels that it takes to get every cell."""
+        request = Request(trades) if shocks is None else Request(trades, shocks)
         latest: list[Valuation] = []
 
         def work() -> None:
-            latest[:] = [value_cells(engine, trades, shocks)]
+            latest[:] = [value_cells(engine, request)]
 
         seconds = self.seconds(work, wall)
         return self.backend.download(latest[0].price)[:, 0], seconds

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from riskengine.pipeline.cuts import shard_count
 from riskengine.run.folder import RunFolder
-from riskengine.run.plan import read_shards, shard_count
+from riskengine.run.shards import read_shards
 
 PROJECTED_WORKERS = (8, 16, 32, 64, 128, 256, 512)
 

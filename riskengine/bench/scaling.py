@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from riskengine.backends import resolve_device
 from riskengine.errors import EngineError, InputError, SetupError
-from riskengine.executors.profile import Profile
-from riskengine.executors.slurm import plan_ahead, submit
 from riskengine.inputs.cells import CellReader, as_text
 from riskengine.inputs.tables import read_table
-from riskengine.run.beginning import check_free, folder_for, validated
+from riskengine.pipeline.profile import Profile
+from riskengine.pipeline.setup import check_free, folder_for, validated
+from riskengine.pipeline.slurm import plan_ahead, submit
+from riskengine.resolve.columns import portfolio_headings
 from riskengine.run.folder import RunFolder, write_json, write_parquet
-from riskengine.run.portfolio import HEADINGS
 from riskengine.run.progress import is_with_slurm
 from riskengine.settings import Job
 
@@ -41,7 +41,7 @@ def _with_copies(job: Job, copies: int, path: Path) -> Job:
     """The job on a portfolio that holds each trade several times."""
     if job.portfolio is None:
         raise InputError("Give a portfolio file, on the command line or in the job file.")
-    table = read_table(job.portfolio, HEADINGS, job)
+    table = read_table(job.portfolio, portfolio_headings(), job)
     columns = {n: c.take(np.tile(np.arange(len(table)), copies)) for n, c in table.columns.items()}
     if "trade_id" in columns:
         numbers = pa.array(np.repeat(np.arange(copies), len(table))).cast(pa.string())

@@ -11,8 +11,8 @@ from riskengine.bench import baselines
 from riskengine.bench.harness import Bench, Row
 from riskengine.pricers import PRICERS
 from riskengine.pricers.draws import Draws
-from riskengine.pricers.engine import BASE, shock_table
 from riskengine.pricers.montecarlo import rounded_paths, standard_errors
+from riskengine.pricers.request import Request, shock_table
 
 GENERATORS = ("philox", "tausworthe", "wallace", "sobol")
 # Every path is drawn and counted, with nothing to reduce the variance.
@@ -68,7 +68,7 @@ def _plain_speed(
     engine.numerics = engine.numerics.model_copy(update={"rng": generator})
     shocks = shock_table(*({"spot": 0.01 * n, "vol_ratio": 0.01 * n} for n in range(scenarios)))
     prices, seconds = bench.price(engine, trades, shocks)
-    return prices.mean(), count * scenarios * paths * int(trades["observations"][0]) / seconds
+    return prices.mean(), count * scenarios * paths * int(trades.observations.count[0]) / seconds
 
 
 def generators(bench: Bench) -> Iterator[Row]:
@@ -162,7 +162,7 @@ def convergence(bench: Bench) -> Iterator[Row]:
         for paths in 1024 * 2 ** np.arange(3 if bench.quick else 10):
             engine, trades = bench.book(ASIAN, count, rng=name, paths=int(paths))
             batches = bench.backend.download(
-                PRICERS["mc"].value(engine, trades, BASE, detail=True).batches
+                PRICERS["mc"].value(engine, Request(trades, detail=True)).batches
             )
             error = float(np.sqrt((standard_errors(batches) ** 2).mean()))
             curve.append((1000 * bench.price(engine, trades)[1] / count, error))

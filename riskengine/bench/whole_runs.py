@@ -21,7 +21,8 @@ from riskengine.bench.harness import Bench, Row
 from riskengine.bench.scaling import Point, measure, with_efficiency
 from riskengine.errors import EngineError
 from riskengine.inputs.job import make_job
-from riskengine.run.beginning import kernels_of, validated
+from riskengine.measures.evaluation import kernels_of
+from riskengine.pipeline.setup import validated
 from riskengine.run.folder import RunFolder
 
 _SAMPLE_SECONDS = 0.2
@@ -90,7 +91,7 @@ def _timed_book(
         write_book(folder := Path(name), count, mix)
         options = _with_risk(folder) if mix is STANDARD_MIX else {"measures": "price,greeks"}
         prepared = validated(make_job(portfolio=folder / "book.parquet", **options))
-        compile_all(kernels_of(prepared.portfolio.groups, prepared, device), device)
+        compile_all(kernels_of(prepared.portfolio.groups, prepared.scope, device), device)
         del prepared
         arguments = [str(folder / "book.parquet"), *(f"--{k}={v}" for k, v in options.items())]
         return watched_run(folder / "run", arguments, device == "gpu", cores)
@@ -115,9 +116,10 @@ def scaling(bench: Bench) -> Iterator[Row]:
         write_book(folder := Path(name), bench.size(400 * workers, 400 * workers))
         job = make_job(portfolio=folder / "book.parquet", device="cpu", **_with_risk(folder))
         prepared = validated(job)
-        compile_all(kernels_of(prepared.portfolio.groups, prepared, "cpu"), "cpu")
+        compile_all(kernels_of(prepared.portfolio.groups, prepared.scope, "cpu"), "cpu")
         for executor in ("dask", "mpi") if has_mpi else ("dask",):
             points = (Point("strong", executor, count) for count in (1, workers))
-            _, row = with_efficiency([measure(job, point, folder, None) for point in points])
+            alone, row = with_efficiency([measure(job, point, folder, None) for point in points])
+            row["one_worker_seconds"] = alone["seconds"]
             label = f"Strong scaling, 1 to {workers} cores, {executor}"
             yield Row(label, row["efficiency"], "efficiency", details=row)

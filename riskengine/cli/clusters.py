@@ -10,11 +10,11 @@ from riskengine.cli.display import err, out, show_table
 from riskengine.cli.options import with_options
 from riskengine.cli.runs import JobOption, PortfolioArgument
 from riskengine.errors import InputError
-from riskengine.executors import slurm
-from riskengine.executors.profile import read_profile
 from riskengine.inputs.job import make_job
 from riskengine.notices import collecting
-from riskengine.run.beginning import folder_for
+from riskengine.pipeline import slurm
+from riskengine.pipeline.profile import read_profile
+from riskengine.pipeline.setup import folder_for
 from riskengine.run.folder import RunFolder
 from riskengine.settings import Job
 

@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from riskengine.executors.base import Executor
-from riskengine.executors.coordinator import Observer
 from riskengine.notices import printable
+from riskengine.pipeline.stages import Observer
 from riskengine.reports.page import KIND_NAMES, risk_label
 from riskengine.run.folder import RunFolder
 

@@ -13,7 +13,7 @@ from riskengine.cli.results import DeviceOption, OverwriteOption, TableOption
 from riskengine.errors import InputError
 from riskengine.importers.settings import ImportOptions
 from riskengine.inputs.job import checked
-from riskengine.inputs.market_folder import read_market
+from riskengine.market.folder import read_market
 from riskengine.reports.export import export_tables
 from riskengine.settings import Reading
 

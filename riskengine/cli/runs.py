@@ -20,15 +20,15 @@ from riskengine.cli.display import (
 )
 from riskengine.cli.options import with_options
 from riskengine.errors import ExitCode, InputError, InterruptedRunError
-from riskengine.executors import coordinator
 from riskengine.files import is_disk_full
 from riskengine.inputs.job import make_job
-from riskengine.pricers import public_name
-from riskengine.run.beginning import folder_for
+from riskengine.pipeline import driver
+from riskengine.pipeline.setup import folder_for
+from riskengine.pricers import PRICERS
+from riskengine.resolve.preparation import prepare
 from riskengine.run.folder import RunFolder
 from riskengine.run.layout import tables_of
 from riskengine.run.manifest import check_unchanged, snapshot_job
-from riskengine.run.preparation import prepare
 from riskengine.run.progress import ProgressReader
 from riskengine.settings import Execution, Job
 
@@ -67,7 +67,7 @@ def _beginning_in(folder: RunFolder) -> Iterator[None]:
 
 def run_and_show(job: Job) -> None:
     with _beginning_in(folder_for(job)), progress_bar() as observer:
-        summary = coordinator.run(job, observer)
+        summary = driver.run(job, observer)
     assert job.out is not None
     conclude(RunFolder(job.out), summary)
 
@@ -89,7 +89,7 @@ def resume(
     """Finish an interrupted run, pricing only what is missing or corrupt."""
     run_folder = RunFolder(folder.resolve())
     with progress_bar() as observer:
-        summary = coordinator.resume(
+        summary = driver.resume(
             run_folder, make_job(**options), observer, from_snapshot=from_snapshot
         )
     conclude(run_folder, summary)
@@ -113,7 +113,7 @@ def rerun(
     settings = stored.model_dump(exclude={*Execution.model_fields, "overwrite"})
     own = {"portfolio": portfolio, "out": out_folder, "device": device}
     with _beginning_in(RunFolder(out_folder)), progress_bar() as observer:
-        summary = coordinator.run(make_job(**settings | options | own), observer, earlier=earlier)
+        summary = driver.run(make_job(**settings | options | own), observer, earlier=earlier)
     out.print(f"{summary['carried']:,} of {summary['trades']:,} trades kept their results.")
     conclude(RunFolder(out_folder), summary)
 
@@ -123,7 +123,9 @@ def validate(portfolio: PortfolioArgument = None, job: JobOption = None, **optio
     """Check a portfolio and its market without pricing anything."""
     prepared = prepare(make_job(job, portfolio=portfolio, **options))
     book, faults = prepared.portfolio, prepared.portfolio.rows.faults
-    rows = [[g.product.name, g.model, public_name(g.method), len(g)] for g in book.groups]
+    rows = [
+        [g.product.name, g.model.key, PRICERS[g.method].public_name, len(g)] for g in book.groups
+    ]
     show_table(["product", "model", "method", "trades"], rows, labels=3)
     out.print(f"{len(book.rows):,} rows: {int(book.expired.sum()):,} expired, {len(faults):,} bad.")
     if faults:

@@ -1,4 +1,4 @@
-"""What the coordinator asks of an executor."""
+"""What the pipeline asks of an executor."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from riskengine.backends import compile_all, describe_device
 from riskengine.backends.source import Kernel
 from riskengine.errors import StalledError
-from riskengine.run.attempts import Permit, Stall
 from riskengine.run.folder import RunFolder
-from riskengine.run.tasks import Outcome, Task
+from riskengine.workers.attempts import Permit, Stall
+from riskengine.workers.tasks import Outcome, Task
 
 DROP_SECONDS = 60  # for running tasks to notice that their permit has gone
 
@@ -20,6 +20,7 @@ class Executor(ABC):
     dashboard: str | None = None
     progress_page: str | None = None
     stalled = False
+    prices_here = True  # on this process's own threads
     remote = False  # whether what workers print goes elsewhere
 
     def describe_device(self) -> str:
@@ -51,9 +52,6 @@ class Executor(ABC):
             f"No worker has taken up a waiting shard for {seconds:.0f} s; "
             "`riskengine resume` finishes the run."
         )
-
-    def spare_moment(self) -> None:  # noqa: B027
-        """Workers have tasks in hand, so the coordinator has time for a small job."""
 
     def show_progress(self, folder: RunFolder) -> None:  # noqa: B027
         """Updates the executor's own display, if it has one."""

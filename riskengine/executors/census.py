@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Worker:
+class Hardware:
     name: str
     host: str
     description: str = ""
@@ -29,7 +29,7 @@ class Worker:
     fault: str | None = None
 
 
-def _on_gpu(worker: Worker) -> Worker:
+def _on_gpu(worker: Hardware) -> Hardware:
     backend = open_backend("gpu", 1)
     assert isinstance(backend, CudaBackend)
     backend.check_memory()
@@ -45,9 +45,9 @@ def _on_gpu(worker: Worker) -> Worker:
     )
 
 
-def introduce(name: str, device: str) -> Worker:
+def introduce(name: str, device: str) -> Hardware:
     """Runs on the worker."""
-    worker = Worker(name, socket.gethostname())
+    worker = Hardware(name, socket.gethostname())
     try:
         if device == "gpu":
             return _on_gpu(worker)
@@ -56,7 +56,7 @@ def introduce(name: str, device: str) -> Worker:
         return replace(worker, fault=str(error) or repr(error))
 
 
-def _warn_of_shared_cards(host: str, workers: list[Worker]) -> None:
+def _warn_of_shared_cards(host: str, workers: list[Hardware]) -> None:
     """`workers` are all those of one node. The card of one that has a fault is not idle."""
     users = Counter(worker.uuid for worker in workers if worker.uuid)
     cards = max(worker.allotted or 0 for worker in workers) or len(
@@ -72,7 +72,7 @@ def _warn_of_shared_cards(host: str, workers: list[Worker]) -> None:
         )
 
 
-def fit_to_price(workers: Sequence[Worker]) -> list[Worker]:
+def fit_to_price(workers: Sequence[Hardware]) -> list[Hardware]:
     """Warns of the others, and of cards that are shared while one beside them is idle."""
     if not (fit := [worker for worker in workers if not worker.fault]):
         raise SetupError(f"No worker can price. On {workers[0].host}: {workers[0].fault}")
@@ -86,5 +86,5 @@ def fit_to_price(workers: Sequence[Worker]) -> list[Worker]:
     return fit
 
 
-def describe(workers: Sequence[Worker]) -> str:
+def describe(workers: Sequence[Hardware]) -> str:
     return ", ".join(sorted({worker.description for worker in workers}))

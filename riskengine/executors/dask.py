@@ -1,10 +1,8 @@
 """Prices on Dask workers: an embedded cluster, or one that is already running."""
 
-import itertools
 import logging
 import multiprocessing.forkserver
 import os
-import queue
 import socket
 import warnings
 from collections.abc import Callable, Iterable
@@ -21,17 +19,17 @@ from riskengine.backends.nvrtc import INSTALL_HINT
 from riskengine.backends.source import Kernel
 from riskengine.errors import EngineError, ExitCode, InputError, SetupError
 from riskengine.executors.base import Executor
-from riskengine.executors.census import Worker, describe, fit_to_price, introduce
+from riskengine.executors.census import Hardware, describe, fit_to_price, introduce
 from riskengine.executors.slots import SLOTS
+from riskengine.executors.window import Window
 from riskengine.files import data_folder
 from riskengine.notices import collecting, warn
-from riskengine.reports.plots import import_plotting
-from riskengine.run.attempts import START_SECONDS, Permit, Stall
 from riskengine.run.folder import RunFolder
 from riskengine.run.progress import ProgressReader
-from riskengine.run.tasks import Outcome, Task
-from riskengine.run.worker import Seat, price_shard
 from riskengine.settings import Execution
+from riskengine.workers.attempts import START_SECONDS, Permit, Stall
+from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.worker import Worker, price_shard
 
 LOOPBACK = "127.0.0.1"
 _RESTART_SECONDS = 30
@@ -142,12 +140,11 @@ def _close_quietly(dask_worker: Any) -> None:
     )
 
 
-def _introduce(device: str, dask_worker: Any) -> Worker:
+def _introduce(device: str, dask_worker: Any) -> Hardware:
     return introduce(dask_worker.address, device)
 
 
 def _compile_on_worker(kernels: list[Kernel], device: str, target: str) -> list[str]:
-    # Living in this module brings the records that the kernels include.
     with collecting() as given:
         compile_all(kernels, device, target)
     return given
@@ -158,7 +155,7 @@ def _price_on_worker(task: Task, permit: Permit) -> Outcome:
 
     worker = get_worker()
     exit_for_nanny = (lambda: os._exit(ExitCode.FAULT)) if worker.nanny else None
-    return price_shard(task, permit, Seat(worker.address, replace_process=exit_for_nanny))
+    return price_shard(task, permit, Worker(worker.address, replace_process=exit_for_nanny))
 
 
 def _went_away(reason: object) -> EngineError:
@@ -168,13 +165,10 @@ def _went_away(reason: object) -> EngineError:
 
 
 class DaskExecutor(Executor):
-    name = "dask"
+    name, prices_here = "dask", False
 
     def __init__(self, options: Execution, client: Any = None) -> None:
         """A client that is passed in is left open."""
-        self._done: queue.Queue[Any] = queue.Queue()  # not a SimpleQueue; see Slots
-        self._running: dict[Any, Task] = {}
-        self._order = itertools.count()
         self._progress: ProgressReader | None = None
         self.remote = client is not None or options.scheduler is not None
         with ExitStack() as stack:
@@ -199,7 +193,8 @@ class DaskExecutor(Executor):
             self._census = fit_to_price([found[address] for address in sorted(found)])
             self.workers = len(self._census)
             # The cluster may be someone else's, so a bad worker is passed over, and not closed.
-            self._only = [w.name for w in self._census] if self.workers < len(found) else None
+            unfit = found.keys() - {worker.name for worker in self._census}
+            self._window = Window(client, _price_on_worker, unfit)
             self._add_page()
             self._resources = stack.pop_all()
 
@@ -254,17 +249,8 @@ class DaskExecutor(Executor):
             raise _went_away("its scheduler no longer answers")
 
     def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
-        from riskengine.executors.queued import submit_queued
-
         self._check_connected()
-        number = next(self._order)
-        key = (task.label, f"{task.name}-{permit.path.stem[:8]}-{number}")
-        priority = 1 if urgent else -number
-        future = submit_queued(
-            self._client, key, priority, _price_on_worker, task, permit, workers=self._only
-        )
-        self._running[future] = task
-        future.add_done_callback(self._done.put)
+        self._window.add(task, permit, urgent)
 
     def next_outcome(self, timeout: float) -> Outcome | None:
         from distributed import KilledWorker
@@ -272,11 +258,13 @@ class DaskExecutor(Executor):
         from distributed.scheduler import NoWorkerError
 
         try:
-            future = self._done.get(timeout=timeout)
-        except queue.Empty:
+            ended = self._window.next_ended(timeout)
+        except OSError as error:
+            raise _went_away(error) from error
+        if ended is None:
             self._check_connected()
             return None
-        task = self._running.pop(future)
+        task, future = ended
         try:
             outcome: Outcome = future.result()
         except KilledWorker as error:
@@ -299,9 +287,6 @@ class DaskExecutor(Executor):
     def nothing_started(self, seconds: float) -> None:
         """A shared cluster may be busy, and Dask itself notices workers that fall silent."""
 
-    def spare_moment(self) -> None:
-        import_plotting()
-
     def show_progress(self, folder: RunFolder) -> None:
         from riskengine.executors.dashboard import METADATA_KEY
 
@@ -314,6 +299,5 @@ class DaskExecutor(Executor):
             raise _went_away(error) from error
 
     def close(self) -> None:
-        for future in self._running:
-            future.release()
+        self._window.close()
         self._resources.close()

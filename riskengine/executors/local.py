@@ -2,16 +2,16 @@
 
 from riskengine.executors.base import DROP_SECONDS, Executor
 from riskengine.executors.slots import SLOTS, Slots
-from riskengine.run.attempts import Permit
-from riskengine.run.tasks import Outcome, Task
-from riskengine.run.worker import Seat
+from riskengine.workers.attempts import Permit
+from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.worker import Worker
 
 
 class LocalExecutor(Executor):
     name, workers = "local", 1
 
     def __init__(self, device: str, threads: int | None) -> None:
-        self.device, self._slots = device, Slots(Seat("local", threads), SLOTS[device])
+        self.device, self._slots = device, Slots(Worker("local", threads), SLOTS[device])
 
     def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
         self._slots.submit(task, permit)

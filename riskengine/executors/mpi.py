@@ -22,12 +22,12 @@ from riskengine.errors import (
     StalledError,
 )
 from riskengine.executors.base import DROP_SECONDS, Executor
-from riskengine.executors.census import Worker, describe, fit_to_price, introduce
+from riskengine.executors.census import Hardware, describe, fit_to_price, introduce
 from riskengine.executors.slots import SLOTS, Slots
 from riskengine.interrupts import stop_if_asked
-from riskengine.run.attempts import START_SECONDS, Permit
-from riskengine.run.tasks import Outcome, Task
-from riskengine.run.worker import Seat
+from riskengine.workers.attempts import START_SECONDS, Permit
+from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.worker import Worker
 
 # A blocking receive would spin on a core and hold up signals, so everyone polls and sleeps.
 _POLL_SECONDS = 0.002
@@ -114,7 +114,7 @@ def _sendable(rank: int, reply: Outcome | BaseException) -> Outcome | BaseExcept
 def _serve(world: Any) -> None:
     # The time-limit signal is for rank 0, which stops the others in good order.
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-    slots = Slots(Seat(f"rank {world.rank}"), max(SLOTS.values()))
+    slots = Slots(Worker(f"rank {world.rank}"), max(SLOTS.values()))
     outbox = _Outbox(world)
     while True:
         stop_if_asked()
@@ -175,9 +175,9 @@ class MpiExecutor(Executor):
         # A rank appears once for each task that it has room for.
         fit = [rank for rank, worker in enumerate(found) if not worker.fault]
         self._idle = deque(fit * SLOTS[self.device])
-        self._slots = Slots(Seat("rank 0"), SLOTS[self.device])
+        self._slots = Slots(Worker("rank 0"), SLOTS[self.device])
 
-    def _take_census(self) -> list[Worker]:
+    def _take_census(self) -> list[Hardware]:
         others, deadline = range(1, self._world.size), time.monotonic() + START_SECONDS
         for rank in others:
             self._outbox.send(self.device, rank)

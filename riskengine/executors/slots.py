@@ -3,17 +3,17 @@
 import queue
 import threading
 
-from riskengine.run.attempts import Permit
-from riskengine.run.tasks import Outcome, Task
-from riskengine.run.worker import Seat, price_shard
+from riskengine.workers.attempts import Permit
+from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.worker import Worker, price_shard
 
 # On a GPU, a second thread reads, uploads and writes one shard while the card prices another.
 SLOTS = {"cpu": 1, "gpu": 2}
 
 
 class Slots:
-    def __init__(self, seat: Seat, count: int) -> None:
-        self._seat, self._count, self.pending = seat, count, 0
+    def __init__(self, worker: Worker, count: int) -> None:
+        self._worker, self._count, self.pending = worker, count, 0
         self._tasks: queue.SimpleQueue[tuple[Task, Permit] | None] = queue.SimpleQueue()
         # A SimpleQueue can wait for ever if its deadline passes just as the wait begins.
         self._replies: queue.Queue[Outcome | BaseException] = queue.Queue()
@@ -23,7 +23,7 @@ class Slots:
     def _work(self) -> None:
         while order := self._tasks.get():
             try:
-                self._replies.put(price_shard(*order, self._seat))
+                self._replies.put(price_shard(*order, self._worker))
             except BaseException as error:
                 self._replies.put(error)
 

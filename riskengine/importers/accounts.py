@@ -10,14 +10,14 @@ from riskengine.importers.folders import ImportFolder
 from riskengine.importers.ledger import OPTIONS, Ledger
 from riskengine.importers.settings import ImportOptions
 from riskengine.market.curves import Curve
-from riskengine.market.data import MarketData
+from riskengine.market.snapshot import MarketSnapshot
 from riskengine.notices import some, warn
 
 _PRICED = ("stock", "cash", *OPTIONS)
 
 
 def _rates(
-    ledger: Ledger, currency: str, needed: set[str], known: MarketData, given: float | None
+    ledger: Ledger, currency: str, needed: set[str], known: MarketSnapshot, given: float | None
 ) -> dict[str, Curve]:
     """The curves to add, for options in the `needed` currencies."""
     missing = sorted(needed - known.curves.keys())
@@ -70,7 +70,7 @@ def _warn_of_notes(name: str, ledger: Ledger) -> None:
 
 
 def _warn_of_gaps(
-    name: str, trades: pd.DataFrame, known: MarketData, convertible: set[str]
+    name: str, trades: pd.DataFrame, known: MarketSnapshot, convertible: set[str]
 ) -> None:
     quoted = [ticker for ticker, entry in known.underlyings.items() if entry.spot > 0]
     lacking = trades["product"].isin(["stock", *OPTIONS]) & trades["spot"].isna()

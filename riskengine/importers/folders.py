@@ -11,9 +11,9 @@ import pandas as pd
 from riskengine.errors import InputError
 from riskengine.files import published
 from riskengine.inputs.job import read_toml
-from riskengine.inputs.market_folder import TABLE_NAMES, files_by_table, read_market
 from riskengine.market.curves import Curve
-from riskengine.market.data import MarketData
+from riskengine.market.folder import TABLE_NAMES, files_by_table, read_market
+from riskengine.market.snapshot import MarketSnapshot
 from riskengine.notices import some, warn
 from riskengine.settings import Reading
 
@@ -31,10 +31,10 @@ class ImportFolder:
         self.job = read_toml(path / "job.toml") if (path / "job.toml").exists() else {}
         self._job_is_ours = self.job.keys() <= {"portfolio", "market", "date", "currency"}
 
-    def market(self, reading: Reading) -> MarketData:
+    def market(self, reading: Reading) -> MarketSnapshot:
         return read_market(self.path if self._tables else None, reading)
 
-    def warn_of_zero_rates(self, known: MarketData, currencies: Iterable[str]) -> None:
+    def warn_of_zero_rates(self, known: MarketSnapshot, currencies: Iterable[str]) -> None:
         """An earlier import may have assumed them, which must not be passed on in silence."""
         for currency in sorted(currencies):
             if currency in known.curves and not known.curves[currency].rates.any():

@@ -7,7 +7,7 @@ import pandas as pd
 from riskengine.errors import InputError
 from riskengine.importers.parity import Pairs
 from riskengine.market.curves import Curve
-from riskengine.market.data import Underlying
+from riskengine.market.snapshot import Underlying
 from riskengine.notices import warn
 
 SLACK = 0.002  # of the spot: options close after their underlying

@@ -17,13 +17,14 @@ from riskengine.importers.svi import Slice, fit_smiles
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.market.black import implied_variance, intrinsic, out_of_the_money
 from riskengine.market.curves import Curve
-from riskengine.market.data import MarketData, Underlying
-from riskengine.market.scenarios import Scenarios
+from riskengine.market.snapshot import MarketSnapshot, Underlying
 from riskengine.market.surfaces import Smile, Surface
-from riskengine.measures.appraisal import appraise
+from riskengine.measures.base import Scope
+from riskengine.measures.evaluation import evaluate
 from riskengine.notices import warn
 from riskengine.pricers.engine import Engine
-from riskengine.run.portfolio import HEADINGS, resolve_portfolio
+from riskengine.resolve.columns import portfolio_headings
+from riskengine.resolve.portfolio import resolve_portfolio
 from riskengine.settings import Job
 
 _ROUNDS = 6  # of taking the value of early exercise out of American quotes
@@ -117,22 +118,24 @@ def _slice(years: float, quotes: pd.DataFrame, forward: float, factor: float) ->
 
 
 def _reprice(
-    quotes: pd.DataFrame, market: MarketData, date: datetime.date, with_greeks: bool
+    quotes: pd.DataFrame, market: MarketSnapshot, date: datetime.date, with_greeks: bool
 ) -> tuple[Array, Array]:
     """Prices and deltas, as `run` gives them; NaN where it would fail."""
     trades = pa.table(quotes[list(TERMS)].assign(trade_id=np.arange(len(quotes))))
-    job = Job(date=date)
-    portfolio = resolve_portfolio(table_from_arrow("quotes", trades, HEADINGS), market, job)
+    job = Job(date=date, measures=("greeks",) if with_greeks else ("price",))
+    portfolio = resolve_portfolio(
+        table_from_arrow("quotes", trades, portfolio_headings()), market, job
+    )
     portfolio.drop_failed()
     engine, found = (
         Engine(open_backend("cpu"), job, portfolio.pools),
         np.full((2, len(quotes)), np.nan),
     )
     for group in portfolio.groups:
-        result = appraise(engine, group, with_greeks, Scenarios())
+        result = evaluate(engine, group, Scope(job))
         for place, name in enumerate(("price", "delta")):
-            found[place, group["row"]] = result.numbers.get(name, np.nan)
-        found[:, group["row"][list(result.faults)]] = np.nan
+            found[place, group.positions.row] = result.numbers.get(name, np.nan)
+        found[:, group.positions.row[list(result.faults)]] = np.nan
     return found[0], found[1]
 
 
@@ -153,7 +156,11 @@ def _black_prices(
 
 
 def fit_chain(
-    chain: Chain, spot: float | None, date: datetime.date, known: MarketData, rates: Curve | None
+    chain: Chain,
+    spot: float | None,
+    date: datetime.date,
+    known: MarketSnapshot,
+    rates: Curve | None,
 ) -> FittedChain:
     """`spot` and `rates` are the user's, if any, and `known` may hold the underlying's cash
     dividends. Whatever the engine adds to Black's formula, for early exercise or those dividends,
@@ -171,7 +178,7 @@ def fit_chain(
             f"No strike of {name} has both a call and a put, so its forwards assume no borrow, and "
             "no dividends but those in the folder's dividends table."
         )
-    market = MarketData({name: entry}, {chain.currency: rates})
+    market = MarketSnapshot({name: entry}, {chain.currency: rates})
     premium, half_spreads = (
         np.zeros(len(quotes)),
         np.maximum(0.005, quotes["ask"] - quotes["bid"]) / 2,

@@ -75,6 +75,12 @@ class Rows:
         vars(subset).update(vars(self), positions=positions, _whole=whole)
         return subset
 
+    def without_cells(self) -> "Rows":
+        """The same faults, for when the reading is done."""
+        bare = Rows(replace(self.table, columns={}), self.reader.reading)
+        bare.faults, bare._bad = self.faults, self._bad
+        return bare
+
     @property
     def good(self) -> Array:
         return ~self._bad[self.positions]

@@ -1,7 +1,7 @@
 """A table of named columns, whose cells are not yet typed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,10 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.row_numbers)
+
+    def copy(self) -> "Table":
+        """One that can be changed. The cells themselves never are, and so are shared."""
+        return replace(self, columns=dict(self.columns))
 
     def place_of(self, position: int) -> str:
         sheet = "" if self.sheets is None else f"sheet {self.sheets[position]}, "

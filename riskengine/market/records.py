@@ -14,7 +14,7 @@ QUOTE = Record("Quote", strike=F64, log_strike=F64, vol=F64, curvature=F64)
 SMILE = Record("Smile", time=F64, quotes=SLICE)
 
 # A scenario. Zero changes nothing. `spot`, `vol_ratio` and `dividends` are relative. The three
-# `_bump` fields pick a move from the trade's own Bumps.
+# `_bump` fields pick a move from the trade's own Bumps, and `output` one of a product's outputs.
 SHOCK = Record(
     "Shock",
     spot=F64,
@@ -30,10 +30,9 @@ SHOCK = Record(
     time_bump=I32,
     keeps_variance=I32,
     smile_follows_spot=I32,
+    output=I32,
 )
 BUMPS = Record("Bumps", spot_1=F64, spot_2=F64, vol_1=F64, vol_2=F64, time=F64)
-HESTON = Record("HestonParameters", v0=F64, kappa=F64, theta=F64, xi=F64, rho=F64)
-GARCH = Record("GarchParameters", omega=F64, alpha=F64, beta=F64)
 
 # One trade's view of the market. `carry` is yield plus borrow; `vol` counts if there are no smiles;
 # a `smile_strike` of zero means the forward.
@@ -48,8 +47,6 @@ UNDERLIER = Record(
     carry=CURVE,
     spread=CURVE,
     dividends=SLICE,
-    heston=HESTON,
-    garch=GARCH,
     bumps=BUMPS,
     shock_row=I32,
 )

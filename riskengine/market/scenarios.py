@@ -1,7 +1,6 @@
 """Scenarios as series of moves, which become shocks a few underlyings at a time."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -82,33 +81,3 @@ class Scenarios:
         for name in self.factors - {"fx"}:
             table[name][:, 1:] = self.moves(name, *distinct)[:, chosen]
         return table, fx, rows
-
-    def save(self, path: Path) -> None:
-        arrays: dict[str, Array] = {}
-        for number, one in enumerate(self.sets):
-            parts = {"kind": np.array(one.kind), "names": one.names, "series": one.series}
-            parts |= {f"underlying.{name}": rows for name, rows in one.by_underlying.items()}
-            parts |= {f"currency.{name}": rows for name, rows in one.by_currency.items()}
-            arrays |= {f"{number}.{name}": array for name, array in parts.items()}
-        with path.open("wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
-
-    @classmethod
-    def load(cls, path: Path) -> "Scenarios":
-        with np.load(path) as stored:
-
-            def under(prefix: str) -> dict[str, Array]:
-                return {k.removeprefix(prefix): stored[k] for k in stored if k.startswith(prefix)}
-
-            return cls(
-                tuple(
-                    ScenarioSet(
-                        str(stored[f"{n}.kind"]),
-                        stored[f"{n}.names"],
-                        stored[f"{n}.series"],
-                        under(f"{n}.underlying."),
-                        under(f"{n}.currency."),
-                    )
-                    for n in range(sum(key.endswith(".kind") for key in stored))
-                )
-            )

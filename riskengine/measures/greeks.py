@@ -1,28 +1,33 @@
 """Greeks: from a grid's nodes where there are any, and otherwise by bumps with common draws."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
-from riskengine.columns import DAYS_PER_YEAR, Array, chunks_of, groups_of, starts_of
-from riskengine.pricers import PRICERS, can_price, handed_over
-from riskengine.pricers.base import Pricer, deviation_to_expiry, has_dividends
-from riskengine.pricers.engine import BATCHES, Engine, Status, shock_table
+from riskengine.columns import Array, Columns, chunks_of, groups_of
+from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
+from riskengine.measures.bumps import bump_scenarios, bumps_of, differences
+from riskengine.measures.results import TradeResults, tiled
+from riskengine.pricers import PRICERS
+from riskengine.pricers.choice import can_price
+from riskengine.pricers.engine import Engine
 from riskengine.pricers.montecarlo import standard_errors
-from riskengine.products.base import Trades
-from riskengine.settings import DEFAULT_TARGET_ERROR, Numerics
+from riskengine.pricers.records import BATCHES, Status
+from riskengine.pricers.request import Request, shock_table
+from riskengine.products.base import Column
+from riskengine.products.trades import Trades
+from riskengine.settings import DEFAULT_TARGET_ERROR, Job, Numerics
 
 MAIN_GREEKS = ("delta", "gamma", "vega", "rho", "theta")
-# Per unit. The last three become position figures.
-UNIT_GREEKS = (
-    *MAIN_GREEKS,
-    "vanna",
-    "dividend_rho",
-    "dividend_change",
-    "spread_slope",
-    "day_change",
+_UNIT_GREEKS = (*MAIN_GREEKS, "vanna", "dividend_rho")
+_POSITION_GREEKS = (
+    *("cash_delta", "cash_gamma", "vega_1pt", "rho_1bp", "cs01", "theta_1d"),
+    *("cash_vanna", "dividend_rho_1bp", "dividend_1pct"),
 )
+_DIFFERENCES = (*_UNIT_GREEKS, "dividend_change", "spread_slope", "day_change")
+VEGA_TENORS = {"1m": 1 / 12, "3m": 0.25, "6m": 0.5, "1y": 1, "2y": 2, "5y": 5, "10y": 10}
 # The standard error that a simulated Greek is run down to, at the default target: a share of the
 # Greek, plus a share of max(spot, price) over spot to this power.
 _GREEK_ERRORS = {
@@ -32,236 +37,153 @@ _GREEK_ERRORS = {
     "rho": (0.005, 1e-3, 0),
     "theta": (0.01, 5e-4, 0),
 }
-# Theta between two observations is noisy, and clauses make every Greek so: they get more room.
-_DISCRETE_THETA_SLACK, _CLAUSE_SLACK = 20, 8
-MOST_GREEK_PATHS = 2**21
-_MOST_CLAUSE_PATHS = 2**17
-_DIVIDEND_BUMP = 0.01
+_DISCRETE_THETA_SLACK = 20  # since theta between two observations is noisy
+_SIMULATED_ROUNDS = 4  # how much more the doublings cost, roughly
 _CELLS_AT_ONCE = 1 << 20
 
 
-def greek_groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, Array]]:
-    """The trades under the method that gives their Greeks, with their rows.
-
-    A grid's nodes give a simulated barrier far steadier Greeks than paths can, so `auto` uses them.
-    """
-    gridded = np.zeros(len(trades), bool)
-    if trades.method == "mc" and trades.product.preferred_method(trades).astype(bool).any():
-        gridded = trades["automatic"] & can_price(trades, "pde", numerics)
-    for use_grid, rows in groups_of(gridded):
-        group = trades.take(rows).priced_by("pde" if use_grid else trades.method)
-        if group.method == "mc":
-            conditioned = numerics.conditioning != "off"
-            group = group.with_columns({"ages": True, "conditioned": conditioned})
-        yield group, rows
-
-
-def _decays_by_gamma(trades: Trades) -> bool:
-    """Ageing a daily simulation by a day moves it less than its own noise, so the diffusion's part
-    of theta comes from gamma instead."""
-    return trades.method == "mc" and trades.product.has_credit
-
-
-def bump_scenarios(trades: Trades) -> dict[str, dict[str, float]]:
-    pricer = PRICERS[trades.method]
-    rate, keeps = pricer.bump_sizes(trades).rate, _decays_by_gamma(trades)
-    scenarios: dict[str, dict[str, float]] = {
-        "base": {},
-        "vol_1": {"vol_bump": 1},
-        "vol_2": {"vol_bump": 2},
-        "rate_up": {"rate": rate},
-        "rate_down": {"rate": -rate},
-        "carry": {"carry": rate},
-        "instant": {"time_bump": 1, "keeps_variance": keeps},
-        "day": {"elapsed": 1 / DAYS_PER_YEAR, "keeps_variance": keeps},
-    }
-    if not pricer.has_nodes:
-        for bump in (1, 2):
-            scenarios[f"spot_{bump}"] = {"spot_bump": bump}
-            for vol in (1, 2):
-                scenarios[f"spot_{bump}_vol_{vol}"] = {"spot_bump": bump, "vol_bump": vol}
-    if has_dividends(trades).any():
-        scenarios["dividends"] = {"dividends": _DIVIDEND_BUMP}
-    if trades.product.has_credit:
-        scenarios["spread"] = {"spread": 1e-4}
-    return scenarios
-
-
-def _with_bumps(trades: Trades, pricer: Pricer) -> Trades:
-    """Two moves of spot and of vol for each trade: opposite if there is room, else one-sided."""
-    sizes, years = pricer.bump_sizes(trades), trades["years"]
-    spot = sizes.spot * np.clip(deviation_to_expiry(trades), 1e-2, 1)
-    below, above = trades.product.spot_limits(trades)
-    near_below, near_above = (
-        trades["spot"] * (1 - spot) <= below,
-        trades["spot"] * (1 + spot) >= above,
-    )
-    lowest = trades.get("typical_vol")
-    vol = sizes.vol * np.maximum(1e-2, lowest)
-    if trades.model == "heston":
-        lowest = np.sqrt(np.minimum(trades["heston.v0"], trades["heston.theta"]))
-
-    first_date = years / np.maximum(1, trades.get("observations"))
-    for schedule in map(trades.schedule, ("dates", "dividends")):
-        listed = schedule.counts > 0
-        first_date[listed] = np.minimum(
-            first_date[listed], schedule.times[starts_of(schedule.counts)[listed]]
-        )
-    time = np.minimum(sizes.time * years, np.inf if _decays_by_gamma(trades) else first_date / 4)
-    return trades.with_columns(
-        {
-            "bumps.spot_1": np.where(near_above, -spot, spot),
-            "bumps.spot_2": np.select([near_above, near_below], [-2 * spot, 2 * spot], -spot),
-            "bumps.vol_1": vol,
-            "bumps.vol_2": np.where(
-                (lowest < 4 * vol) | trades.get("vol_only_rises", False), 2 * vol, -vol
-            ),
-            "bumps.time": np.maximum(time, 1e-12),
-        }
-    )
-
-
-def _parabola(base: Array, first: Array, second: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    """The slope and curvature at 0 through values at 0, a and b."""
-    to_first, to_second = (first - base) / a, (second - base) / b
-    curvature = 2 * (to_first - to_second) / (a - b)
-    return to_first - 0.5 * a * curvature, curvature
-
-
-def _differences(
-    trades: Trades, at: dict[str, Array], nodes: dict[str, dict[str, Array]]
-) -> dict[str, Array]:
-    """Values have a row for each trade, and a column for each independent estimate."""
-    spot, time = trades["spot"][:, None], trades["bumps.time"][:, None]
-    vols = [trades[f"bumps.vol_{n}"][:, None] for n in (1, 2)]
-    rate, base = PRICERS[trades.method].bump_sizes(trades).rate, at["base"]
-    if nodes:
-        gamma, deltas = (
-            nodes["gamma"]["base"],
-            [nodes["delta"][n] for n in ("base", "vol_1", "vol_2")],
-        )
-    else:
-        spots = [spot * (1 + trades[f"bumps.spot_{n}"][:, None]) - spot for n in (1, 2)]
-        delta, gamma = _parabola(base, at["spot_1"], at["spot_2"], *spots)
-        bumped = (
-            _parabola(at[v], at[f"spot_1_{v}"], at[f"spot_2_{v}"], *spots)
-            for v in ("vol_1", "vol_2")
-        )
-        deltas = [delta, *(slope for slope, _ in bumped)]
-    if trades.method == "intrinsic":  # piecewise linear, so the rest is rounding
-        deltas, gamma = [delta.round(8) for delta in deltas], np.zeros_like(gamma)
-    decay = (
-        0.5 * (trades["typical_vol"][:, None] * spot) ** 2 * gamma
-        if _decays_by_gamma(trades)
-        else 0
-    )
-    return {
-        "delta": deltas[0],
-        "gamma": gamma,
-        "vega": _parabola(base, at["vol_1"], at["vol_2"], *vols)[0],
-        "rho": (at["rate_up"] - at["rate_down"]) / (2 * rate),
-        "theta": (at["instant"] - base) / time - decay,
-        "vanna": _parabola(*deltas, *vols)[0],
-        "dividend_rho": (at["carry"] - base) / rate,
-        "dividend_change": at.get("dividends", base) - base,
-        "spread_slope": (at.get("spread", base) - base) / 1e-4,
-        "day_change": at["day"] - base - decay / DAYS_PER_YEAR,
-    }
+def _groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, Array]]:
+    """The trades under the method that gives their Greeks, with their rows."""
+    steadier, switches = trades.product.tuning.greeks_method, np.zeros(len(trades), bool)
+    if steadier and PRICERS[trades.method].simulates:
+        switches = trades.choices.automatic & can_price(trades, steadier, numerics)
+    for switched, rows in groups_of(switches):
+        group = trades.take(rows).priced_by(steadier if steadier and switched else trades.method)
+        yield group.with_choices(conditioned=numerics.conditioning != "off"), rows
 
 
 @dataclass
-class Greeks:
-    values: dict[str, Array]
-    errors: dict[str, Array]
+class _Slopes:
+    values: Columns
+    errors: Columns
     status: Array
 
     @classmethod
-    def empty(cls, size: int) -> "Greeks":
-        values, errors = (
-            {name: np.zeros(size) for name in names} for names in (UNIT_GREEKS, MAIN_GREEKS)
-        )
+    def empty(cls, size: int) -> "_Slopes":
+        values, errors = ({n: np.zeros(size) for n in own} for own in (_DIFFERENCES, MAIN_GREEKS))
         return cls(values, errors, np.zeros(size, np.int32))
 
-    def assign(self, rows: Array, part: "Greeks") -> None:
+    def assign(self, rows: Array, part: "_Slopes") -> None:
         self.status[rows] = part.status
         for own, other in ((self.values, part.values), (self.errors, part.errors)):
             for name, column in own.items():
                 column[rows] = other[name]
 
 
-def _bump_and_value(engine: Engine, trades: Trades) -> Greeks:
+def _bump_and_value(engine: Engine, trades: Trades, vol_only_rises: bool = False) -> _Slopes:
     pricer, download = PRICERS[trades.method], engine.backend.download
-    trades, scenarios = _with_bumps(trades, pricer), bump_scenarios(trades)
-    valuation = pricer.value(engine, trades, shock_table(*scenarios.values()), detail=True)
-    found = Greeks.empty(len(trades))
+    bumps, scenarios = bumps_of(trades, vol_only_rises), bump_scenarios(trades)
+    request = Request(trades, shock_table(*scenarios.values()), bumps=bumps, detail=True)
+    valuation, found = pricer.value(engine, request), _Slopes.empty(len(trades))
     found.status = download(valuation.status).max(axis=1)
 
-    def by_scenario(array: object) -> dict[str, Array]:
+    def by_scenario(array: object) -> Columns:
         cells = download(array).reshape(len(trades), len(scenarios), -1)
         cells[found.status != 0] = 0
         return {name: cells[:, column] for column, name in enumerate(scenarios)}
 
     nodes = {n: by_scenario(getattr(valuation, n)) for n in ("delta", "gamma") if pricer.has_nodes}
     prices = by_scenario(valuation.batches if pricer.simulates else valuation.price)
-    for name, estimates in _differences(trades, prices, nodes).items():
+    for name, estimates in differences(trades, bumps, prices, nodes).items():
         found.values[name] = np.ascontiguousarray(estimates).mean(axis=1)
         if pricer.simulates and name in MAIN_GREEKS:
             found.errors[name] = standard_errors(estimates)
     # Where a surface has almost no forward variance, a bump down would take it below zero.
-    crossed = (found.status == Status.FALLING_VARIANCE) & ~trades.get("vol_only_rises", False)
-    if len(rows := np.flatnonzero(crossed)):
-        upwards = trades.take(rows).with_columns({"vol_only_rises": True})
-        found.assign(rows, _bump_and_value(engine, upwards))
-    # Differences across two methods would be noise, so the PDE takes all of such a trade's cells.
-    if len(rows := np.flatnonzero(handed_over(engine, trades, valuation))):
-        found.assign(rows, _bump_and_value(engine, trades.take(rows).priced_by("pde")))
+    if len(rows := np.flatnonzero(found.status == Status.FALLING_VARIANCE)) and not vol_only_rises:
+        found.assign(rows, _bump_and_value(engine, trades.take(rows), vol_only_rises=True))
+    if pricer.fallback and valuation.handed_over is not None and valuation.handed_over.any():
+        passed = trades.take(rows := np.flatnonzero(valuation.handed_over))
+        found.assign(
+            rows, _bump_and_value(engine, passed.priced_by(pricer.fallback.name), vol_only_rises)
+        )
     return found
 
 
-def _excess_error(trades: Trades, found: Greeks, numerics: Numerics) -> Array:
+def _excess_error(trades: Trades, price: Array, found: _Slopes, numerics: Numerics) -> Array:
     """The largest ratio of a Greek's standard error to what is wanted of it."""
-    scale, ratios = np.maximum(trades["spot"], trades["price"]), []
-    slack = (
-        numerics.target_error
-        / DEFAULT_TARGET_ERROR
-        * (_CLAUSE_SLACK if trades.product.has_credit else 1)
-    )
+    spot, ratios = trades.underliers.spot, []
+    scale = np.maximum(spot, price)
+    slack = numerics.target_error / DEFAULT_TARGET_ERROR * trades.product.tuning.greek_slack
     for name, (relative, absolute, power) in _GREEK_ERRORS.items():
-        wanted = slack * (
-            relative * np.abs(found.values[name]) + absolute * scale / trades["spot"] ** power
-        )
+        wanted = slack * (relative * np.abs(found.values[name]) + absolute * scale / spot**power)
         if name == "theta":
-            wanted = wanted * np.where(trades.get("observations") > 0, _DISCRETE_THETA_SLACK, 1)
+            wanted = wanted * np.where(trades.observations.count > 0, _DISCRETE_THETA_SLACK, 1)
         ratios.append(found.errors[name] / wanted)
     return np.asarray(np.max(ratios, axis=0))
 
 
-def _converged(engine: Engine, trades: Trades) -> Greeks:
+def _converged(engine: Engine, trades: Trades, price: Array) -> _Slopes:
     found, numerics = _bump_and_value(engine, trades), engine.numerics
-    if trades.method != "mc" or numerics.paths:
+    if not PRICERS[trades.method].runs_paths or numerics.paths:
         return found
-    cap = min(
-        numerics.max_paths, _MOST_CLAUSE_PATHS if trades.product.has_credit else MOST_GREEK_PATHS
-    )
-    paths = np.array(trades["paths"])
-    while len(
-        rows := np.flatnonzero(
-            ((excess := _excess_error(trades, found, numerics)) > 1) & (2 * paths <= cap)
-        )
-    ):
+    cap = min(numerics.max_paths, trades.product.tuning.most_greek_paths)
+    paths = np.array(trades.choices.paths)
+    while True:
+        excess = _excess_error(trades, price, found, numerics)
+        if not len(rows := np.flatnonzero((excess > 1) & (2 * paths <= cap))):
+            return found
         doublings = np.minimum(np.ceil(2 * np.log2(excess[rows])), np.log2(cap / paths[rows]))
         paths[rows] <<= np.clip(doublings, 1, 4).astype(np.int64)
-        found.assign(
-            rows, _bump_and_value(engine, trades.take(rows).with_columns({"paths": paths[rows]}))
-        )
-    return found
+        longer = trades.take(rows).with_choices(paths=paths[rows])
+        found.assign(rows, _bump_and_value(engine, longer))
 
 
-def greeks_of(engine: Engine, trades: Trades) -> Greeks:
-    """The trades need their settled `price` and `paths`."""
-    found = Greeks.empty(len(trades))
-    for group, rows in greek_groups(trades, engine.numerics):
-        weight = 16 * (BATCHES // 4 if PRICERS[group.method].simulates else 1)
-        for chunk in chunks_of(np.full(len(group), weight), _CELLS_AT_ONCE):
-            found.assign(rows[chunk], _converged(engine, group.take(chunk)))
-    return found
+class Greeks(Measure):
+    key = "greeks"
+    columns = (
+        *(Column(name, zero_when_expired=True) for name in _UNIT_GREEKS),
+        *(Column(name, additive=True, zero_when_expired=True) for name in _POSITION_GREEKS),
+        *(Column(f"{name}_std_error") for name in MAIN_GREEKS),
+    )
+
+    def tables(self, job: Job) -> Mapping[str, str]:
+        return {"vega_buckets": "level name bucket vega_1pt"}
+
+    def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
+        for group, rows in _groups(trades, scope.job):
+            request = Request(group, shock_table(*bump_scenarios(group).values()))
+            yield Need(request, rows, _SIMULATED_ROUNDS if PRICERS[group.method].simulates else 1)
+
+    def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
+        found = _Slopes.empty(len(trades))
+        for group, rows in _groups(trades, engine.numerics):
+            weight = 16 * (BATCHES // 4 if PRICERS[group.method].simulates else 1)
+            for chunk in chunks_of(np.full(len(group), weight), _CELLS_AT_ONCE):
+                price = known["price"][rows[chunk]]
+                found.assign(rows[chunk], _converged(engine, group.take(chunk), price))
+        unit, spot = found.values, trades.underliers.spot
+        position = {
+            "cash_delta": unit["delta"] * spot,
+            "cash_gamma": unit["gamma"] * spot**2 / 100,
+            "vega_1pt": unit["vega"] / 100,
+            "rho_1bp": unit["rho"] / 1e4,
+            "cs01": unit.pop("spread_slope") / 1e4,
+            "theta_1d": unit.pop("day_change"),
+            "cash_vanna": unit["vanna"] * spot / 100,
+            "dividend_rho_1bp": unit["dividend_rho"] / 1e4,
+            "dividend_1pct": unit.pop("dividend_change"),
+        }
+        position = {name: amount * trades.positions.size + 0.0 for name, amount in position.items()}
+        errors = {f"{name}_std_error": error for name, error in found.errors.items()}
+        status = np.maximum(found.status, overflows(*position.values()))
+        return Figures(unit | position | errors, faults_of(status, "when bumped for Greeks, "))
+
+    def merge(self, results: TradeResults, scope: Scope) -> Merged:
+        return Merged((lambda: {"vega_buckets": _vega_buckets(results)},))
+
+
+def _vega_buckets(results: TradeResults) -> pa.Table:
+    """Each trade's vega is shared between the two tenors around its expiry, linearly in time."""
+    tenors, groupings = list(VEGA_TENORS.values()), results.risk_groupings
+    years = np.nan_to_num(results.numbers.get("years", np.zeros(len(results.rows))))
+    sums: list[list[Array]] = [[] for _ in groupings]
+    for hat in np.eye(len(tenors)):
+        vega = results.numbers["vega_1pt"] * np.interp(years, tenors, hat)
+        for found, grouping in zip(sums, groupings, strict=True):
+            found.append(grouping.sum(vega))
+    tables = []
+    for found, grouping in zip(sums, groupings, strict=True):
+        buckets = tiled(VEGA_TENORS, len(grouping.names))
+        columns = {"bucket": buckets, "vega_1pt": np.column_stack(found).ravel()}
+        tables.append(pa.table(grouping.labels(len(tenors)) | columns))
+    return pa.concat_tables(tables)

@@ -1,23 +1,120 @@
-"""Prices on the base market."""
+"""Prices on the base market, and the tables that every run has."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
-from riskengine.columns import Array
-from riskengine.pricers import PDE, PRICERS, handed_over
-from riskengine.pricers.engine import BASE, Engine
-from riskengine.pricers.montecarlo import Estimates, MonteCarlo
-from riskengine.products.base import Trades
+from riskengine.columns import Array, Columns, lists_of, matrix_of
+from riskengine.market.factors import Kind
+from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
+from riskengine.measures.implied import SEARCHES, implied_groups, implied_vols
+from riskengine.measures.results import FAILED, STATUSES, Grouping, TradeResults
+from riskengine.measures.totals import exact_totals
+from riskengine.pricers import PRICERS
+from riskengine.pricers.engine import Engine
+from riskengine.pricers.montecarlo import standard_errors
+from riskengine.pricers.records import BATCHES
+from riskengine.pricers.request import Request
+from riskengine.products.base import Column
+from riskengine.products.trades import Trades
+from riskengine.settings import Job
+
+CAPPED = "the standard error is above the target: paths reached their cap"
+_NO_IMPLIED_VOL = (
+    "vol is blank, and no volatility up to 500% gives its market_price, which breaks a price "
+    "bound; check the price, or give a vol"
+)
 
 
-def base_prices(engine: Engine, trades: Trades) -> tuple[Estimates, Array]:
-    """Also returns which trades collocation passed to the PDE."""
-    pricer, download = PRICERS[trades.method], engine.backend.download
-    if isinstance(pricer, MonteCarlo):
-        return pricer.settle(engine, trades), np.zeros(len(trades), bool)
-    valuation = pricer.value(engine, trades, BASE)
-    passed = handed_over(engine, trades, valuation)
-    if len(rows := np.flatnonzero(passed)):
-        valuation.assign(engine.backend.upload(rows), PDE.value(engine, trades.take(rows), BASE))
-    price, status = download(valuation.price)[:, 0], download(valuation.status)[:, 0]
-    exact = np.zeros(len(trades), np.int64), np.zeros(len(trades), bool)
-    return Estimates(price, status, np.empty((len(trades), 0)), *exact), passed
+class Price(Measure):
+    key = "price"
+    columns = (
+        Column("price", zero_when_expired=True),
+        Column("std_error", zero_when_expired=True),
+        Column("value", additive=True, zero_when_expired=True),
+        Column("paths", zero_when_expired=True, whole=True),
+        *map(Column, ("spot", "vol", "years", "implied_vol")),
+    )
+
+    def is_wanted(self, job: Job) -> bool:
+        return True
+
+    def tables(self, job: Job) -> Mapping[str, str]:
+        return {
+            "trades": "trade_id book product underlying status message price value paths",
+            "totals": "level name trades failed value std_error",
+        }
+
+    def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
+        yield Need(Request(trades))
+        for group, rows in implied_groups(trades, scope.job):
+            yield Need(Request(group), rows, SEARCHES)
+
+    def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
+        if np.isnan(trades.positions.market_price).all():
+            return _prices(engine, trades)
+        implied = implied_vols(engine, trades)
+        unsolved = np.flatnonzero(np.isnan(trades.underliers.vol) & np.isnan(implied)).tolist()
+        market = trades.underliers.with_implied_vols(np.nan_to_num(implied))
+        found = _prices(engine, replace(trades, underliers=market))
+        found.numbers["implied_vol"] = implied
+        found.faults |= dict.fromkeys(unsolved, _NO_IMPLIED_VOL)
+        return found
+
+    def merge(self, results: TradeResults, scope: Scope) -> Merged:
+        return Merged((lambda: {"trades": results.table()}, lambda: {"totals": _totals(results)}))
+
+
+def _prices(engine: Engine, trades: Trades) -> Figures:
+    pricer, market, size = PRICERS[trades.method], trades.underliers, trades.positions.size
+    estimates = pricer.settle(engine, trades)
+    price = np.where(estimates.status == 0, estimates.price, 0)
+    value = price * size + 0.0  # no negative zero
+    found = Figures(
+        {
+            "price": price,
+            "std_error": np.zeros(len(trades)),
+            "value": value,
+            "paths": estimates.paths,
+            "spot": market.spot,
+            "vol": np.where(Kind.VOL in trades.product.needs, market.typical_vol, np.nan),
+            "years": market.years,
+        },
+        faults_of(np.maximum(estimates.status, overflows(value))),
+        dict.fromkeys(np.flatnonzero(estimates.capped).tolist(), CAPPED),
+        settled=trades.with_choices(paths=estimates.paths),
+    )
+    if pricer.fallback:
+        passed = np.flatnonzero(estimates.handed_over).tolist()
+        found.methods = dict.fromkeys(passed, pricer.fallback.public_name)
+    if estimates.batches is not None:
+        batches = np.where(estimates.status[:, None] == 0, estimates.batches, 0)
+        found.numbers["std_error"] = standard_errors(batches)
+        noise = lists_of((batches - price[:, None]) * size[:, None])
+        found.parts["noise"] = pa.table({"row": trades.positions.row, "noise": noise})
+    return found
+
+
+def _errors(grouping: Grouping, rows: Array, noise: Array) -> Array:
+    """From batch totals: trades that share draws do not have independent errors."""
+    noisy, codes = np.unique(grouping.codes[rows], return_inverse=True)
+    errors = np.zeros(len(grouping.names))
+    errors[noisy] = standard_errors(exact_totals(noise, codes, len(noisy)))
+    return errors
+
+
+def _totals(results: TradeResults) -> pa.Table:
+    parts, tables = list(results.parts("noise")), []
+    rows = np.concatenate([np.empty(0, int), *(part["row"].to_numpy() for part in parts)])
+    noise = np.vstack([np.empty((0, BATCHES)), *(matrix_of(part["noise"]) for part in parts)])
+    noise[results.status[rows] == FAILED] = 0
+    additive = [c.name for c in results.columns if c.additive and c.name in results.numbers]
+    for grouping in results.groupings:
+        counts = {name: grouping.count(results.status == n) for n, name in enumerate(STATUSES)}
+        sums = {name: grouping.sum(results.numbers[name]) for name in additive}
+        state = {"trades": sum(counts.values()), **counts, "complete": counts["failed"] == 0}
+        first = {"value": sums.pop("value"), "std_error": _errors(grouping, rows, noise)}
+        tables.append(pa.table(grouping.labels() | state | first | sums))
+    return pa.concat_tables(tables)

@@ -13,9 +13,9 @@ def tail_size(scenarios: int, confidence: float) -> Fraction:
     return scenarios * (1 - Fraction(str(confidence)))
 
 
-def value_at_risk(profits: Array, confidence: float) -> Array:
-    rank = math.ceil(tail_size(profits.shape[-1], confidence))
-    return np.asarray(0.0 - np.sort(profits, axis=-1)[..., rank - 1])
+def value_at_risk(pnl: Array, confidence: float) -> Array:
+    rank = math.ceil(tail_size(pnl.shape[-1], confidence))
+    return np.asarray(0.0 - np.sort(pnl, axis=-1)[..., rank - 1])
 
 
 def _weights_by_rank(scenarios: int, confidence: float) -> Array:
@@ -25,13 +25,13 @@ def _weights_by_rank(scenarios: int, confidence: float) -> Array:
     )
 
 
-def expected_shortfall(profits: Array, confidence: float) -> Array:
-    weights = _weights_by_rank(profits.shape[-1], confidence)
-    return np.asarray(0.0 - (np.sort(profits, axis=-1)[..., : len(weights)] * weights).sum(axis=-1))
+def expected_shortfall(pnl: Array, confidence: float) -> Array:
+    weights = _weights_by_rank(pnl.shape[-1], confidence)
+    return np.asarray(0.0 - (np.sort(pnl, axis=-1)[..., : len(weights)] * weights).sum(axis=-1))
 
 
-def shortfall_weights(profits: Array, confidence: float) -> Array:
+def shortfall_weights(pnl: Array, confidence: float) -> Array:
     """The weights on one P&L vector that give its expected shortfall. Ties go to the earlier."""
-    by_rank, weights = _weights_by_rank(len(profits), confidence), np.zeros(len(profits))
-    weights[np.argsort(profits, kind="stable")[: len(by_rank)]] = -by_rank
+    by_rank, weights = _weights_by_rank(len(pnl), confidence), np.zeros(len(pnl))
+    weights[np.argsort(pnl, kind="stable")[: len(by_rank)]] = -by_rank
     return weights

@@ -1,79 +1,82 @@
 """Closed forms, Heston's Fourier integral, and the value of a trade that has no time left."""
 
-import numpy as np
+from dataclasses import replace
 
 from riskengine.backends.records import I32, Pointer, Record
 from riskengine.backends.source import Kernel, warps_for
 from riskengine.columns import Array
 from riskengine.market.records import POINT, points
-from riskengine.pricers.base import BumpSizes, Pricer, gauss_legendre, has_dividends
-from riskengine.pricers.engine import CELLS, RESULTS, Engine, Valuation
-from riskengine.products.base import Obstacles, Trades
+from riskengine.models.base import Formula
+from riskengine.pricers.base import BumpSizes, Pricer, gauss_legendre
+from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.records import (
+    CELLS,
+    RESULTS,
+)
+from riskengine.pricers.request import Request
+from riskengine.products.base import Obstacles
+from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
 FORMULA_LAUNCH = Record(
     "FormulaLaunch", cells=CELLS, results=RESULTS, quadrature=Pointer(POINT), quadrature_size=I32
 )
 _PANEL_POINTS = 16
+_INTRINSIC = Formula("methods/formula.hpp", "intrinsic_value", 3e-8, 5e-4)
 
 
 class Analytic(Pricer):
     name = "analytic"
+    vol_tolerance = 1e-12
 
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
-        fourier = trades.model == "heston" and trades.product.has_fourier_formula
+        formula = trades.model.formula
+        unfit = formula is None or (
+            formula.is_fourier and not trades.product.tuning.has_fourier_formula
+        )
         return [
-            (
-                trades.model != "black_scholes" and not fourier,
-                f"has no formula under {trades.model}",
-            ),
-            (has_dividends(trades), "has no exact formula with cash dividends"),
+            (unfit, f"has no formula under {trades.model.key}"),
+            (trades.underliers.has_dividends, "has no exact formula with cash dividends"),
         ]
 
-    def _program(self, trades: Trades) -> tuple[str, str]:
-        if trades.model == "heston":
-            return "methods/fourier.hpp", "heston_formula"
-        return "methods/formula.hpp", "black_scholes_formula"
+    def _formula(self, trades: Trades) -> Formula:
+        assert trades.model.formula is not None
+        return trades.model.formula
 
-    def _kernel(self, trades: Trades) -> Kernel:
-        product, (header, program) = trades.product, self._program(trades)
-        entries = (("value", f"{program}<{product.kernel}>"),)
-        return Kernel(f"{product.key}-{program}", (header, product.header), FORMULA_LAUNCH, entries)
+    def _kernel(self, request: Request) -> Kernel:
+        formula = self._formula(request.trades)
+        entries = (("value", f"{formula.program}<{request.struct}>"),)
+        return request.kernel(formula.program, (formula.header,), FORMULA_LAUNCH, entries)
 
-    def kernels(
-        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
-    ) -> set[Kernel]:
-        return {self._kernel(trades)}
+    def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
+        return {self._kernel(request)}
 
-    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
-        each = 1e-4 if trades.model == "heston" else 1e-7 * (1 + trades.get("observations"))
-        return np.broadcast_to(each * scenarios, len(trades))
+    def cost(self, request: Request, numerics: Numerics) -> Array | float:
+        trades = request.trades
+        return self._formula(trades).seconds * request.width * (1.0 + trades.observations.count)
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
-        return BumpSizes(4e-3 if trades.model == "heston" else 5e-4, 2e-4, 1e-6, 1e-6)
+        return BumpSizes(self._formula(trades).spot_bump, 2e-4, 1e-6, 1e-6)
 
-    def value(
-        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
-    ) -> Valuation:
-        valuation = engine.valuation(trades, shocks)
+    def value(self, engine: Engine, request: Request) -> Valuation:
+        valuation = engine.valuation(request)
         arguments = {
-            "cells": engine.cells(trades, shocks),
+            "cells": engine.cells(request),
             "results": valuation.results(),
             "quadrature": engine.constant("panel", lambda: points(*gauss_legendre(_PANEL_POINTS))),
             "quadrature_size": _PANEL_POINTS,
         }
         warps = warps_for(valuation.price.size)
-        engine.backend.launch(self._kernel(trades), "value", warps, arguments)
+        engine.backend.launch(self._kernel(request), "value", warps, arguments)
         return valuation
 
 
 class Intrinsic(Analytic):
     """Stock, and trades at their expiry, whatever method was asked for."""
 
-    name = "intrinsic"
+    name, public_name = "intrinsic", "analytic"
+    piecewise_linear = True
 
-    def _program(self, trades: Trades) -> tuple[str, str]:
-        return "methods/formula.hpp", "intrinsic_value"
-
-    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
-        return np.broadcast_to(3e-8 * scenarios, len(trades))
+    def _formula(self, trades: Trades) -> Formula:
+        bump = (trades.model.formula or _INTRINSIC).spot_bump
+        return replace(_INTRINSIC, spot_bump=bump)

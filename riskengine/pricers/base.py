@@ -8,8 +8,16 @@ import numpy as np
 from riskengine.backends.source import Kernel
 from riskengine.columns import Array
 from riskengine.pricers.engine import Engine, Valuation
-from riskengine.products.base import Obstacles, Trades
+from riskengine.pricers.records import BATCHES
+from riskengine.pricers.request import Request
+from riskengine.products.base import Obstacles
+from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
+
+
+def speedup_of(device: str) -> float:
+    """Roughly, over the one core that costs are stated for. It shapes plans, and never a result."""
+    return 300 if device == "gpu" else 1
 
 
 @dataclass(frozen=True)
@@ -22,22 +30,46 @@ class BumpSizes:
     time: float  # relative
 
 
+@dataclass
+class Estimates:
+    """Each trade's result on the base market."""
+
+    price: Array
+    status: Array
+    batches: Array | None  # of a simulation
+    paths: Array
+    capped: Array  # its paths reached their cap before the target error
+    handed_over: Array
+
+    @classmethod
+    def empty(cls, size: int, simulated: bool) -> "Estimates":
+        batches = np.empty((size, BATCHES)) if simulated else None
+        counts = (np.zeros(size, dtype) for dtype in (np.int64, bool, bool))
+        return cls(np.empty(size), np.zeros(size, np.int32), batches, *counts)
+
+
 class Pricer:
     name: ClassVar[str]
+    public_name: ClassVar[str]  # by default its name
     has_nodes: ClassVar[bool] = False  # reads delta and gamma off its grid
     simulates: ClassVar[bool] = False
+    runs_paths: ClassVar[bool] = False  # as many as are asked for, on any workers
+    piecewise_linear: ClassVar[bool] = False  # in the spot, and blind to volatility
+    vol_tolerance: ClassVar[float] = 1e-7  # to which an implied volatility is worth solving
+    fallback: "Pricer | None" = None  # takes the cells that it hands over
+
+    def __init_subclass__(cls) -> None:
+        cls.public_name = vars(cls).get("public_name", cls.name)
 
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
         return []
 
-    def kernels(
-        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
-    ) -> set[Kernel]:
+    def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
         """Everything that `value` will launch, to be compiled beforehand."""
         raise NotImplementedError
 
-    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
-        """Rough seconds on one core, for each trade in this many scenarios."""
+    def cost(self, request: Request, numerics: Numerics) -> Array | float:
+        """Rough seconds on one core, for each trade."""
         raise NotImplementedError
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
@@ -47,27 +79,28 @@ class Pricer:
         """The numerical settings of one trade, for a person to read."""
         return {"pricer": self.name}
 
-    def value(
-        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
-    ) -> Valuation:
-        """`detail` asks for node Greeks or batch estimates, whichever the method has."""
+    def value(self, engine: Engine, request: Request) -> Valuation:
+        """Every trade's price in every scenario."""
         raise NotImplementedError
 
-
-def has_dividends(trades: Trades) -> Array:
-    return trades.schedule("dividends").counts > 0
-
-
-def deviation_to_expiry(trades: Trades) -> Array:
-    """Of log spot. A trade that waits for its implied volatility counts as 30%."""
-    return np.asarray(np.nan_to_num(trades.get("typical_vol"), nan=0.3) * np.sqrt(trades["years"]))
+    def settle(self, engine: Engine, trades: Trades) -> Estimates:
+        """Prices on the base market, and whatever else that settles for later valuations."""
+        valuation, download = self.value(engine, Request(trades)), engine.backend.download
+        found = Estimates.empty(len(trades), simulated=False)
+        found.price, found.status = (
+            download(valuation.price)[:, 0],
+            download(valuation.status)[:, 0],
+        )
+        if valuation.handed_over is not None:
+            found.handed_over = valuation.handed_over
+        return found
 
 
 def flat_lognormal_only(trades: Trades) -> Obstacles:
     return [
-        (trades.model != "black_scholes", f"cannot price under {trades.model}"),
-        (has_dividends(trades), "cannot take cash dividends"),
-        (~trades["flat"], "needs flat rates and volatility"),
+        (not trades.model.lognormal, f"cannot price under {trades.model.key}"),
+        (trades.underliers.has_dividends, "cannot take cash dividends"),
+        (~trades.underliers.flat, "needs flat rates and volatility"),
     ]
 
 

@@ -10,8 +10,8 @@ from riskengine.backends.records import I32, U32, Pointer, Record
 from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array
 from riskengine.errors import EngineError
-from riskengine.pricers.simulation import normals_of
 from riskengine.pricers.streams import KEY, sobol_tables
+from riskengine.pricers.variants import normals_of
 
 DRAW_LAUNCH = Record(
     "DrawLaunch",

@@ -1,77 +1,20 @@
 """What every pricer works with: a backend holding the market, and blocks of cells to value."""
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from enum import IntEnum
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from riskengine.backends.base import Backend, DeviceArray
-from riskengine.backends.records import F64, I32, Pointer, Record, shared_enum
+from riskengine.backends.records import Record
 from riskengine.backends.source import Kernel
-from riskengine.columns import Array, Ragged
-from riskengine.market.data import Pools
-from riskengine.market.records import POINT, QUOTE, SHOCK, SMILE, UNDERLIER, PointPool
-from riskengine.products.base import Trades
+from riskengine.columns import Array, Columns, Ragged
+from riskengine.market.pools import Pools
+from riskengine.market.records import UNDERLIER, PointPool
+from riskengine.pricers.records import BATCHES, RESULTS
+from riskengine.pricers.request import Request
 from riskengine.settings import Numerics
-
-BATCHES = 32
-
-CELLS = Record(
-    "Cells",
-    underliers=Pointer(UNDERLIER),
-    terms=Pointer("void"),
-    shocks=Pointer(SHOCK),
-    points=Pointer(POINT),
-    knots=Pointer(POINT),
-    smiles=Pointer(SMILE),
-    quotes=Pointer(QUOTE),
-    trades=I32,
-    scenarios=I32,
-)
-RESULTS = Record(
-    "Results",
-    price=Pointer(F64, writable=True),
-    delta=Pointer(F64, writable=True),
-    gamma=Pointer(F64, writable=True),
-    status=Pointer(I32, writable=True),
-)
-
-
-@shared_enum
-class Status(IntEnum):
-    PRICED = 0
-    HAND_OVER = 1  # to the PDE
-    NOT_FINITE = 2
-    NOT_CONVERGED = 3
-    UNSTABLE = 4
-    FALLING_VARIANCE = 5
-    NEGATIVE_VOL = 6
-
-
-FAULTS = {
-    Status.HAND_OVER: "collocation cannot follow its exercise boundary; use method auto or pde",
-    Status.NOT_FINITE: "its value overflows; check its rates, volatility and time to expiry",
-    Status.NOT_CONVERGED: "its Fourier integral does not converge; use method pde or mc",
-    Status.UNSTABLE: "the scheme is unstable at this step size; raise --steps or use method auto",
-    Status.FALLING_VARIANCE: (
-        "total variance at its strike falls with time (calendar arbitrage); mend the surface"
-    ),
-    Status.NEGATIVE_VOL: "its volatility is shocked below zero; use a smaller or a relative shock",
-}
-
-
-def shock_table(*scenarios: Mapping[str, float]) -> Array:
-    """Scenarios that are the same for every trade."""
-    table = np.zeros((1, len(scenarios)), SHOCK.dtype)
-    for column, moves in enumerate(scenarios):
-        for name, move in moves.items():
-            table[name][0, column] = move
-    return table
-
-
-BASE = shock_table({})
 
 
 @dataclass
@@ -83,24 +26,23 @@ class Valuation:
     delta: DeviceArray | None = None
     gamma: DeviceArray | None = None
     batches: DeviceArray | None = None  # 32 independent estimates of each price
+    handed_over: Array | None = None  # on the host: the trades that the fallback had a part in
 
     def results(self) -> dict[str, DeviceArray]:
         return {name: getattr(self, name) for name in RESULTS.fields}
 
     def assign(self, rows: DeviceArray, part: "Valuation") -> None:
-        for name, array in vars(self).items():
-            if array is not None:
+        for name in (*RESULTS.fields, "batches"):
+            if (array := getattr(self, name)) is not None:
                 array[rows] = getattr(part, name)
 
 
-class PathFarm(Protocol):
+class PathSharing(Protocol):
     """Has other workers run a heavy trade's paths."""
 
-    def sums(
-        self, trades: Trades, shocks: Array, first: int, end: int
-    ) -> tuple[Array, Array] | None:
+    def sums(self, request: Request, first: int, end: int) -> tuple[Array, Array] | None:
         """The sums and statuses of these paths of each batch, or None if they are too few to
-        share."""
+        share. Until they have been run, the status is PENDING."""
 
 
 @dataclass
@@ -108,7 +50,7 @@ class Engine:
     backend: Backend
     numerics: Numerics
     pools: Pools = field(default_factory=Pools)
-    farm: PathFarm | None = None
+    sharing: PathSharing | None = None
     table_sizes: dict[Kernel, list[int]] = field(default_factory=dict)
     _constants: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -120,45 +62,55 @@ class Engine:
             self._constants.setdefault(key, table)
         return self._constants[key]
 
-    def cells(self, trades: Trades, shocks: Array) -> dict[str, Any]:
-        """`shocks` is by row and scenario; a trade's `shock_row` picks its row."""
-        pool, upload = PointPool(), self.backend.upload
-        underliers, terms = (
-            _pack(kind, trades, pool) for kind in (UNDERLIER, trades.product.terms)
+    def cells(self, request: Request) -> dict[str, Any]:
+        trades, shocks, pool, upload = (
+            request.trades,
+            request.shocks,
+            PointPool(),
+            self.backend.upload,
         )
-        if len(shocks) == 1:
-            underliers["shock_row"] = 0
+
+        def packed(record: Record, columns: Columns) -> DeviceArray | None:
+            if not record.fields:
+                return None
+            array = np.zeros(len(trades), record.dtype)
+            _fill(array, record, columns, pool)
+            return upload(array)
+
+        asked = {
+            "shock_row": 0 if request.shock_rows is None else request.shock_rows,
+            "bumps": 0 if request.bumps is None else request.bumps,
+        }
         if self.numerics.smile == "sticky_moneyness":
             shocks = shocks.copy()
             shocks["smile_follows_spot"] = 1
         return {
-            "underliers": upload(underliers),
-            "terms": upload(terms),
+            "underliers": packed(UNDERLIER, vars(trades.underliers) | asked),
+            "terms": packed(trades.product.terms, trades.all_terms),
+            "parameters": packed(trades.model.record, trades.underliers.parameters),
             "shocks": upload(shocks),
             "points": upload(pool.array()),
             "knots": self.constant("knots", lambda: self.pools.knots),
             "smiles": self.constant("smiles", lambda: self.pools.smiles),
             "quotes": self.constant("quotes", lambda: self.pools.quotes),
             "trades": len(trades),
-            "scenarios": shocks.shape[1],
+            "scenarios": request.width,
         }
 
-    def valuation(
-        self, trades: Trades, shocks: Array, nodes: bool = False, batches: bool = False
-    ) -> Valuation:
-        xp, shape = self.backend.xp, (len(trades), shocks.shape[1])
+    def valuation(self, request: Request, nodes: bool = False, batches: bool = False) -> Valuation:
+        xp, shape = self.backend.xp, (len(request), request.width)
         delta, gamma = (xp.empty(shape) if nodes else None for _ in range(2))
         estimates = xp.empty((*shape, BATCHES)) if batches else None
         return Valuation(xp.empty(shape), xp.zeros(shape, np.int32), delta, gamma, estimates)
 
 
-def _pack(record: Record, trades: Trades, pool: PointPool) -> Array:
-    """Fields without a column stay zero."""
-    packed = np.zeros(len(trades), record.dtype)
-    for name, _, view in record.leaves(packed):
-        column = trades.columns.get(name)
-        if isinstance(column, Ragged):
-            pool.add(column, view)
-        elif column is not None:
-            view[...] = column
-    return packed
+def _fill(array: Array, record: Record, columns: Columns, pool: PointPool) -> None:
+    for name, kind in record.fields.items():
+        if name not in columns:
+            raise TypeError(f"{record.name}.{name} has no column; there are {sorted(columns)}")
+        if isinstance(column := columns[name], Ragged):
+            pool.add(column, array[name])
+        elif is_dataclass(column) and isinstance(kind, Record):
+            _fill(array[name], kind, vars(column), pool)
+        else:
+            array[name] = column

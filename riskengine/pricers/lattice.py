@@ -11,8 +11,14 @@ from riskengine.backends.records import F64, I32, I64, Pointer, Record
 from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, chunks_of
 from riskengine.pricers.base import BumpSizes, Pricer, flat_lognormal_only
-from riskengine.pricers.engine import CELLS, RESULTS, Engine, Valuation
-from riskengine.products.base import Obstacles, Trades
+from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.records import (
+    CELLS,
+    RESULTS,
+)
+from riskengine.pricers.request import Request
+from riskengine.products.base import Obstacles
+from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
 LATTICE_LAUNCH = Record(
@@ -33,22 +39,20 @@ TOP_LEVEL = 1023  # the widest level that one warp holds
 TILE_LEVELS = 128  # a tile's height, and the nodes that it finishes
 
 
-def lattice_kernel(trades: Trades) -> Kernel:
-    product = trades.product
+def lattice_kernel(request: Request) -> Kernel:
     names = ("leaves", "wavefront", "tile", "top", "serial")
-    entries = tuple((name, f"Lattice<{product.kernel}>::{name}") for name in names)
-    headers = ("methods/lattice.hpp", product.header)
-    return Kernel(f"{product.key}-lattice", headers, LATTICE_LAUNCH, entries, 3)
+    entries = tuple((name, f"Lattice<{request.struct}>::{name}") for name in names)
+    return request.kernel("lattice", ("methods/lattice.hpp",), LATTICE_LAUNCH, entries, 3)
 
 
 class _Trees:
     """A block of trees of one depth, at the level that they have been rolled back to."""
 
-    def __init__(self, engine: Engine, trades: Trades, shocks: Array, steps: int, smoothed: bool):
-        self.engine, self.trades, self.shocks = engine, trades, shocks
-        self.count, self.level = len(trades) * shocks.shape[1], steps - smoothed
+    def __init__(self, engine: Engine, request: Request, steps: int, smoothed: bool):
+        self.engine, self.request, self.kernel = engine, request, lattice_kernel(request)
+        self.count, self.level = len(request) * request.width, steps - smoothed
         self.nodes: DeviceArray | None = None
-        self._fixed = {"cells": engine.cells(trades, shocks), "steps": steps, "smoothed": smoothed}
+        self._fixed = {"cells": engine.cells(request), "steps": steps, "smoothed": smoothed}
 
     def _arguments(self, **more: Any) -> dict[str, Any]:
         stride = 0 if self.nodes is None else self.nodes.shape[1]
@@ -56,9 +60,7 @@ class _Trees:
 
     def _launch(self, entry: str, pieces: int, **more: Any) -> None:
         arguments = self._arguments(pieces=pieces, **more)
-        self.engine.backend.launch(
-            lattice_kernel(self.trades), entry, self.count * pieces, arguments
-        )
+        self.engine.backend.launch(self.kernel, entry, self.count * pieces, arguments)
 
     def lay_leaves(self) -> None:
         # The padding lets the last tile read past the top node.
@@ -74,7 +76,7 @@ class _Trees:
         pieces = reached // width + 1
         buffers = self.nodes, self.engine.backend.xp.zeros_like(self.nodes)
         self.engine.backend.launch_chain(
-            lattice_kernel(self.trades),
+            self.kernel,
             entry,
             (self.count * pieces).tolist(),
             [self._arguments(source=a, target=b) for a, b in (buffers, buffers[::-1])],
@@ -86,22 +88,20 @@ class _Trees:
         if self.nodes is not None:
             top = self.engine.backend.download(self.nodes[:, : self.level + LANES + 1])
             self.nodes = engine.backend.upload(top)
-        self.engine, self._fixed["cells"] = engine, engine.cells(self.trades, self.shocks)
+        self.engine, self._fixed["cells"] = engine, engine.cells(self.request)
 
     def finish(self, entry: str) -> Valuation:
-        valuation = self.engine.valuation(self.trades, self.shocks, nodes=True)
+        valuation = self.engine.valuation(self.request, nodes=True)
         self._launch(entry, 1, source=self.nodes, target=self.nodes, results=valuation.results())
         return valuation
 
 
-def _walk(engine: Engine, trades: Trades, shocks: Array, steps: int, smoothed: bool) -> Valuation:
+def _walk(engine: Engine, request: Request, steps: int, smoothed: bool) -> Valuation:
     walk, host = engine.numerics.lattice, engine
     if walk == "serial" or (walk in ("threads", "hybrid") and engine.backend.on_gpu):
         backend = open_backend("cpu", 1 if walk == "serial" else None)
         host = replace(engine, backend=backend, _constants={})
-    trees = _Trees(
-        host if walk in ("serial", "threads") else engine, trades, shocks, steps, smoothed
-    )
+    trees = _Trees(host if walk in ("serial", "threads") else engine, request, steps, smoothed)
     if walk in ("serial", "wavefront") or trees.level > TOP_LEVEL:
         trees.lay_leaves()
         if walk != "serial":
@@ -121,15 +121,11 @@ class Lattice(Pricer):
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
         return flat_lognormal_only(trades)
 
-    def kernels(
-        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
-    ) -> set[Kernel]:
-        return {lattice_kernel(trades)}
+    def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
+        return {lattice_kernel(request)}
 
-    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
-        return np.broadcast_to(
-            2e-10 * (numerics.steps or DEFAULT_STEPS) ** 2 * scenarios, len(trades)
-        )
+    def cost(self, request: Request, numerics: Numerics) -> Array | float:
+        return 2e-10 * (numerics.steps or DEFAULT_STEPS) ** 2 * request.width
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(0, 3e-2, 5e-4, 1e-2)
@@ -140,18 +136,16 @@ class Lattice(Pricer):
         )
         return super().describe(trade, numerics) | {"walk": numerics.lattice, "steps": steps}
 
-    def value(
-        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
-    ) -> Valuation:
+    def value(self, engine: Engine, request: Request) -> Valuation:
         """`--steps` gives the textbook tree. Otherwise two smoothed trees are extrapolated."""
         steps = engine.numerics.steps
-        valuation = engine.valuation(trades, shocks, nodes=True)
-        footprint = 16 * shocks.shape[1] * ((steps or DEFAULT_STEPS) + 3 * TILE_LEVELS)
-        for rows in chunks_of(np.full(len(trades), footprint), engine.backend.scratch_bytes):
-            chunk = trades.take(rows)
-            part = _walk(engine, chunk, shocks, steps or DEFAULT_STEPS, smoothed=steps is None)
+        valuation = engine.valuation(request, nodes=True)
+        footprint = 16 * request.width * ((steps or DEFAULT_STEPS) + 3 * TILE_LEVELS)
+        for rows in chunks_of(np.full(len(request), footprint), engine.backend.scratch_bytes):
+            chunk = request.take(rows)
+            part = _walk(engine, chunk, steps or DEFAULT_STEPS, smoothed=steps is None)
             if steps is None:
-                coarse = _walk(engine, chunk, shocks, DEFAULT_STEPS // 2, smoothed=True)
+                coarse = _walk(engine, chunk, DEFAULT_STEPS // 2, smoothed=True)
                 part = Valuation(
                     engine.backend.xp.maximum(0, 2 * part.price - coarse.price),
                     engine.backend.xp.maximum(part.status, coarse.status),

@@ -1,22 +1,21 @@
 """Monte Carlo: settles each trade's number of paths on the base market, then values scenarios."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, groups_of
-from riskengine.pricers.base import BumpSizes, Pricer, deviation_to_expiry
-from riskengine.pricers.engine import BASE, BATCHES, Engine, Valuation
-from riskengine.pricers.simulation import (
-    ESTIMATE,
+from riskengine.pricers.base import BumpSizes, Estimates, Pricer
+from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.records import (
+    BATCHES,
     SCALING,
-    Simulation,
-    steps_alike,
-    variants_of,
 )
+from riskengine.pricers.request import Request
+from riskengine.pricers.simulation import ESTIMATE, Simulation
 from riskengine.pricers.timelines import stepping
-from riskengine.products.base import Obstacles, Trades
+from riskengine.pricers.variants import scenarios_in, steps_alike, variants_of
+from riskengine.products.base import Obstacles
+from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
 PATH_MULTIPLE = BATCHES * LANES
@@ -37,68 +36,53 @@ def standard_errors(batches: Array) -> Array:
     return np.asarray(centred.std(axis=-1, ddof=1) / np.sqrt(batches.shape[-1]))
 
 
-@dataclass
-class Estimates:
-    """Each trade's result on the base market."""
-
-    price: Array
-    status: Array
-    batches: Array
-    paths: Array
-    capped: Array
-
-    @classmethod
-    def empty(cls, size: int) -> "Estimates":
-        counts = (np.zeros(size, dtype) for dtype in (np.int64, bool))
-        return cls(np.empty(size), np.zeros(size, np.int32), np.empty((size, BATCHES)), *counts)
-
-
 def expected_paths(trades: Trades, numerics: Numerics) -> Array:
     """For planning only, from the share of the variance that its reduction usually leaves."""
     if numerics.paths:
         return np.full(len(trades), float(rounded_paths(numerics.paths)))
     left = 0.008 if numerics.rng == "sobol" else 0.04
-    needed = left * (deviation_to_expiry(trades) / numerics.target_error) ** 2
+    needed = left * (trades.underliers.deviation / numerics.target_error) ** 2
     return np.clip(needed, first_paths(numerics), numerics.max_paths)
 
 
-def seconds_a_path(trades: Trades, numerics: Numerics, scenarios: int) -> Array:
+def seconds_a_path(request: Request, numerics: Numerics) -> Array:
     """Roughly, on one core, for all the scenarios."""
-    weight = 1 + 3 * trades.product.has_credit + 4 * (trades.model != "black_scholes")
+    trades, scenarios = request.trades, scenarios_in(request)
+    weight = trades.model.step_cost + trades.product.tuning.step_cost
     per_step = 2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios
     steps = stepping(trades, numerics).steps + 10
-    shared = steps_alike(trades, numerics) & trades.product.watches_extremes
+    shared = steps_alike(request, numerics) & trades.product.tuning.watches_extremes
     return np.asarray(np.where(shared, 2.5e-9 * steps + 4e-9 * scenarios, steps * per_step))
 
 
 class MonteCarlo(Pricer):
     name = "mc"
-    simulates = True
+    simulates = runs_paths = True
+    vol_tolerance = 2e-4
 
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
-        stepless = (trades.model == "garch") & (trades.get("observations") == 0)
-        return [(stepless, "steps garch once an observation, so the row needs observations")]
+        stepless = trades.model.steps_on_observations & (trades.observations.count == 0)
+        reason = f"steps {trades.model.key} once an observation, so the row needs observations"
+        return [(stepless, reason)]
 
-    def kernels(
-        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
-    ) -> set[Kernel]:
-        return {ESTIMATE, *(v.kernel(on_gpu, scenarios) for v, _ in variants_of(trades, numerics))}
+    def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
+        return {ESTIMATE, *(v.kernel(request, on_gpu) for v, _ in variants_of(request, numerics))}
 
-    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
+    def cost(self, request: Request, numerics: Numerics) -> Array | float:
         return np.asarray(
-            expected_paths(trades, numerics) * seconds_a_path(trades, numerics, scenarios)
+            expected_paths(request.trades, numerics) * seconds_a_path(request, numerics)
         )
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
-        if trades.product.is_discontinuous(trades):
+        if trades.product.tuning.jumps:
             return BumpSizes(0.08, 0.05, 2e-3, 0.01)
         return BumpSizes(0.04, 0.02, 2e-4, 0.002)
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
-        ((variant, _),) = variants_of(trade, numerics)
+        ((variant, _),) = variants_of(Request(trade), numerics)
         return super().describe(trade, numerics) | {
             "generator": numerics.rng,
-            "stream": f"key {trade['stream_key'][0]:016x}, from seed "
+            "stream": f"key {trade.choices.stream_key[0]:016x}, from seed "
             f"{numerics.seed} and its {numerics.streams}",
             "steps": stepping(trade, numerics).steps[0],
             "path precision": variant.real,
@@ -107,15 +91,13 @@ class MonteCarlo(Pricer):
             "control variates": numerics.control_variates,
         }
 
-    def value(
-        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
-    ) -> Valuation:
-        """Runs the number of paths in each trade's `paths` column."""
-        valuation = engine.valuation(trades, shocks, batches=detail)
-        for paths, rows in groups_of(trades["paths"] // BATCHES):
-            for simulation, chunk in Simulation.chunks(engine, trades.take(rows), shocks):
+    def value(self, engine: Engine, request: Request) -> Valuation:
+        """Runs the number of paths that was settled for each trade."""
+        valuation = engine.valuation(request, batches=request.detail)
+        for paths, rows in groups_of(request.trades.choices.paths // BATCHES):
+            for simulation, chunk in Simulation.chunks(engine, request.take(rows)):
                 part = simulation.estimate(
-                    simulation.run(0, paths), simulation.run_pilot(), paths, detail
+                    simulation.run(0, paths), simulation.run_pilot(), paths, request.detail
                 )
                 valuation.assign(engine.backend.upload(rows[chunk]), part)
         return valuation
@@ -124,12 +106,12 @@ class MonteCarlo(Pricer):
         """Doubles each trade's paths, keeping those already run, until its error meets the
         target."""
         numerics, backend = engine.numerics, engine.backend
-        found = Estimates.empty(len(trades))
+        found = Estimates.empty(len(trades), simulated=True)
         sums = backend.xp.zeros((len(trades), 1, BATCHES, 2), np.int64)
         pending, first, end = np.arange(len(trades)), 0, first_paths(numerics) // BATCHES
         while len(pending):
             short = np.zeros(len(trades), bool)
-            for simulation, chunk in Simulation.chunks(engine, trades.take(pending), BASE):
+            for simulation, chunk in Simulation.chunks(engine, Request(trades.take(pending))):
                 rows = pending[chunk]
                 on_device = backend.upload(rows)
                 sums[on_device] = totals = sums[on_device] + simulation.run(first, end)
@@ -147,7 +129,8 @@ class MonteCarlo(Pricer):
 
 
 def _needs_more(simulation: Simulation, found: Estimates, rows: Array) -> Array:
-    engine, trades = simulation.engine, simulation.trades
+    engine, trades = simulation.engine, simulation.request.trades
+    assert found.batches is not None
     priced = found.status[rows] == 0
     batches = np.where(priced[:, None], found.batches[rows], 0)
     prices = np.where(priced, found.price[rows], 0)
@@ -157,7 +140,7 @@ def _needs_more(simulation: Simulation, found: Estimates, rows: Array) -> Array:
     ordered = np.sort(batches, axis=1)
     degenerate = (np.diff(ordered, axis=1) == 0).sum(axis=1) >= BATCHES // 2
     scalings = engine.backend.download(simulation.scalings).view(SCALING.dtype).ravel()
-    fixed = trades.get("cash") + trades.get("rebate")
+    fixed = trades.product.fixed_payments(trades)
     unseen = np.where(priced, scalings["unit"] * scalings["size"] / 4 + 3 * fixed, 0)
     doubtful = degenerate & (unseen / found.paths[rows] > 0.1 * allowed)
     return np.asarray((standard_errors(batches) > allowed) | doubtful)

@@ -7,10 +7,16 @@ import numpy as np
 from riskengine.backends.records import I32, Pointer, Record
 from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, groups_of
-from riskengine.pricers.base import BumpSizes, Pricer, deviation_to_expiry
-from riskengine.pricers.engine import CELLS, RESULTS, Engine, Valuation
-from riskengine.products.base import Obstacles, Trades
-from riskengine.products.bond import BondQuestion
+from riskengine.models.base import Grid
+from riskengine.pricers.base import BumpSizes, Pricer
+from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.records import (
+    CELLS,
+    RESULTS,
+)
+from riskengine.pricers.request import Request
+from riskengine.products.base import Obstacles
+from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
 GRID_PLAN = Record("GridPlan", steps=I32, least_steps=I32, steps_fixed=I32)
@@ -22,33 +28,37 @@ GRID_LAUNCH = Record(
     frozen_grid=I32,
     only_handed_over=I32,
 )
-_VARIANCE_ROWS = 64
 _MOST_UNEVENNESS = 50
-_COARSE_HESTON = 4  # nodes a lane of a second grid, half as fine in spot and in variance
 
 
 def _drift_ratio(trades: Trades) -> Array:
     """How many standard deviations the forward moves, which is how far boundaries sweep."""
-    drift = np.abs(trades["rate.flat"] - trades["carry.flat"]) * trades["years"]
-    return np.asarray(np.minimum(20, drift / np.maximum(1e-9, deviation_to_expiry(trades))))
+    drift = (
+        np.abs(trades.underliers.rate.flat - trades.underliers.carry.flat) * trades.underliers.years
+    )
+    return np.asarray(np.minimum(20, drift / np.maximum(1e-9, trades.underliers.deviation)))
+
+
+def _grid(trades: Trades) -> Grid:
+    assert trades.model.grid is not None
+    return trades.model.grid
 
 
 def nodes_per_lane(trades: Trades) -> Array:
-    if trades.model == "heston":
-        return np.full(len(trades), 8)
-    rough = trades.product.has_credit or trades.product.is_discontinuous(trades)
-    hard = (deviation_to_expiry(trades) > 0.9) | (_drift_ratio(trades) > 2) | rough
-    return np.where(hard | (trades.model == "local_vol"), 16, 8)
+    if fixed := _grid(trades).nodes_per_lane:
+        return np.full(len(trades), fixed)
+    hard = (trades.underliers.deviation > 0.9) | (_drift_ratio(trades) > 2)
+    return np.where(hard | trades.product.tuning.rough_on_grids, 16, 8)
 
 
 def grid_plans(trades: Trades, numerics: Numerics) -> Array:
     """A stretch between two dates gets `steps` times the root of its share of the trade's life."""
-    rough = trades.product.has_credit or trades.product.is_discontinuous(trades)
+    rough = trades.product.tuning.rough_on_grids
     sweep = _drift_ratio(trades) / 2
-    difficulty = np.sqrt(np.maximum(0.25, deviation_to_expiry(trades))) + sweep + sweep**2 / 2
-    doubling = 2 if rough or trades.model != "black_scholes" else 1
+    difficulty = np.sqrt(np.maximum(0.25, trades.underliers.deviation)) + sweep + sweep**2 / 2
+    doubling = 2 if rough or not trades.model.lognormal else 1
     # Steps are laid out in time, so variance that comes in bursts needs more of them.
-    extra = doubling * np.minimum(_MOST_UNEVENNESS, trades.get("unevenness", 1))
+    extra = doubling * np.minimum(_MOST_UNEVENNESS, trades.underliers.unevenness)
     plans = np.zeros(len(trades), GRID_PLAN.dtype)
     plans["steps"] = numerics.steps or np.ceil(56 * extra * difficulty)
     plans["least_steps"] = 1 if numerics.steps else 10 if rough else 5
@@ -61,93 +71,78 @@ class Pde(Pricer):
     has_nodes = True
 
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
-        explicit = numerics.pde_scheme == "explicit"
-        return [
-            (trades.model == "garch", "cannot price under garch"),
-            (explicit and trades.model == "heston", "has no explicit scheme for heston"),
-        ]
+        grid, name = trades.model.grid, trades.model.key
+        if grid is None:
+            return [(True, f"cannot price under {name}")]
+        scheme = numerics.pde_scheme
+        return [(scheme not in grid.schemes, f"has no {scheme} scheme for {name}")]
 
-    def _kernel(self, trades: Trades, numerics: Numerics, per_lane: int) -> Kernel:
-        product = trades.product
-        if trades.model == "heston":
-            header, scheme = "two_factor", f"HestonSplitting<{per_lane}>"
-        else:
-            stepper = "ExplicitStencil" if numerics.pde_scheme == "explicit" else "CrankNicolson"
-            local = str(trades.model == "local_vol").lower()
-            header, scheme = "one_factor", f"{stepper}<{per_lane}, {local}>"
-        chances = "Chances" if trades.get("question")[0] >= BondQuestion.CALL_CHANCE else ""
-        entries = (("value", f"by_grid<{product.kernel}{chances}, {scheme}>"),)
-        headers = (f"methods/grid/{header}.hpp", product.header)
-        return Kernel(f"{product.key}-grid", headers, GRID_LAUNCH, entries)
+    def _kernel(self, request: Request, numerics: Numerics, per_lane: int) -> Kernel:
+        grid = _grid(request.trades)
+        scheme = grid.schemes[numerics.pde_scheme].format(nodes=per_lane)
+        entries = (("value", f"by_grid<{request.struct}, {scheme}>"),)
+        return request.kernel("grid", (grid.header,), GRID_LAUNCH, entries)
 
-    def kernels(
-        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
-    ) -> set[Kernel]:
-        sizes = {*np.unique(nodes_per_lane(trades)), *[_COARSE_HESTON] * (trades.model == "heston")}
-        return {self._kernel(trades, numerics, size) for size in sizes}
+    def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
+        trades = request.trades
+        sizes = {*np.unique(nodes_per_lane(trades)), _grid(trades).coarse_nodes_per_lane}
+        return {self._kernel(request, numerics, size) for size in sizes if size}
 
-    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
-        plans = grid_plans(trades, numerics)
-        schedules = (trades.schedule(name).counts for name in ("dividends", "coupons", "calls"))
-        stretches = 1 + trades.get("observations") + sum(schedules)
+    def cost(self, request: Request, numerics: Numerics) -> Array | float:
+        trades, plans = request.trades, grid_plans(request.trades, numerics)
+        dates = trades.observations.count + trades.underliers.dividends.counts
+        stretches = 1 + dates + trades.product.event_counts(trades)
         steps = np.maximum(plans["steps"] * np.sqrt(stretches), plans["least_steps"] * stretches)
-        weight = {"heston": 5 * _VARIANCE_ROWS, "local_vol": 20}.get(trades.model, 1)
-        return np.asarray(3e-9 * weight * LANES * nodes_per_lane(trades) * steps * scenarios)
+        nodes = _grid(trades).cost * LANES * nodes_per_lane(trades)
+        return np.asarray(3e-9 * nodes * steps * request.width)
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(0, 1e-2, 1e-4, 1e-4)
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
-        scheme = "modified Craig-Sneyd" if trade.model == "heston" else numerics.pde_scheme
+        scheme = _grid(trade).scheme_name or numerics.pde_scheme
         grid = {
             "spot nodes": LANES * nodes_per_lane(trade)[0],
             "steps": grid_plans(trade, numerics)["steps"][0],
         }
         return super().describe(trade, numerics) | {"scheme": scheme} | grid
 
-    def value(
-        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
-    ) -> Valuation:
-        valuation = engine.valuation(trades, shocks, nodes=detail)
-        self.fill(engine, trades, shocks, valuation, only_handed_over=False)
+    def value(self, engine: Engine, request: Request) -> Valuation:
+        valuation = engine.valuation(request, nodes=request.detail)
+        self.fill(engine, request, valuation, only_handed_over=False)
         return valuation
 
     def fill(
-        self,
-        engine: Engine,
-        trades: Trades,
-        shocks: Array,
-        valuation: Valuation,
-        only_handed_over: bool,
+        self, engine: Engine, request: Request, valuation: Valuation, only_handed_over: bool
     ) -> None:
         """With node Greeks wanted, every scenario uses the grid of the first."""
-        for per_lane, rows in groups_of(nodes_per_lane(trades)):
-            group, on_device = trades.take(rows), engine.backend.upload(rows)
+        for per_lane, rows in groups_of(nodes_per_lane(request.trades)):
+            group, on_device = request.take(rows), engine.backend.upload(rows)
             part = Valuation(
                 **{name: a[on_device] for name, a in valuation.results().items() if a is not None}
             )
             arguments = {
-                "cells": engine.cells(group, shocks),
+                "cells": engine.cells(group),
                 "results": part.results(),
-                "plans": engine.backend.upload(grid_plans(group, engine.numerics)),
+                "plans": engine.backend.upload(grid_plans(group.trades, engine.numerics)),
                 "frozen_grid": valuation.delta is not None,
                 "only_handed_over": only_handed_over,
             }
             kernel = self._kernel(group, engine.numerics, per_lane)
             engine.backend.launch(kernel, "value", part.price.size, arguments)
-            if trades.model == "heston":
-                self._extrapolate(engine, group, part, arguments)
+            if coarse := _grid(group.trades).coarse_nodes_per_lane:
+                _extrapolate(engine, self._kernel(group, engine.numerics, coarse), part, arguments)
             valuation.assign(on_device, part)
 
-    def _extrapolate(
-        self, engine: Engine, trades: Trades, fine: Valuation, arguments: dict[str, Any]
-    ) -> None:
-        """Where variance spends its time near zero, one grid of a bearable size is not enough."""
-        found = {name: array for name, array in fine.results().items() if array is not None}
-        coarse = {name: array.copy() for name, array in found.items()}
-        kernel = self._kernel(trades, engine.numerics, _COARSE_HESTON)
-        engine.backend.launch(kernel, "value", fine.price.size, arguments | {"results": coarse})
-        for name in found.keys() - {"status"}:
-            found[name] += (found[name] - coarse[name]) / 3
-        engine.backend.xp.maximum(fine.price, 0, out=fine.price)
-        engine.backend.xp.maximum(fine.status, coarse["status"], out=fine.status)
+
+def _extrapolate(
+    engine: Engine, kernel: Kernel, fine: Valuation, arguments: dict[str, Any]
+) -> None:
+    """Richardson's, from a second grid that is half as fine."""
+    found = {name: array for name, array in fine.results().items() if array is not None}
+    coarse = {name: array.copy() for name, array in found.items()}
+    engine.backend.launch(kernel, "value", fine.price.size, arguments | {"results": coarse})
+    for name in found.keys() - {"status"}:
+        found[name] += (found[name] - coarse[name]) / 3
+    engine.backend.xp.maximum(fine.price, 0, out=fine.price)
+    engine.backend.xp.maximum(fine.status, coarse["status"], out=fine.status)

@@ -7,10 +7,15 @@ import numpy as np
 from riskengine.backends.records import F64, I32, Pointer, Record
 from riskengine.backends.source import Kernel
 from riskengine.columns import Array, groups_of
-from riskengine.pricers.base import has_dividends
-from riskengine.pricers.engine import BASE, CELLS, RESULTS, Engine, Valuation
-from riskengine.pricers.montecarlo import Estimates, MonteCarlo, rounded_paths, standard_errors
-from riskengine.products.base import Trades
+from riskengine.pricers.base import Estimates
+from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.montecarlo import MonteCarlo, rounded_paths, standard_errors
+from riskengine.pricers.records import (
+    CELLS,
+    RESULTS,
+)
+from riskengine.pricers.request import Request
+from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
 SAMPLE_LAUNCH = Record(
@@ -27,8 +32,8 @@ _TILE = 4
 
 
 def can_share_samples(trades: Trades) -> Array:
-    plain = trades.product.name == "european" and trades.model == "black_scholes"
-    return plain & ~has_dividends(trades)
+    plain = trades.product.tuning.shares_samples and trades.model.lognormal
+    return np.asarray(plain & ~trades.underliers.has_dividends)
 
 
 def _samples(count: int, real: type) -> Array:
@@ -38,35 +43,32 @@ def _samples(count: int, real: type) -> Array:
 
 
 class SharedSamples(MonteCarlo):
-    name = "shared_samples"
+    name, public_name = "shared_samples", "mc"
+    runs_paths = False
+    vol_tolerance = 1e-7
 
-    def _kernel(self, trades: Trades, numerics: Numerics) -> Kernel:
+    def _kernel(self, request: Request, numerics: Numerics) -> Kernel:
         real = "double" if numerics.precision == "double" else "float"
-        entries = (("value", f"shared_samples<{real}, {trades.product.kernel}, {_TILE}>"),)
-        headers = ("methods/shared_samples.hpp", trades.product.header)
-        return Kernel("shared-samples", headers, SAMPLE_LAUNCH, entries, 4)
+        entries = (("value", f"shared_samples<{real}, {request.struct}, {_TILE}>"),)
+        return request.kernel(self.name, ("methods/shared_samples.hpp",), SAMPLE_LAUNCH, entries, 4)
 
-    def kernels(
-        self, trades: Trades, numerics: Numerics, on_gpu: bool, scenarios: int
-    ) -> set[Kernel]:
-        return {self._kernel(trades, numerics)}
+    def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
+        return {self._kernel(request, numerics)}
 
-    def cost(self, trades: Trades, numerics: Numerics, scenarios: int) -> Array:
-        return np.full(len(trades), 4e-10 * (numerics.paths or DEFAULT_SAMPLES) * scenarios)
+    def cost(self, request: Request, numerics: Numerics) -> Array | float:
+        return 4e-10 * (numerics.paths or DEFAULT_SAMPLES) * request.width
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
         return {"pricer": self.name, "samples": "normal quantiles at midpoints"}
 
-    def value(
-        self, engine: Engine, trades: Trades, shocks: Array, detail: bool = False
-    ) -> Valuation:
+    def value(self, engine: Engine, request: Request) -> Valuation:
         real = np.float64 if engine.numerics.precision == "double" else np.float32
-        valuation = engine.valuation(trades, shocks, batches=detail)
-        for count, rows in groups_of(np.minimum(MOST_SAMPLES, trades["paths"])):
-            group = trades.take(rows)
-            part = engine.valuation(group, shocks, batches=detail)
+        valuation = engine.valuation(request, batches=request.detail)
+        for count, rows in groups_of(np.minimum(MOST_SAMPLES, request.trades.choices.paths)):
+            group = request.take(rows)
+            part = engine.valuation(group, batches=request.detail)
             arguments = {
-                "cells": engine.cells(group, shocks),
+                "cells": engine.cells(group),
                 "results": part.results(),
                 "samples": engine.constant(
                     ("samples", count, real), partial(_samples, count, real)
@@ -85,11 +87,11 @@ class SharedSamples(MonteCarlo):
         paths = np.full(
             len(trades), min(MOST_SAMPLES, rounded_paths(numerics.paths or DEFAULT_SAMPLES))
         )
-        part = self.value(engine, trades.with_columns({"paths": paths}), BASE, detail=True)
+        part = self.value(engine, Request(trades.with_choices(paths=paths), detail=True))
         price, status, batches = (
             engine.backend.download(array)[:, 0]
             for array in (part.price, part.status, part.batches)
         )
         allowed = numerics.target_error * trades.product.error_scale(trades, price)
         short = (standard_errors(batches) > allowed) & (numerics.paths is None)
-        return Estimates(price, status, batches, paths, short)
+        return Estimates(price, status, batches, paths, short, np.zeros(len(trades), bool))

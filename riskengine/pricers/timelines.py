@@ -1,20 +1,17 @@
 """The dates that each trade's paths step through."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from riskengine.backends.records import F64, I32, Record
 from riskengine.columns import SAME_DATE, Array, Ragged, joined, positions_within
-from riskengine.pricers.base import deviation_to_expiry, has_dividends
-from riskengine.products.base import Trades
+from riskengine.pricers.records import (
+    EVENT,
+)
+from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
-# A step's end. The stock diffuses up to it, drops by the dividend, and is then observed.
-EVENT = Record("Event", time=F64, dividend=F64, observed=I32)
-# For models with no exact step: the fewest steps in all, and in a year.
-_RESOLUTION = {"heston": (64, 100), "local_vol": (128, 200)}
 _MOST_DEFAULT_STEPS = 4000
 
 
@@ -32,76 +29,106 @@ class Stepping:
 
 
 def _one_step_a_date(trades: Trades) -> bool:
-    return trades.model == "garch" or trades.product.steps_only_on_observations
+    return trades.model.steps_on_observations or trades.product.tuning.steps_only_on_observations
 
 
 def stepping(trades: Trades, numerics: Numerics) -> Stepping:
-    watches = "continuous" in trades.columns or _one_step_a_date(trades)
-    continuous = trades.get("continuous", False)
-    observations = trades.get("observations") * watches
-    fewest = np.where(continuous, 64 * np.ceil(np.maximum(1, deviation_to_expiry(trades))), 1)
-    fewest = fewest * np.where(continuous & ~trades["flat"], 4, 1)
-    if trades.model in _RESOLUTION:
-        in_all, yearly = _RESOLUTION[trades.model]
-        needed = np.maximum(in_all, np.ceil(yearly * trades["years"])) * np.where(continuous, 2, 1)
+    watches = trades.product.tuning.path_dependent or _one_step_a_date(trades)
+    continuous = trades.observations.continuous
+    observations = trades.observations.count * watches
+    fewest = np.where(continuous, 64 * np.ceil(np.maximum(1, trades.underliers.deviation)), 1)
+    fewest = fewest * np.where(continuous & ~trades.underliers.flat, 4, 1)
+    if trades.model.resolution:
+        in_all, yearly = trades.model.resolution
+        needed = np.maximum(in_all, np.ceil(yearly * trades.underliers.years)) * np.where(
+            continuous, 2, 1
+        )
         fewest = np.minimum(_MOST_DEFAULT_STEPS, needed)
     if numerics.steps and not _one_step_a_date(trades):
         fewest = np.where(fewest > 1, numerics.steps, 1)
     unobserved_steps = watches & ~continuous & (fewest > observations)
-    listed = watches & (trades.schedule("dates").counts > 0)
-    jumps = trades.schedule("smile_times").counts > 0
-    irregular = has_dividends(trades) | listed | unobserved_steps | jumps
+    listed = watches & (trades.observations.dates.counts > 0)
+    jumps = trades.underliers.smile_times.counts > 0
+    irregular = trades.underliers.has_dividends | listed | unobserved_steps | jumps
     return Stepping(observations, fewest.astype(np.int32), continuous, irregular)
 
 
 def _observation_times(trades: Trades, counts: Array) -> Ragged:
-    listed = trades.schedule("dates")
+    listed = trades.observations.dates
     listed = listed.keep(listed.each(counts > 0))
     even = np.where(listed.counts > 0, 0, counts).astype(np.int32)
-    times = np.repeat(trades["years"], even) * (positions_within(even) + 1) / np.repeat(even, even)
+    times = (
+        np.repeat(trades.underliers.years, even)
+        * (positions_within(even) + 1)
+        / np.repeat(even, even)
+    )
     return joined([listed, Ragged(even, times, np.zeros(len(times)))])
 
 
-def events_of(trades: Trades, plan: Stepping) -> tuple[Array, Array]:
-    """Each trade's number of steps, and all their events end to end."""
-    years, size = trades["years"], len(trades)
-    observed, dividends = (
-        _observation_times(trades, plan.observations),
-        trades.schedule("dividends"),
-    )
-    ends_early = np.flatnonzero(~observed.any(observed.times > observed.each(years) - SAME_DATE))
+class _Stops(NamedTuple):
+    """Dates that paths must stop at, for all the trades end to end."""
+
+    owners: Array
+    times: Array
+    dividends: Array
+    observed: Array
+    rank: Array  # the order of stops that share a date
+
+
+# On one date, a path arrives, drops by the dividend, and is then observed or ends.
+_ARRIVAL, _DROP, _CLOSE = -3, -2, 0
+
+
+def _stops(
+    owners: Array, times: Array, rank: int, paid: Array | int = 0, observed: bool = False
+) -> _Stops:
+    return _Stops(owners, times, *(np.broadcast_to(x, len(times)) for x in (paid, observed, rank)))
+
+
+def _required_stops(trades: Trades, plan: Stepping) -> _Stops:
+    """In order, for each trade."""
+    market, observed = trades.underliers, _observation_times(trades, plan.observations)
+    at_expiry = observed.any(observed.times > observed.each(market.years) - SAME_DATE)
+    unobserved_ends, dividends = np.flatnonzero(~at_expiry), market.dividends
     # Continuous watching needs the price both before a dividend and after it.
     before = dividends.keep(dividends.each(plan.continuous))
-    jumps = trades.schedule("smile_times")
-    # Owners, times, amounts, whether observed, and the order within one date.
-    parts: list[tuple[Any, ...]] = [
-        (jumps.owners, jumps.times, 0, False, -3),
-        (before.owners, before.times, 0, False, -3),
-        (dividends.owners, dividends.times, dividends.values, False, -2),
-        (observed.owners, observed.times, 0, True, 0),
-        (ends_early, years[ends_early], 0, False, 0),
-    ]
-    columns = [
-        np.concatenate([np.broadcast_to(part[i], len(part[0])) for part in parts]) for i in range(5)
-    ]
-    order = np.lexsort((columns[1] + SAME_DATE * columns[4], columns[0]))
-    owners, times, amounts, seen, rank = (column[order] for column in columns)
-    follows = np.diff(owners, append=-1) == 0
+    kinds = (
+        _stops(market.smile_times.owners, market.smile_times.times, _ARRIVAL),
+        _stops(before.owners, before.times, _ARRIVAL),
+        _stops(dividends.owners, dividends.times, _DROP, paid=dividends.values),
+        _stops(observed.owners, observed.times, _CLOSE, observed=True),
+        _stops(unobserved_ends, market.years[unobserved_ends], _CLOSE),
+    )
+    stops = _Stops(*map(np.concatenate, zip(*kinds, strict=True)))
+    order = np.lexsort((stops.times + SAME_DATE * stops.rank, stops.owners))
+    stops = _Stops(*(column[order] for column in stops))
+    times, follows = stops.times, np.diff(stops.owners, append=-1) == 0
     for _ in range(2):  # rounding may have put a dividend a hair after its observation
         times = np.where(follows, np.minimum(times, np.roll(times, -1)), times)
+    return stops._replace(times=times)
 
+
+def _closes_only(stops: _Stops) -> _Stops:
+    """Each dividend moves to the next close."""
+    kept = stops.rank == _CLOSE
+    dividends = np.bincount(np.cumsum(kept) - kept, stops.dividends, kept.sum())
+    return _Stops(*(column[kept] for column in stops))._replace(dividends=dividends)
+
+
+def events_of(trades: Trades, plan: Stepping) -> tuple[Array, Array]:
+    """Each trade's number of steps, and all their events end to end. The gap before each stop is
+    cut into even steps, as many as the trade's fewest call for."""
+    stops = _required_stops(trades, plan)
     if _one_step_a_date(trades):
-        kept = rank == 0
-        amounts = np.bincount(np.cumsum(kept) - kept, amounts, kept.sum())
-        owners, times, seen = owners[kept], times[kept], seen[kept]
+        stops = _closes_only(stops)
+    owners, times = stops.owners, stops.times
     gaps = times - np.where(np.diff(owners, prepend=-1) == 0, np.roll(times, 1), 0)
-    cuts = np.maximum(1, np.ceil(gaps / years[owners] * plan.fewest[owners] - 1e-6)).astype(
-        np.int64
-    )
+    wanted = gaps / trades.underliers.years[owners] * plan.fewest[owners]
+    cuts = np.maximum(1, np.ceil(wanted - 1e-6)).astype(np.int64)
     to_go = np.repeat(cuts, cuts) - 1 - positions_within(cuts)
     events = np.zeros(len(to_go), EVENT.dtype)
     events["time"] = np.repeat(times, cuts) - to_go * np.repeat(gaps / cuts, cuts)
-    events["dividend"][to_go == 0] = amounts
-    events["observed"][to_go == 0] = seen
+    events["dividend"][to_go == 0] = stops.dividends
+    events["observed"][to_go == 0] = stops.observed
     events["observed"] |= np.repeat(plan.continuous[owners], cuts)
-    return np.bincount(owners, cuts, size).astype(np.int32), events
+    return np.bincount(owners, cuts, len(trades)).astype(np.int32), events

@@ -1,5 +1,4 @@
-"""The registry of products. A new one is a module here, a header in kernels/products, and a
-line."""
+"""The registry of products."""
 
 from riskengine.products.american import American
 from riskengine.products.asian import Asian
@@ -13,20 +12,19 @@ from riskengine.products.european import European
 from riskengine.products.lookback import Lookback
 from riskengine.products.split_convertible import SplitConvertible
 from riskengine.products.stock import Stock
+from riskengine.registry import Registry
 
-PRODUCTS: dict[str, Product] = {
-    product.key: product
-    for product in (
-        Stock(),
-        Cash(),
-        European(),
-        Digital(),
-        American(),
-        Bermudan(),
-        Asian(),
-        Barrier(),
-        Lookback(),
-        SplitConvertible(),
-        ClauseConvertible(),
-    )
-}
+PRODUCTS: Registry[Product] = Registry(
+    "product",
+    Stock(),
+    Cash(),
+    European(),
+    Digital(),
+    American(),
+    Bermudan(),
+    Asian(),
+    Barrier(),
+    Lookback(),
+    SplitConvertible(),
+    ClauseConvertible(),
+)

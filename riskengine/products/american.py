@@ -1,10 +1,9 @@
 """Calls and puts that may be exercised at any time."""
 
 from riskengine.backends.records import F64, Record
-from riskengine.columns import Columns
 from riskengine.inputs.rows import Rows
-from riskengine.products.base import Known, Product
-from riskengine.products.terms import OPTION_COLUMNS, read_option
+from riskengine.products.base import Contract, Product, Today
+from riskengine.products.terms import OPTION_COLUMNS, option_contract, read_option
 
 
 class American(Product):
@@ -13,5 +12,5 @@ class American(Product):
     columns = OPTION_COLUMNS
     methods = ("collocation", "pde", "lattice")
 
-    def read(self, rows: Rows, known: Known) -> Columns:
-        return read_option(rows)
+    def read(self, rows: Rows, today: Today) -> Contract:
+        return option_contract(read_option(rows))

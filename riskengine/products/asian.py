@@ -3,11 +3,18 @@
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import Array, Columns
+from riskengine.columns import Array
 from riskengine.inputs.rows import POSITIVE, Rows
 from riskengine.market.records import SLICE
-from riskengine.products.base import Known, Obstacles, Product, Trades
-from riskengine.products.terms import OPTION_COLUMNS, closes_on, read_observations, read_option
+from riskengine.products.base import Contract, Obstacles, Product, Today, Tuning
+from riskengine.products.terms import (
+    OPTION_COLUMNS,
+    closes_on,
+    option_contract,
+    read_observations,
+    read_option,
+)
+from riskengine.products.trades import Trades
 
 
 class Asian(Product):
@@ -29,13 +36,13 @@ class Asian(Product):
         *("average", "strike_type", "observations", "past_observations", "past_average"),
     )
     methods = ("analytic", "mc")
-    undated_payoffs = ("Payoff",)
+    tuning = Tuning(path_dependent=True, undated_payoffs=("Payoff",))
 
-    def read(self, rows: Rows, known: Known) -> Columns:
+    def read(self, rows: Rows, today: Today) -> Contract:
         geometric = rows.choice("average", ("arithmetic", "geometric"), "arithmetic") == 1
         floating = rows.choice("strike_type", ("fixed", "floating"), "fixed") == 1
         option = read_option(rows, needs_strike=~floating)
-        dates, past_dates = read_observations(rows, known.years)
+        dates, past_dates = read_observations(rows, today.years)
 
         stated = rows.given("past_observations")
         past = rows.whole_number("past_observations", 0, 10**6, 0)
@@ -44,33 +51,35 @@ class Asian(Product):
             rows.given("past_average") & ~stated, "past_observations", "past_average needs it"
         )
         remedy = "continuous averaging has no count of fixings; give observations"
-        rows.reject(dates["continuous"] & (past > 0), "past_observations", remedy)
+        rows.reject(dates.continuous & (past > 0), "past_observations", remedy)
 
-        closes = closes_on(rows, known, past_dates.keep(past_dates.each(~stated)))
+        closes = closes_on(rows, today, past_dates.keep(past_dates.each(~stated)))
         summands = np.where(closes.each(geometric), np.log(closes.values), closes.values)
         mean = closes.total(summands) / np.maximum(1, closes.counts)
         mean[geometric] = np.exp(mean[geometric])
         past = np.where(stated, past, closes.counts)
-        total = past + dates["observations"]
-        rows.reject(~dates["continuous"] & (total == 0), "past_observations", "nothing is averaged")
-        return option | dates | {
+        total = past + dates.count
+        rows.reject(~dates.continuous & (total == 0), "past_observations", "nothing is averaged")
+        terms = option | {
             "geometric": geometric,
             "floating": floating,
             "past_share": past / np.maximum(1, total),
             "past_average": np.where(past > 0, np.where(stated, average, mean), 0),
-        }  # fmt: skip
+        }
+        return option_contract(terms, dates)
 
     def obstacles(self, trades: Trades, method: str) -> Obstacles:
         if method != "analytic":
             return []
         return [
-            (~trades["geometric"], "has no formula for an arithmetic mean"),
-            (trades["continuous"] & ~trades["flat"], "needs a flat market for a continuous mean"),
+            (~trades.terms["geometric"], "has no formula for an arithmetic mean"),
+            (
+                trades.observations.continuous & ~trades.underliers.flat,
+                "needs a flat market for a continuous mean",
+            ),
         ]
 
-    def payoffs(self, trades: Trades, conditioned: Array) -> Array:
-        listed = (trades.schedule("dates").counts > 0) | (trades["observations"] == 0)
-        equal = (
-            ~listed & (trades.schedule("dividends").counts == 0) & (trades.model == "black_scholes")
-        )
+    def payoffs(self, trades: Trades) -> Array:
+        listed = (trades.observations.dates.counts > 0) | (trades.observations.count == 0)
+        equal = ~listed & ~trades.underliers.has_dividends & (trades.model.lognormal)
         return np.where(equal, "Payoff", "WeightedPayoff")

@@ -3,11 +3,18 @@
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import Array, Columns
+from riskengine.columns import Array
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, Rows
 from riskengine.market.records import SLICE
-from riskengine.products.base import Known, Obstacles, Product, Trades
-from riskengine.products.terms import OPTION_COLUMNS, past_closes, read_observations, read_option
+from riskengine.products.base import Contract, Obstacles, Product, Today, Tuning
+from riskengine.products.terms import (
+    OPTION_COLUMNS,
+    option_contract,
+    past_closes,
+    read_observations,
+    read_option,
+)
+from riskengine.products.trades import Trades
 
 _TYPES = ("down_in", "down_out", "up_in", "up_out")
 _SYNONYMS = {
@@ -41,24 +48,30 @@ class Barrier(Product):
         *("barrier_type", "barrier", "rebate", "payoff", "cash", "observations", "start_date"),
     )
     methods = ("analytic", "pde", "mc")
-    undated_payoffs = ("Payoff",)
-    watches_extremes = True
+    tuning = Tuning(
+        jumps=True,
+        rough_on_grids=True,
+        path_dependent=True,
+        undated_payoffs=("Payoff",),
+        watches_extremes=True,
+        greeks_method="pde",
+    )
 
-    def read(self, rows: Rows, known: Known) -> Columns:
+    def read(self, rows: Rows, today: Today) -> Contract:
         option = read_option(rows)
         kind = rows.choice("barrier_type", _TYPES, synonyms=_SYNONYMS)
         side, knock_in = np.where(kind >= 2, 1.0, -1.0), kind % 2 == 0
         barrier, rebate = rows.number("barrier", POSITIVE), rows.number("rebate", NOT_NEGATIVE, 0)
         pays_cash = rows.choice("payoff", ("vanilla", "cash"), "vanilla") == 1
         cash = np.where(pays_cash, rows.number("cash", NOT_NEGATIVE, needed=pays_cash), 0)
-        dates, past_dates = read_observations(rows, known.years)
+        dates, past_dates = read_observations(rows, today.years)
 
-        listed = (past_dates.counts > 0) | (dates["dates"].counts > 0)
-        closes = past_closes(rows, known, past_dates, listed, np.ones(len(rows), bool))
+        listed = (past_dates.counts > 0) | (dates.dates.counts > 0)
+        closes = past_closes(rows, today, past_dates, listed, np.ones(len(rows), bool))
         hits = closes.each(side) * (closes.values - closes.each(barrier)) >= 0
         hit_earlier = closes.any(hits & (closes.times < 0))
-        hit_today = closes.any(hits) | (dates["continuous"] & (side * (known.spot - barrier) >= 0))
-        return option | dates | {
+        hit_today = closes.any(hits) | (dates.continuous & (side * (today.spot - barrier) >= 0))
+        terms = option | {
             "side": side,
             "barrier": barrier,
             "knock_in": knock_in,
@@ -66,44 +79,47 @@ class Barrier(Product):
             "cash": cash,
             "rebate": np.where(hit_earlier & ~knock_in, 0, rebate),  # it was paid at the hit
             "breached": hit_earlier | hit_today,
-        }  # fmt: skip
+        }
+        return option_contract(terms, dates)
 
     def obstacles(self, trades: Trades, method: str) -> Obstacles:
         if method == "analytic":
             return [
-                (~trades["continuous"], "has no formula for a discrete barrier"),
-                (~trades["flat"], "needs flat rates and volatility"),
+                (~trades.observations.continuous, "has no formula for a discrete barrier"),
+                (~trades.underliers.flat, "needs flat rates and volatility"),
             ]
         if method == "pde":
-            drift = np.abs(trades["rate.flat"] - trades["carry.flat"]) * np.sqrt(trades["years"])
-            steep = drift > _MOST_DRIFT * trades["typical_vol"]
+            market = trades.underliers
+            drift = np.abs(market.rate.flat - market.carry.flat) * np.sqrt(market.years)
+            steep = drift > _MOST_DRIFT * market.typical_vol
             return [(steep, "cannot resolve a barrier when the drift dwarfs the volatility")]
         return []
 
-    def preferred_method(self, trades: Trades) -> Array:
+    def prefers(self, trades: Trades, method: str) -> Array:
         """A grid must restart at every date, so paths are quicker once scenarios share them."""
-        return np.where(trades["continuous"], "", "mc")
+        return np.asarray(~trades.observations.continuous & (method == "mc"))
 
     def can_condition(self, trades: Trades) -> Array:
-        plain = trades.model == "black_scholes"
+        plain = trades.model.lognormal
         return np.asarray(
-            plain & ~trades["continuous"] & (trades.schedule("dividends").counts == 0)
+            plain & ~trades.observations.continuous & ~trades.underliers.has_dividends
         )
 
-    def payoffs(self, trades: Trades, conditioned: Array) -> Array:
-        timed_rebate = (trades["rebate"] > 0) & ~trades["knock_in"]
+    def payoffs(self, trades: Trades) -> Array:
+        timed_rebate = (trades.terms["rebate"] > 0) & ~trades.terms["knock_in"]
+        conditioned = trades.choices.conditioned & self.can_condition(trades)
         return np.select(
-            [trades["continuous"], conditioned, timed_rebate],
+            [trades.observations.continuous, conditioned, timed_rebate],
             ["ContinuousPayoff", "ConditionedPayoff", "RebatePayoff"],
             "Payoff",
         )
 
-    def is_discontinuous(self, trades: Trades) -> bool:
-        return True
+    def fixed_payments(self, trades: Trades) -> Array:
+        return np.asarray(trades.terms["cash"] + trades.terms["rebate"])
 
     def spot_limits(self, trades: Trades) -> tuple[Array, Array]:
-        watched = trades["continuous"] & ~trades["breached"]
+        watched = trades.observations.continuous & ~trades.terms["breached"]
         return (
-            np.where(watched & (trades["side"] < 0), trades["barrier"], 0),
-            np.where(watched & (trades["side"] > 0), trades["barrier"], np.inf),
+            np.where(watched & (trades.terms["side"] < 0), trades.terms["barrier"], 0),
+            np.where(watched & (trades.terms["side"] > 0), trades.terms["barrier"], np.inf),
         )

@@ -1,143 +1,148 @@
-"""What a product is, and a group of trades that share one."""
+"""What a product is: its terms, what it needs from the market, and what can price it."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from riskengine.backends.records import Record
-from riskengine.columns import Array, Columns, Ragged
+from riskengine.columns import Array, Columns
 from riskengine.inputs.rows import Rows
+from riskengine.market.factors import Kind
 from riskengine.market.fixings import Fixings
+from riskengine.models import MODELS
+from riskengine.products.trades import Observations, Trades
 
-MODELS = ("black_scholes", "heston", "garch", "local_vol")
 # Which trades a method cannot price, and why: "it <reason>".
 Obstacles: TypeAlias = list[tuple[Array | bool, str]]
 
 
 @dataclass(frozen=True)
-class Known:
-    """What is settled about some rows before their product reads them."""
+class Today:
+    """Where some rows stand on the valuation date, which their terms may depend on."""
 
     spot: Array
-    years: Array
+    years: Array  # to expiry
     listing: Array  # numbers the underlyings in `fixings`
     fixings: Fixings
 
 
-class Product:
-    """Reads its rows into the columns of its kernel's terms, and says what can price it."""
+@dataclass(frozen=True)
+class Contract:
+    """What a product reads from its rows."""
 
+    terms: Columns
+    observations: Observations | None = None
+    smile_strike: Array | None = None  # where to read the surface, if not at the forward
+
+
+@dataclass(frozen=True)
+class Column:
+    """Of trades.parquet."""
+
+    name: str
+    additive: bool = False  # so it is totalled
+    zero_when_expired: bool = False  # and otherwise null; every run of its measure has it
+    whole: bool = False
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Figures that a C++ struct reports in place of the price, from the product's own terms. A
+    shock's `output` picks one, except that a simulation gives all of them at once."""
+
+    names: tuple[str, ...]
+    kernel: str
+    by_formula: bool = False  # and otherwise by the trade's own method
+    with_greeks: bool = False  # since they cost as much
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What the methods should know about a product's payoff."""
+
+    jumps: bool = False  # under a small move of a path
+    rough_on_grids: bool = False  # so it needs more nodes and steps
+    path_dependent: bool = False  # paths stop at each observation
+    steps_only_on_observations: bool = False  # so dividends move to the next one
+    undated_payoffs: tuple[str, ...] = ()  # treat every observation alike
+    watches_extremes: bool = False  # those need only a path's furthest and last levels
+    has_fourier_formula: bool = False
+    shares_samples: bool = False  # under --shared-samples
+    tile: int = 16  # scenarios that share a GPU thread's draws
+    step_cost: float = 0  # beyond the model's
+    greeks_method: str | None = None  # steadier than simulation, where the method was left open
+    greek_slack: float = 1  # on the standard errors wanted of simulated Greeks
+    most_greek_paths: int = 2**21
+    # Ageing a daily simulation by a day moves it less than its own noise.
+    simulated_theta_from_gamma: bool = False
+
+
+class Product:
     name: ClassVar[str]
+    synonyms: ClassVar[tuple[str, ...]] = ()
     key: ClassVar[str]  # tells apart products that share a name
-    kernel: ClassVar[str]  # the C++ struct, in kernels/products/<key>.hpp
-    terms: ClassVar[Record]
-    columns: ClassVar[tuple[str, ...]]
+    kernel: ClassVar[str]  # the C++ struct
+    header: ClassVar[str]  # by default kernels/products/<key>.hpp
+    terms: ClassVar[Record]  # filled from the contract's terms and observations
+    columns: ClassVar[tuple[str, ...]]  # of the portfolio
     methods: ClassVar[tuple[str, ...]]  # fastest first
-    models: ClassVar[tuple[str, ...]] = MODELS
+    needs: ClassVar[frozenset[Kind]] = frozenset({Kind.SPOT, Kind.VOL, Kind.RATE})
     has_expiry: ClassVar[bool] = True
-    has_spot: ClassVar[bool] = True
-    has_credit: ClassVar[bool] = False
-    has_fourier_formula: ClassVar[bool] = False
-    steps_only_on_observations: ClassVar[bool] = False  # so dividends move to the next one
-    undated_payoffs: ClassVar[tuple[str, ...]] = ()  # treat every observation alike
-    watches_extremes: ClassVar[bool] = False  # those need only a path's furthest and last levels
-    tile: ClassVar[int] = 16  # scenarios that share a GPU thread's draws
+    tuning: ClassVar[Tuning] = Tuning()
+    outputs: ClassVar[tuple[Outputs, ...]] = ()
+    results: ClassVar[tuple[Column, ...]] = ()  # its outputs, and what `derive` makes of them
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls) and "key" not in vars(cls):
             cls.key = cls.name
-
-    @property
-    def header(self) -> str:
-        return f"products/{self.key}.hpp"
+        if "key" in vars(cls) and "header" not in vars(cls):
+            cls.header = f"products/{cls.key}.hpp"
 
     def claims(self, rows: Rows) -> Array:
         """Which of the rows with this product's name are its own."""
         return np.ones(len(rows), bool)
 
     def read_models(self, rows: Rows) -> Array:
-        """Each row's place in `models`."""
-        return rows.choice("model", self.models, self.models[0], {"bs": "black_scholes"})
+        """Each row's place among the registered models."""
+        names = list(MODELS)
+        return rows.choice("model", names, names[0], {"bs": names[0]})
 
-    def read(self, rows: Rows, known: Known) -> Columns:
-        """The terms. A `smile_strike` column says where to read the surface."""
+    def read(self, rows: Rows, today: Today) -> Contract:
         raise NotImplementedError
 
-    def obstacles(self, trades: "Trades", method: str) -> Obstacles:
+    def derive(self, trades: Trades, figures: Columns) -> Columns:
+        """More results, from the price and the outputs."""
+        return {}
+
+    def obstacles(self, trades: Trades, method: str) -> Obstacles:
         """Limits of this product's own, beyond the method's."""
         return []
 
-    def preferred_method(self, trades: "Trades") -> Array:
-        """For each trade, a method that `auto` should try before the others, or ""."""
-        return np.full(len(trades), "")
+    def prefers(self, trades: Trades, method: str) -> Array | bool:
+        """Which trades `auto` should give this method before the others."""
+        return False
 
-    def can_condition(self, trades: "Trades") -> Array:
+    def can_condition(self, trades: Trades) -> Array:
         """Which trades have a payoff that draws its paths conditional on survival."""
         return np.zeros(len(trades), bool)
 
-    def payoffs(self, trades: "Trades", conditioned: Array) -> Array:
+    def payoffs(self, trades: Trades) -> Array:
         """The name of each trade's Monte Carlo payoff in the C++ struct."""
         return np.full(len(trades), "Payoff")
 
-    def error_scale(self, trades: "Trades", prices: Array) -> Array:
+    def error_scale(self, trades: Trades, prices: Array) -> Array:
         """What --target-error is a share of."""
-        return np.asarray(np.maximum(trades["spot"], np.abs(prices)))
+        return np.asarray(np.maximum(trades.underliers.spot, np.abs(prices)))
 
-    def is_discontinuous(self, trades: "Trades") -> bool:
-        """Whether a small move of a path can make its payoff jump."""
-        return False
+    def fixed_payments(self, trades: Trades) -> Array | float:
+        """The cash that a rare path may pay, whatever the stock is worth."""
+        return 0.0
 
-    def spot_limits(self, trades: "Trades") -> tuple[Array, Array]:
+    def event_counts(self, trades: Trades) -> Array | int:
+        """The dates at which a grid must stop, beyond observations and dividends."""
+        return 0
+
+    def spot_limits(self, trades: Trades) -> tuple[Array, Array]:
         """Levels below and above the spot that a bump must not cross."""
         return np.zeros(len(trades)), np.full(len(trades), np.inf)
-
-
-def compact(column: Any) -> Any:
-    """Stores a column of one repeated value as that value alone."""
-    if isinstance(column, np.ndarray) and len(column) > 1 and (column == column[0]).all():
-        return np.broadcast_to(column[:1].copy(), len(column))
-    return column
-
-
-@dataclass(frozen=True)
-class Trades:
-    """Trades of one product and model, as columns. Dotted names are fields of nested records."""
-
-    product: Product
-    model: str
-    method: str
-    columns: Columns
-
-    def __len__(self) -> int:
-        return len(self.columns["spot"])
-
-    def __getitem__(self, name: str) -> Any:
-        return self.columns[name]
-
-    def get(self, name: str, default: float = 0) -> Array:
-        column: Array = self.columns.get(name, np.broadcast_to(default, len(self)))
-        return column
-
-    def schedule(self, name: str) -> Ragged:
-        schedule: Ragged = self.columns.get(name) or Ragged.empty(len(self))
-        return schedule
-
-    def take(self, rows: Array | slice) -> "Trades":
-        size = len(self.columns["spot"][rows])
-
-        def part(column: Any) -> Any:
-            constant = isinstance(column, np.ndarray) and column.strides == (0,) and len(column)
-            return np.broadcast_to(column[:1], size) if constant else column[rows]
-
-        return replace(self, columns={name: part(column) for name, column in self.columns.items()})
-
-    def with_columns(self, columns: Columns) -> "Trades":
-        sized = {
-            name: column if isinstance(column, Ragged) else np.broadcast_to(column, len(self))
-            for name, column in columns.items()
-        }
-        return replace(self, columns=self.columns | sized)
-
-    def priced_by(self, method: str) -> "Trades":
-        return replace(self, method=method)

@@ -1,11 +1,15 @@
 """Calls and puts that may be exercised on given dates, and at expiry."""
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import Columns
 from riskengine.inputs.rows import Rows
 from riskengine.market.records import SLICE
-from riskengine.products.base import Known, Product
-from riskengine.products.terms import OPTION_COLUMNS, read_observations, read_option
+from riskengine.products.base import Contract, Product, Today
+from riskengine.products.terms import (
+    OPTION_COLUMNS,
+    option_contract,
+    read_observations,
+    read_option,
+)
 
 
 class Bermudan(Product):
@@ -14,9 +18,9 @@ class Bermudan(Product):
     columns = (*OPTION_COLUMNS, "observations")
     methods = ("pde",)
 
-    def read(self, rows: Rows, known: Known) -> Columns:
+    def read(self, rows: Rows, today: Today) -> Contract:
         option = read_option(rows)
-        dates, _ = read_observations(rows, known.years)
+        dates, _ = read_observations(rows, today.years)
         remedy = "give the number of exercise dates, or list them; or make it an american"
-        rows.reject(dates["continuous"], "observations", remedy)
-        return option | dates
+        rows.reject(dates.continuous, "observations", remedy)
+        return option_contract(option, dates)

@@ -1,15 +1,15 @@
 """What the two convertible models share. Amounts are per 100 of face."""
 
-from enum import IntEnum
-
 import numpy as np
 
-from riskengine.backends.records import F64, I32, FieldType, shared_enum
+from riskengine.backends.records import F64, FieldType
 from riskengine.columns import SAME_DATE, Array, Columns, Ragged, joined
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, PROBABILITY, Range, Rows
+from riskengine.market.factors import Kind
 from riskengine.market.records import SLICE
-from riskengine.products.base import Product, Trades
+from riskengine.products.base import Column, Outputs, Product
 from riskengine.products.term_sheet import COUPON_COLUMNS, PERIOD_COLUMNS, read_coupons
+from riskengine.products.trades import Trades
 
 TRIGGER = Range(
     0, 20, "it must be a multiple of the conversion price, such as 1.3", open_below=True
@@ -19,7 +19,6 @@ BOND_FIELDS: dict[str, FieldType] = {
         ("conversion_price", "conversion_start", "accrual_start", "redemption", "call_trigger"), F64
     ),
     "coupons": SLICE,
-    "question": I32,
 }
 BOND_COLUMNS = (
     *("conversion_price", "conversion_start", "coupons", "accrual_start", "redemption"),
@@ -31,20 +30,13 @@ CLAUSE_COLUMNS = (
     *("put_price", "put_rule", "put_reset_probability", "reset_trigger", "reset_days"),
     *("reset_window", "reset_probability", "reset_markup", "reset_floor", "history"),
 )
+CHANCES = ("call_probability", "put_probability", "reset_probability")
 # An error of 0.1 per 100 face at the default target of 5e-4.
 _ERROR_SCALE = 200.0
 
 
-@shared_enum
-class BondQuestion(IntEnum):
-    """What a convertible's kernels report in place of the price."""
-
-    PRICE = 0
-    BOND_FLOOR = 1
-    ACCRUED = 2
-    CALL_CHANCE = 3
-    PUT_CHANCE = 4
-    RESET_CHANCE = 5
+def straight_bond(kernel: str) -> Outputs:
+    return Outputs(("bond_floor", "accrued"), f"StraightBond<{kernel}>", by_formula=True)
 
 
 def any_given(rows: Rows, names: tuple[str, ...]) -> Array:
@@ -68,13 +60,31 @@ def still_to_come(rows: Rows, name: str, schedule: Ragged, years: Array) -> Ragg
 
 
 class Bond(Product):
-    name = "convertible"
-    models = ("black_scholes",)
-    has_credit = True
-    chances: tuple[BondQuestion, ...] = (BondQuestion.CALL_CHANCE, BondQuestion.PUT_CHANCE)
+    name, synonyms = "convertible", ("convertible_bond", "cb")
+    needs = Product.needs | {Kind.CREDIT}
+    results = (
+        *map(Column, ("dirty_price", "clean_price", "accrued", "bond_floor", "parity", "premium")),
+        Column("jump_to_default", additive=True),
+        *map(Column, CHANCES),
+    )
 
     def read_models(self, rows: Rows) -> Array:
+        """Its `model` column tells the two products apart, and the stock is lognormal in both."""
         return np.zeros(len(rows), int)
+
+    def derive(self, trades: Trades, figures: Columns) -> Columns:
+        price, terms = figures["price"], trades.terms
+        clean, parity = (
+            price - figures["accrued"],
+            100 * trades.underliers.spot / terms["conversion_price"],
+        )
+        return {
+            "dirty_price": price,
+            "clean_price": clean,
+            "parity": parity,
+            "premium": clean / parity - 1,
+            "jump_to_default": (100 * terms["recovery"] - price) * trades.positions.size,
+        }
 
     def error_scale(self, trades: Trades, prices: Array) -> Array:
         return np.full(len(trades), _ERROR_SCALE)
@@ -92,7 +102,6 @@ class Bond(Product):
         rows.reject(accrual_start > SAME_DATE, "accrual_start", "it must not be after today")
         return {
             "conversion_price": conversion_price,
-            "smile_strike": conversion_price,
             "conversion_start": rows.time("conversion_start", 0),
             "coupons": still_to_come(rows, "coupons", listed, years),
             "accrual_start": accrual_start,

@@ -1,17 +1,17 @@
 """Money. Its quantity is the amount, and its only risk is its currency's."""
 
-from riskengine.backends.records import I32, Record
-from riskengine.columns import Columns
+from riskengine.backends.records import Record
 from riskengine.inputs.rows import Rows
-from riskengine.products.base import Known, Product
+from riskengine.products.base import Contract, Product, Today
 
 
 class Cash(Product):
     name, kernel = "cash", "Cash"
-    terms = Record("CashTerms", unused=I32)  # C++ has no struct of size zero
+    terms = Record("CashTerms")
     columns = ()
     methods = ()
-    has_expiry = has_spot = False
+    needs = frozenset()
+    has_expiry = False
 
-    def read(self, rows: Rows, known: Known) -> Columns:
-        return {}
+    def read(self, rows: Rows, today: Today) -> Contract:
+        return Contract({})

@@ -1,5 +1,7 @@
 """Convertibles with m-of-n call, put and reset clauses."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
@@ -7,9 +9,10 @@ from riskengine.columns import SAME_DATE, Array, Columns, Ragged, positions_with
 from riskengine.inputs.rows import NOT_NEGATIVE, PROBABILITY, Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products import bond
-from riskengine.products.base import Known, Trades
+from riskengine.products.base import Contract, Outputs, Today, Tuning
 from riskengine.products.term_sheet import read_open_period
 from riskengine.products.terms import LONGEST_CLOSURE_DAYS
+from riskengine.products.trades import Observations, Trades
 
 TRADING_DAYS = 252
 _SHORT_WINDOW, LONGEST_WINDOW = 32, 64  # the bits of the kernel's hit windows
@@ -31,34 +34,42 @@ class ClauseConvertible(bond.Bond):
     )
     columns = (*bond.BOND_COLUMNS, *bond.CLAUSE_COLUMNS)
     methods = ("mc",)
-    chances = (*bond.Bond.chances, bond.BondQuestion.RESET_CHANCE)
-    tile = 1
-    steps_only_on_observations = True
+    tuning = Tuning(
+        jumps=True,
+        steps_only_on_observations=True,
+        tile=1,
+        step_cost=3,
+        greek_slack=8,  # clauses make every Greek noisy
+        most_greek_paths=2**17,
+        simulated_theta_from_gamma=True,
+    )
+    outputs = (
+        bond.straight_bond(kernel),
+        Outputs(bond.CHANCES, "ClauseConvertibleChances", with_greeks=True),
+    )
 
     def claims(self, rows: Rows) -> Array:
         return bond.is_clause_model(rows)
 
-    def is_discontinuous(self, trades: Trades) -> bool:
-        return True
-
-    def payoffs(self, trades: Trades, conditioned: Array) -> Array:
-        short = np.maximum(trades["call_window"], trades["reset_window"]) <= _SHORT_WINDOW
+    def payoffs(self, trades: Trades) -> Array:
+        short = (
+            np.maximum(trades.terms["call_window"], trades.terms["reset_window"]) <= _SHORT_WINDOW
+        )
         return np.where(short, "Payoff", "LongWindowPayoff")
 
-    def read(self, rows: Rows, known: Known) -> Columns:
-        columns = self.read_bond(rows, known.years, bond.SPLIT_COLUMNS)
-        days = np.maximum(1, np.floor(TRADING_DAYS * np.nan_to_num(known.years) + 0.5 + 1e-9))
+    def read(self, rows: Rows, today: Today) -> Contract:
+        columns = self.read_bond(rows, today.years, bond.SPLIT_COLUMNS)
+        days = np.maximum(1, np.floor(TRADING_DAYS * np.nan_to_num(today.years) + 0.5 + 1e-9))
         for clause in ("call", "reset"):
             window = rows.whole_number(f"{clause}_window", 1, LONGEST_WINDOW, 30)
             needed = rows.whole_number(f"{clause}_days", 1, LONGEST_WINDOW, 15)
             rows.reject(needed > window, f"{clause}_days", f"it must not exceed {clause}_window")
             columns |= {f"{clause}_window": window, f"{clause}_days": needed}
-        return (
+        terms: Columns = (
             columns
-            | _periods(rows, known.years, columns["conversion_start"])
+            | _periods(rows, today.years, columns["conversion_start"])
             | {
                 "days": days.astype(np.int32),
-                "observations": days.astype(np.int32),
                 "put_trigger": rows.number("put_trigger", bond.TRIGGER, 0),
                 "put_days": rows.whole_number("put_days", 1, _LONGEST_RUN, 30),
                 "put_always": rows.choice("put_rule", ("above_floor", "always"), "above_floor")
@@ -68,9 +79,11 @@ class ClauseConvertible(bond.Bond):
                 "reset_probability": rows.number("reset_probability", PROBABILITY, 0),
                 "reset_markup": rows.number("reset_markup", _MARKUP, 1),
                 "reset_floor": rows.number("reset_floor", NOT_NEGATIVE, 0),
-                "history": _history(rows, known),
+                "history": _history(rows, today),
             }
         )
+        daily = replace(Observations.none(len(rows)), count=terms["days"])
+        return Contract(terms, daily, terms["conversion_price"])
 
 
 def _periods(rows: Rows, years: Array, conversion_start: Array) -> Columns:
@@ -94,17 +107,17 @@ def _periods(rows: Rows, years: Array, conversion_start: Array) -> Columns:
     return columns | {"put_start": rows.time("put_start", np.nan_to_num(starts["put"]))}
 
 
-def _history(rows: Rows, known: Known) -> Ragged:
+def _history(rows: Rows, today: Today) -> Ragged:
     """The row's own, or else the underlying's fixings, each counted as one trading day."""
     own = rows.schedule("history")
     whole_days = (own.times == np.round(own.times)) & (own.times <= -1) & (own.values > 0)
     remedy = "write day:close;day:close, each day once, -1 being yesterday and closes above 0"
     rows.reject(own.any(~whole_days | own.repeats()), "history", remedy)
-    if len(known.fixings.keys):
-        today = np.full(len(rows), rows.reader.today("history"))
-        recent = known.fixings.between(known.listing, today - 2 * _LONGEST_RUN, today - 1)
+    if len(today.fixings.keys):
+        now = np.full(len(rows), rows.reader.today("history"))
+        recent = today.fixings.between(today.listing, now - 2 * _LONGEST_RUN, now - 1)
         from_market = ~rows.given("history") & (recent.counts > 0)
-        fresh = recent.any(recent.times >= recent.each(today) - LONGEST_CLOSURE_DAYS)
+        fresh = recent.any(recent.times >= recent.each(now) - LONGEST_CLOSURE_DAYS)
         remedy = "the market's fixings of its underlying stop short of today; extend them"
         rows.reject(from_market & ~fresh, "history", remedy)
         days = (positions_within(recent.counts) - recent.each(recent.counts)).astype(float)

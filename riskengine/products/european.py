@@ -1,10 +1,9 @@
 """Calls and puts exercised at expiry."""
 
 from riskengine.backends.records import F64, Record
-from riskengine.columns import Columns
 from riskengine.inputs.rows import Rows
-from riskengine.products.base import Known, Product
-from riskengine.products.terms import OPTION_COLUMNS, read_garch_steps, read_option
+from riskengine.products.base import Contract, Product, Today, Tuning
+from riskengine.products.terms import OPTION_COLUMNS, option_contract, read_option, read_steps
 
 
 class European(Product):
@@ -12,7 +11,7 @@ class European(Product):
     terms = Record("EuropeanTerms", sign=F64, strike=F64)
     columns = (*OPTION_COLUMNS, "observations")
     methods = ("analytic", "pde", "lattice", "mc")
-    has_fourier_formula = True
+    tuning = Tuning(has_fourier_formula=True, shares_samples=True)
 
-    def read(self, rows: Rows, known: Known) -> Columns:
-        return read_option(rows) | read_garch_steps(rows, known)
+    def read(self, rows: Rows, today: Today) -> Contract:
+        return option_contract(read_option(rows), read_steps(rows, today))

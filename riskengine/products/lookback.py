@@ -3,17 +3,19 @@
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import Array, Columns
+from riskengine.columns import Array
 from riskengine.inputs.rows import POSITIVE, Rows
 from riskengine.market.records import SLICE
-from riskengine.products.base import Known, Obstacles, Product, Trades
+from riskengine.products.base import Contract, Obstacles, Product, Today, Tuning
 from riskengine.products.terms import (
     OPTION_COLUMNS,
     extreme_of,
+    option_contract,
     past_closes,
     read_observations,
     read_option,
 )
+from riskengine.products.trades import Trades
 
 _STORED_COUNTS = range(1, 9)  # of observations; each has a kernel of its own
 
@@ -36,15 +38,14 @@ class Lookback(Product):
         *("strike_type", "observations", "running_min", "running_max", "start_date"),
     )
     methods = ("analytic", "mc")
-    undated_payoffs = ("Payoff",)
-    watches_extremes = True
+    tuning = Tuning(path_dependent=True, undated_payoffs=("Payoff",), watches_extremes=True)
 
-    def read(self, rows: Rows, known: Known) -> Columns:
+    def read(self, rows: Rows, today: Today) -> Contract:
         kind = rows.choice("strike_type", ("fixed", "floating", "sum"), "floating")
         floating, summed = kind == 1, kind == 2
         option = read_option(rows, needs_strike=kind == 0)
-        dates, past_dates = read_observations(rows, known.years)
-        rows.reject(summed & dates["continuous"], "observations", "a sum lookback needs them")
+        dates, past_dates = read_observations(rows, today.years)
+        rows.reject(summed & dates.continuous, "observations", "a sum lookback needs them")
         seasoned = past_dates.any(past_dates.times < 0) | rows.given("start_date")
         rows.reject(
             summed & seasoned, "strike_type", "a sum lookback starts today; drop past dates"
@@ -52,28 +53,32 @@ class Lookback(Product):
 
         looks_up = np.where(floating, -option["sign"], option["sign"]) > 0
         unstated = ~np.where(looks_up, rows.given("running_max"), rows.given("running_min"))
-        listed = (past_dates.counts > 0) | (dates["dates"].counts > 0)
-        closes = past_closes(rows, known, past_dates, listed, unstated & ~summed)
-        lowest = rows.number("running_min", POSITIVE, extreme_of(closes, known.spot, np.fmin))
-        highest = rows.number("running_max", POSITIVE, extreme_of(closes, known.spot, np.fmax))
+        listed = (past_dates.counts > 0) | (dates.dates.counts > 0)
+        closes = past_closes(rows, today, past_dates, listed, unstated & ~summed)
+        lowest = rows.number("running_min", POSITIVE, extreme_of(closes, today.spot, np.fmin))
+        highest = rows.number("running_max", POSITIVE, extreme_of(closes, today.spot, np.fmax))
         crossed = rows.given("running_min") & rows.given("running_max") & (lowest > highest)
         rows.reject(crossed, "running_min", "it must not be above running_max")
         extrema = {"running_min": lowest, "running_max": highest}
-        return option | dates | extrema | {"floating": floating, "summed": summed}
+        return option_contract(option | extrema | {"floating": floating, "summed": summed}, dates)
 
     def obstacles(self, trades: Trades, method: str) -> Obstacles:
         if method != "analytic":
             return []
-        extreme = ~trades["summed"]
+        extreme = ~trades.terms["summed"]
         return [
-            (extreme & ~trades["continuous"], "has no formula for a discrete extreme"),
-            (extreme & ~trades["flat"], "needs flat rates and volatility"),
+            (extreme & ~trades.observations.continuous, "has no formula for a discrete extreme"),
+            (extreme & ~trades.underliers.flat, "needs flat rates and volatility"),
         ]
 
-    def payoffs(self, trades: Trades, conditioned: Array) -> Array:
+    def payoffs(self, trades: Trades) -> Array:
         stored = {
-            f"Stored<{count}>::Payoff": trades["summed"] & (trades["observations"] == count)
+            f"Stored<{count}>::Payoff": trades.terms["summed"]
+            & (trades.observations.count == count)
             for count in _STORED_COUNTS
         }
-        kinds = stored | {"SumPayoff": trades["summed"], "ContinuousPayoff": trades["continuous"]}
+        kinds = stored | {
+            "SumPayoff": trades.terms["summed"],
+            "ContinuousPayoff": trades.observations.continuous,
+        }
         return np.select(list(kinds.values()), list(kinds), "Payoff")

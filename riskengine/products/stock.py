@@ -1,17 +1,19 @@
 """Shares."""
 
-from riskengine.backends.records import I32, Record
-from riskengine.columns import Columns
+from riskengine.backends.records import Record
 from riskengine.inputs.rows import Rows
-from riskengine.products.base import Known, Product
+from riskengine.market.factors import Kind
+from riskengine.products.base import Contract, Product, Today
 
 
 class Stock(Product):
     name, kernel = "stock", "Stock"
-    terms = Record("StockTerms", unused=I32)  # C++ has no struct of size zero
+    synonyms = ("equity", "share", "shares")
+    terms = Record("StockTerms")
     columns = ()
     methods = ()
+    needs = frozenset({Kind.SPOT})
     has_expiry = False
 
-    def read(self, rows: Rows, known: Known) -> Columns:
-        return {}
+    def read(self, rows: Rows, today: Today) -> Contract:
+        return Contract({})

@@ -1,6 +1,7 @@
 """Terms that several products share: call or put, strike, observation dates and past closes."""
 
 import datetime
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -9,7 +10,8 @@ from riskengine.columns import DAYS_PER_YEAR, SAME_DATE, Array, Columns, Ragged
 from riskengine.inputs.cells import as_text
 from riskengine.inputs.limits import MAX_SCHEDULE
 from riskengine.inputs.rows import NOT_NEGATIVE, Rows
-from riskengine.products.base import Known
+from riskengine.products.base import Contract, Today
+from riskengine.products.trades import Observations
 
 OPTION_COLUMNS = ("option_type", "strike")
 # The longest that a market closes. A longer hole in the fixings is missing data.
@@ -25,11 +27,16 @@ def read_sign(rows: Rows) -> Array:
 def read_option(rows: Rows, needs_strike: Array | bool = True) -> Columns:
     sign = read_sign(rows)
     strike = np.where(needs_strike, rows.number("strike", NOT_NEGATIVE, needed=needs_strike), 0)
-    return {"sign": sign, "strike": strike, "smile_strike": strike}
+    return {"sign": sign, "strike": strike}
 
 
-def read_observations(rows: Rows, years: Array) -> tuple[Columns, Ragged]:
-    """The columns that describe future observations, and the listed dates up to today."""
+def option_contract(terms: Columns, observations: Observations | None = None) -> Contract:
+    """An option reads the surface at its strike."""
+    return Contract(terms, observations, terms["strike"])
+
+
+def read_observations(rows: Rows, years: Array) -> tuple[Observations, Ragged]:
+    """The future observations, and the listed dates up to today."""
     given = rows.given("observations")
     is_list = pc.match_substring_regex(as_text(rows.column("observations")), _LIST_OF_DATES)
     listed = is_list.fill_null(False).to_numpy()
@@ -47,21 +54,22 @@ def read_observations(rows: Rows, years: Array) -> tuple[Columns, Ragged]:
     future = Ragged(list_counts, np.minimum(dates.times, expiry), dates.values).keep(
         dates.times > SAME_DATE
     )
-    columns = {"observations": counts + future.counts, "dates": future, "continuous": ~given}
-    return columns, dates.keep(dates.times <= SAME_DATE)
+    return Observations(counts + future.counts, future, ~given), dates.keep(
+        dates.times <= SAME_DATE
+    )
 
 
 def _iso(day: float) -> str:
     return (datetime.date(1970, 1, 1) + datetime.timedelta(days=day)).isoformat()
 
 
-def closes_on(rows: Rows, known: Known, dates: Ragged) -> Ragged:
+def closes_on(rows: Rows, today: Today, dates: Ragged) -> Ragged:
     """The fixings of past observation dates. Today's is the spot unless the market has one."""
     if not len(dates.times):
         return dates
     days = rows.reader.today("observations") + np.round(dates.times * DAYS_PER_YEAR)
-    closes = known.fixings.on(dates.each(known.listing), days)
-    closes = np.where(np.isnan(closes) & (dates.times > -SAME_DATE), dates.each(known.spot), closes)
+    closes = today.fixings.on(dates.each(today.listing), days)
+    closes = np.where(np.isnan(closes) & (dates.times > -SAME_DATE), dates.each(today.spot), closes)
     missing = Ragged(dates.counts, days, closes).keep(np.isnan(closes))
     firsts = missing.times[np.diff(missing.owners, prepend=-1) > 0]
     lacking = missing.counts > 0
@@ -76,30 +84,30 @@ def closes_on(rows: Rows, known: Known, dates: Ragged) -> Ragged:
 
 
 def past_closes(
-    rows: Rows, known: Known, past_dates: Ragged, listed: Array, wanted: Array
+    rows: Rows, today: Today, past_dates: Ragged, listed: Array, wanted: Array
 ) -> Ragged:
     """What a trade has observed so far: its listed dates, or else every close since
     `start_date`."""
-    closes = closes_on(rows, known, past_dates.keep(past_dates.each(wanted)))
+    closes = closes_on(rows, today, past_dates.keep(past_dates.each(wanted)))
     since_start = rows.given("start_date") & ~listed & wanted
     if not since_start.any():
         return closes
-    today = rows.reader.today("start_date")
-    first = np.nan_to_num(rows.day("start_date", needed=False), nan=today)
-    rows.reject(since_start & (first > today), "start_date", "forward starts are not supported")
-    run = known.fixings.between(known.listing, first, np.full(len(rows), today))
+    now = rows.reader.today("start_date")
+    first = np.nan_to_num(rows.day("start_date", needed=False), nan=now)
+    rows.reject(since_start & (first > now), "start_date", "forward starts are not supported")
+    run = today.fixings.between(today.listing, first, np.full(len(rows), now))
     earlier = np.where(np.diff(run.owners, prepend=-1) > 0, run.each(first), np.roll(run.times, 1))
     last = first.copy()
     last[run.owners] = run.times
     holed = run.any(run.times - earlier > LONGEST_CLOSURE_DAYS) | (
-        today - last > LONGEST_CLOSURE_DAYS
+        now - last > LONGEST_CLOSURE_DAYS
     )
     holed |= (run.counts == 0) & (
-        np.busday_count(first.astype("M8[D]"), np.datetime64(today, "D")) > 0
+        np.busday_count(first.astype("M8[D]"), np.datetime64(now, "D")) > 0
     )
     remedy = "the market's fixings table lacks closes of its underlying since then; add them"
     rows.reject(since_start & holed, "start_date", remedy)
-    years = (run.times - today) / DAYS_PER_YEAR
+    years = (run.times - now) / DAYS_PER_YEAR
     return closes.replaced(since_start, Ragged(run.counts, years, run.values))
 
 
@@ -109,9 +117,10 @@ def extreme_of(closes: Ragged, start: Array, pick: np.ufunc) -> Array:
     return extremes
 
 
-def read_garch_steps(rows: Rows, known: Known) -> Columns:
-    """For payoffs that look only at the last price, observations are the steps of a GARCH path."""
+def read_steps(rows: Rows, today: Today) -> Observations | None:
+    """For payoffs that look only at the last price, observations are the steps of a model that
+    takes no others."""
     if not rows.given("observations").any():
-        return {}
-    columns, _ = read_observations(rows, known.years)
-    return {"observations": columns["observations"], "dates": columns["dates"]}
+        return None
+    found, _ = read_observations(rows, today.years)
+    return replace(found, continuous=np.zeros(len(rows), bool))

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.files import published
-from riskengine.inputs.stress import LADDER_SPOTS, LADDER_VOLS, ladder_name
+from riskengine.measures.risk import CONTRIBUTIONS
 from riskengine.reports import plots
+from riskengine.resolve.stress import LADDER_SPOTS, LADDER_VOLS, ladder_name
 from riskengine.run.folder import RunFolder
-from riskengine.run.reduce import CONTRIBUTIONS
 
 KIND_NAMES = {"historical": "Historical", "monte_carlo": "Monte Carlo"}
 MEASURE_NAMES = {"var": "VaR", "es": "ES"}

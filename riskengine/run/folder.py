@@ -130,12 +130,11 @@ class RunFolder:
 
     def table(self, name: str, **reading: Any) -> pa.Table:
         """A result table that the run must have. Takes pyarrow's `columns` and `filters`."""
-        path = self / f"{name}.parquet"
+        path, keys = self / f"{name}.parquet", layout.tables_of(self.job()).get(name, "")
         with _reading(path):
             with path.open("rb") as file:
                 schema = pq.read_schema(file)
-            if name in layout.TABLES:
-                _require_columns(schema, layout.TABLES[name][1].split())
+            _require_columns(schema, keys.split())
             _require_columns(schema, reading.get("columns") or [])
             return pq.read_table(path, page_checksum_verification=True, **reading)
 
@@ -167,7 +166,8 @@ class RunFolder:
         """What the run here has written, with the summary first and the manifest last."""
         if not (manifest := self / "manifest.json").exists():
             return []
-        named = {manifest, *(self / name for name in layout.RESULTS)}
+        tables = (f"{name}.parquet" for name in layout.tables_of(self.job()))
+        named = {manifest, *(self / name for name in (*layout.RESULTS, *tables))}
         for name, entry in self.manifest()["inputs"].items():
             named.update(self.snapshot_files(name, entry))
         inner = (path for name in layout.FOLDERS for path in (self / name).rglob("*"))
@@ -244,6 +244,10 @@ class RunFolder:
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
         return receipt if whole and layout.receipt_keys(name) <= receipt.keys() else None
+
+    def parts_listed(self) -> set[str]:
+        """Look only for these: NFS remembers a failed lookup, and would hide a later receipt."""
+        return {path.stem for path in (self / "parts").glob("*.json")}
 
     def receipts(self) -> dict[str, dict[str, Any]]:
         """Of every part so far, unverified."""

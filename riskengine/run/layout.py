@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from riskengine.inputs.market_folder import files_by_table
+from riskengine.market.folder import files_by_table
+from riskengine.measures import measures_of
 from riskengine.settings import Job
 
 # The summary is written last and removed first: a folder that has one holds a finished run.
@@ -17,7 +18,7 @@ FOLDERS = ("parts", "shards", "plan", "inputs", "attempts", "logs", "slurm")
 PLAN_FILES = ("rows.parquet", "books.parquet", "underlyings.parquet", "market.npz", "scenarios.npz")
 _TASK = r"shard-\d{5,}(-tail-[0-9a-f]{12}|-paths-[0-9a-f]{12}-\d+-\d+)?"
 _WORKING_FILE = re.compile(
-    rf"parts/{_TASK}\.(json|(trades|noise|profit|sums)\.parquet)"
+    rf"parts/{_TASK}\.(json|\w+\.parquet)"
     r"|shards/shard-\d{5,}\.parquet"
     rf"|plan/(plan\.json|{'|'.join(map(re.escape, PLAN_FILES))})"
     rf"|attempts/([0-9a-f]{{32}}\.permit|{_TASK}\.[0-9a-f]{{32}}\.(running|ended))"
@@ -26,18 +27,10 @@ _WORKING_FILE = re.compile(
 )
 _WORKER_LOG = re.compile(r"logs/[^/]+-\d+\.log")
 
-# Each result table: the measures that give it (any, if none is named), and its key columns.
-TABLES = {
-    "trades": ((), "trade_id book product underlying status message price value paths"),
-    "totals": ((), "level name trades failed value std_error"),
-    "vega_buckets": (("greeks",), "level name bucket vega_1pt"),
-    "risk": (("var", "mcvar"), "level name kind measure confidence value complete"),
-    "pnl": (("stress", "var", "mcvar"), "level name kind scenario pnl complete"),
-}
 
-
-def tables_of(job: Job) -> list[str]:
-    return [name for name, (by, _) in TABLES.items() if not by or set(by) & set(job.measures)]
+def tables_of(job: Job) -> dict[str, str]:
+    """Its result tables, each with the columns that readers count on."""
+    return {n: keys for measure in measures_of(job) for n, keys in measure.tables(job).items()}
 
 
 def is_working_file(name: str, path: Path) -> bool:

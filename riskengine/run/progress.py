@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from riskengine.run.folder import RunFolder, read_parquet
 from riskengine.run.lock import live_claims
-from riskengine.run.plan import Shard, read_shards
+from riskengine.run.shards import Shard, read_shards
 
 _MOST_FAILURES = 10
 

@@ -1,40 +1,59 @@
-"""Shards on disk: Parquet tables of resolved trades, of any mix of products."""
+"""A run's plan, read in whichever format the run has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Ragged, groups_of
-from riskengine.products import PRODUCTS
-from riskengine.products.base import Trades, compact
+from riskengine.market.pools import Pools
+from riskengine.market.scenarios import Scenarios
+from riskengine.products.trades import Trades
+from riskengine.run import format_1
+from riskengine.run.folder import RunFolder, read_parquet
 
-_GROUP = "group"
+_FORMATS = {1: format_1}
 
 
-def shard_table(groups: Sequence[Trades]) -> pa.Table:
-    """A column that a group lacks is null in its rows."""
-    tables = []
-    for trades in groups:
-        label = f"{trades.product.key}/{trades.model}/{trades.method}"
-        columns = {
-            name: column.to_arrow() if isinstance(column, Ragged) else np.ascontiguousarray(column)
-            for name, column in trades.columns.items()
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    label: str
+    trades: int
+    seconds: float
+    pieces: int  # above 1 for a heavy trade, whose paths are shared out in about that many tasks
+    sha256: str = ""
+    origin: str = ""  # in a rerun, the earlier run's shard whose results these trades keep
+
+
+def read_shards(folder: RunFolder) -> list[Shard]:
+    return [Shard(**entry) for entry in folder.read_json("plan/plan.json")["shards"]]
+
+
+class StoredPlan:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self._format = folder, _FORMATS[folder.manifest()["format_version"]]
+
+    def pools(self) -> Pools:
+        return self._format.read_pools(self.folder / "plan/market.npz")  # type: ignore[no-any-return]
+
+    def scenarios(self) -> Scenarios:
+        return self._format.read_scenarios(self.folder / "plan/scenarios.npz")  # type: ignore[no-any-return]
+
+    def numbering(self) -> dict[str, pa.Array]:
+        """The books, underlyings and currencies, in the order that trades number them."""
+        currencies = pa.array(self.folder.read_json("plan/plan.json")["currencies"])
+        return {"currency": currencies} | {
+            level: read_parquet(self.folder / f"plan/{level}s.parquet")["name"]
+            for level in ("book", "underlying")
         }
-        tables.append(pa.table({_GROUP: pa.repeat(label, len(trades)), **columns}))
-    return pa.concat_tables(tables, promote_options="permissive")
 
+    def rows(self, shard: str, columns: list[str] | None = None) -> pa.Table:
+        """A row a trade, to choose among for `groups`. `row` is its place in the portfolio."""
+        return read_parquet(self.folder / f"shards/{shard}.parquet", columns)
 
-def groups_in(table: pa.Table) -> Iterator[Trades]:
-    labels = table[_GROUP].combine_chunks().dictionary_encode()
-    for code, rows in groups_of(labels.indices.to_numpy()):
-        key, model, method = labels.dictionary[code].as_py().split("/")
-        part, columns = table.slice(rows[0], len(rows)).drop_columns(_GROUP), {}
-        for name in part.column_names:
-            column = part[name].combine_chunks()
-            if column.null_count == 0:
-                is_list = pa.types.is_list(column.type)
-                columns[name] = (
-                    Ragged.from_arrow(column) if is_list else compact(column.to_numpy(False))
-                )
-        yield Trades(PRODUCTS[key], model, method, columns)
+    def groups(self, rows: pa.Table) -> list[Trades]:
+        return list(self._format.groups_in(rows))
+
+    def all_groups(self) -> Iterator[Trades]:
+        for shard in read_shards(self.folder):
+            yield from self.groups(self.rows(shard.name))

@@ -71,31 +71,36 @@ FAULTS = {
 
 def misbehave(trades):
     flag = os.environ.get("FAULT_FLAG")
-    if (trades["size"] == 13).any() and not (flag and Path(flag).exists()):
+    if (trades.positions.size == 13).any() and not (flag and Path(flag).exists()):
         if flag:
             Path(flag).touch()
         FAULTS[os.environ["FAULT"]]()
 
 
 def install():
-    from riskengine.executors import base, slots
-    from riskengine.run import tasks
+    from riskengine.executors import local, slots
+    from riskengine.workers import sharing, tasks
 
-    def appraise(engine, trades, *rest, honest=tasks.appraise):
-        if os.environ.get("FAULT_IN", "trades") == "trades":
+    def evaluate(engine, trades, scope, second_pass=None, honest=tasks.evaluate):
+        if os.environ.get("FAULT_IN", "trades") == "trades" and not second_pass:
             misbehave(trades)
-        return honest(engine, trades, *rest)
+        return honest(engine, trades, scope, second_pass)
 
-    def run_paths(task, *rest, honest=tasks.PathTask.compute):
+    def run_paths(task, *rest, honest=sharing.PathTask.compute):
         if os.environ.get("FAULT_IN") == "paths" and task.first == 0:
-            misbehave(task.trade)
+            misbehave(task.request.trades)
         return honest(task, *rest)
+
+    def next_outcome(*arguments, honest=local.LocalExecutor.next_outcome):
+        outcome = honest(*arguments)
+        FAULTS[os.environ["FAULT"]]()
+        return outcome
 
     if os.environ.get("FAULT_IN") == "pickup":
         slots.price_shard = lambda *order: FAULTS[os.environ["FAULT"]]()
     if os.environ.get("FAULT_IN") == "coordinator":
-        base.Executor.spare_moment = lambda executor: FAULTS[os.environ["FAULT"]]()
-    tasks.appraise, tasks.PathTask.compute = appraise, run_paths
+        local.LocalExecutor.next_outcome = next_outcome
+    tasks.evaluate, sharing.PathTask.compute = evaluate, run_paths
     if "FAULT_CENSUS" in os.environ:
         pretend_in_census()
     if "FAULT_SLOTS" in os.environ:  # as many tasks at once as on a GPU

@@ -1,0 +1,77 @@
+"""Gives a Dask cluster no more tasks than its workers have threads for.
+
+Dask deals out the first tasks of each name at once, where they overtake more urgent ones or sit
+behind a long one. Here the rest wait in order, and each goes to the worker that has just come free.
+"""
+
+import itertools
+import queue
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Collection
+from typing import Any
+
+from riskengine.workers.attempts import Permit
+from riskengine.workers.tasks import Outcome, Task
+
+_CENSUS_SECONDS = 1.0  # workers may join and leave
+
+
+class Window:
+    def __init__(
+        self, client: Any, function: Callable[[Task, Permit], Outcome], unfit: Collection[str]
+    ) -> None:
+        self._client, self._function, self._unfit = client, function, unfit
+        self._waiting: deque[tuple[Task, Permit]] = deque()
+        self._running: dict[Any, tuple[Task, str]] = {}
+        # A SimpleQueue can wait for ever if its deadline passes just as the wait begins.
+        self._ended: queue.Queue[tuple[Task, Any]] = queue.Queue()
+        self._free: Counter[str] = Counter()  # threads, by worker
+        self._lock, self._numbers, self._counted = threading.RLock(), itertools.count(), -1e9
+
+    def add(self, task: Task, permit: Permit, urgent: bool) -> None:
+        with self._lock:
+            self._waiting.insert(0 if urgent else len(self._waiting), (task, permit))
+
+    def next_ended(self, timeout: float) -> tuple[Task, Any] | None:
+        """A task, and its future."""
+        if time.monotonic() - self._counted > _CENSUS_SECONDS:
+            threads, self._counted = self._client.nthreads(), time.monotonic()
+            with self._lock:
+                self._free = Counter({w: n for w, n in threads.items() if w not in self._unfit})
+                self._free.subtract(w for _, w in self._running.values() if w in self._free)
+        self._deal()
+        try:
+            return self._ended.get(timeout=timeout)
+        except queue.Empty:
+            return None
+
+    def _deal(self) -> None:
+        with self._lock:
+            while self._waiting and (free := +self._free):
+                (task, permit), ((worker, _),) = self._waiting.popleft(), free.most_common(1)
+                key = task.label, f"{task.name}-{permit.path.stem[:8]}-{next(self._numbers)}"
+                place = {"workers": [worker], "allow_other_workers": True}  # should it die
+                future = self._client.submit(self._function, task, permit, key=key, **place)
+                self._free[worker] -= 1
+                self._running[future] = task, worker
+                future.add_done_callback(self._on_end)
+
+    def _on_end(self, future: Any) -> None:
+        """On Dask's own thread, so that a worker need not wait for ours."""
+        with self._lock:
+            if future not in self._running:
+                return
+            task, worker = self._running.pop(future)
+            if worker in self._free:
+                self._free[worker] += 1
+            self._ended.put((task, future))
+            if future.status == "finished":
+                self._deal()
+
+    def close(self) -> None:
+        with self._lock:
+            self._waiting.clear()
+            while self._running:
+                self._running.popitem()[0].release()

@@ -1,0 +1,119 @@
+"""What a measure is: the valuations that it needs, and how it collects and merges them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from riskengine.backends.source import Kernel
+from riskengine.columns import Array, Columns
+from riskengine.market.scenarios import Scenarios
+from riskengine.measures.results import TradeResults
+from riskengine.measures.totals import LARGEST_AMOUNT
+from riskengine.pricers import value_cells
+from riskengine.pricers.engine import Engine
+from riskengine.pricers.records import FAULTS, Status
+from riskengine.pricers.request import Request
+from riskengine.products.base import Column
+from riskengine.products.trades import Trades
+from riskengine.settings import Job
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a run asks of every trade."""
+
+    job: Job
+    scenarios: Scenarios = field(default_factory=Scenarios)
+
+
+@dataclass(frozen=True)
+class Need:
+    """A valuation that a measure will make. The kernels to compile and the plan's costs follow."""
+
+    request: Request
+    rows: Array | None = None  # of the measured trades, if it is not for all
+    times: float = 1  # roughly how often it is made
+
+
+@dataclass
+class Figures:
+    """What measuring some trades gives. Whatever belongs to a failed trade is meaningless."""
+
+    numbers: Columns = field(default_factory=dict)
+    faults: dict[int, str] = field(default_factory=dict)  # these three are by place
+    notes: dict[int, str] = field(default_factory=dict)
+    methods: dict[int, str] = field(default_factory=dict)  # where not the one that was chosen
+    parts: dict[str, pa.Table] = field(default_factory=dict)  # stored for `merge`
+    settled: Trades | None = None  # the trades, as later measures should have them
+
+
+@dataclass(frozen=True)
+class Merged:
+    """The tables are made side by side, once any second pass over the trades is done."""
+
+    tables: Sequence[Callable[[], dict[str, pa.Table]]] = ()
+    second_pass: "Measure | None" = None
+
+
+class Measure:
+    key: str  # its name in --measures
+    kernels: ClassVar[tuple[Kernel, ...]] = ()  # its own, beyond the pricers'
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """That ask for it in --measures."""
+        return (self.key,)
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        raise NotImplementedError
+
+    @property
+    def later_columns(self) -> Sequence[Column]:
+        """Those that its second pass may add."""
+        return ()
+
+    def is_wanted(self, job: Job) -> bool:
+        return any(name in job.measures for name in self.names)
+
+    def tables(self, job: Job) -> Mapping[str, str]:
+        """The files that `merge` makes, each with the columns that readers count on."""
+        return {}
+
+    def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
+        raise NotImplementedError
+
+    def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
+        """`known` holds earlier measures' numbers. A measure that steers its own valuations, or
+        cannot hold them all, replaces this in place of `collect`."""
+        prices, status = [], np.zeros(len(trades), np.int32)
+        for need in self.needs(trades, scope):
+            valuation = value_cells(engine, need.request)
+            rows = slice(None) if need.rows is None else need.rows
+            worst = engine.backend.download(valuation.status).max(axis=1)
+            status[rows] = np.maximum(status[rows], worst)
+            cells = engine.backend.download(valuation.price)
+            prices.append(np.where(worst[:, None] == 0, cells, np.nan))
+        numbers = self.collect(trades, prices, known, scope)
+        return Figures(numbers, faults_of(status, f"for {self.key}, "))
+
+    def collect(self, trades: Trades, prices: list[Array], known: Columns, scope: Scope) -> Columns:
+        """Its columns, from each need's prices by trade and scenario."""
+        raise NotImplementedError
+
+    def merge(self, results: TradeResults, scope: Scope) -> Merged:
+        """Additive columns reach totals.parquet without this."""
+        return Merged()
+
+
+def faults_of(status: Array, prefix: str = "") -> dict[int, str]:
+    return {row: prefix + FAULTS[Status(status[row])] for row in np.flatnonzero(status).tolist()}
+
+
+def overflows(*amounts: Array) -> Array:
+    """A status for amounts that exact totals cannot hold."""
+    fits = np.logical_and.reduce([np.abs(amount) < LARGEST_AMOUNT for amount in amounts])
+    return np.where(fits, 0, Status.NOT_FINITE)

@@ -1,0 +1,111 @@
+"""The scenarios that Greeks are differences of, and those differences."""
+
+import numpy as np
+
+from riskengine.columns import DAYS_PER_YEAR, Array, Columns, starts_of
+from riskengine.market.factors import Kind
+from riskengine.market.records import BUMPS
+from riskengine.pricers import PRICERS
+from riskengine.products.trades import Trades
+
+_DIVIDEND_BUMP = 0.01
+
+
+def _decays_by_gamma(trades: Trades) -> bool:
+    """Whether the diffusion's part of theta comes from gamma, and not from ageing."""
+    return PRICERS[trades.method].simulates and trades.product.tuning.simulated_theta_from_gamma
+
+
+def bump_scenarios(trades: Trades) -> dict[str, dict[str, float]]:
+    pricer = PRICERS[trades.method]
+    rate, keeps = pricer.bump_sizes(trades).rate, _decays_by_gamma(trades)
+    scenarios: dict[str, dict[str, float]] = {
+        "base": {},
+        "vol_1": {"vol_bump": 1},
+        "vol_2": {"vol_bump": 2},
+        "rate_up": {"rate": rate},
+        "rate_down": {"rate": -rate},
+        "carry": {"carry": rate},
+        "instant": {"time_bump": 1, "keeps_variance": keeps},
+        "day": {"elapsed": 1 / DAYS_PER_YEAR, "keeps_variance": keeps},
+    }
+    if not pricer.has_nodes:
+        for bump in (1, 2):
+            scenarios[f"spot_{bump}"] = {"spot_bump": bump}
+            for vol in (1, 2):
+                scenarios[f"spot_{bump}_vol_{vol}"] = {"spot_bump": bump, "vol_bump": vol}
+    if trades.underliers.has_dividends.any():
+        scenarios["dividends"] = {"dividends": _DIVIDEND_BUMP}
+    if Kind.CREDIT in trades.product.needs:
+        scenarios["spread"] = {"spread": 1e-4}
+    return scenarios
+
+
+def bumps_of(trades: Trades, vol_only_rises: bool) -> Array:
+    """Two moves of spot and of vol for each trade: opposite if there is room, else one-sided."""
+    sizes, market = PRICERS[trades.method].bump_sizes(trades), trades.underliers
+    bumps = np.zeros(len(trades), BUMPS.dtype)
+
+    spot = sizes.spot * np.clip(market.deviation, 1e-2, 1)
+    below, above = trades.product.spot_limits(trades)
+    near_below, near_above = market.spot * (1 - spot) <= below, market.spot * (1 + spot) >= above
+    bumps["spot_1"] = np.where(near_above, -spot, spot)
+    bumps["spot_2"] = np.select([near_above, near_below], [-2 * spot, 2 * spot], -spot)
+
+    bumps["vol_1"] = vol = sizes.vol * np.maximum(1e-2, market.typical_vol)
+    lowest = trades.model.lowest_vol(market.parameters, market.typical_vol)
+    bumps["vol_2"] = np.where((lowest < 4 * vol) | vol_only_rises, 2 * vol, -vol)
+
+    first_date = market.years / np.maximum(1, trades.observations.count)
+    for schedule in (trades.observations.dates, market.dividends):
+        listed = schedule.counts > 0
+        firsts = schedule.times[starts_of(schedule.counts)[listed]]
+        first_date[listed] = np.minimum(first_date[listed], firsts)
+    longest = np.inf if _decays_by_gamma(trades) else first_date / 4
+    bumps["time"] = np.maximum(np.minimum(sizes.time * market.years, longest), 1e-12)
+    return bumps
+
+
+def _parabola(base: Array, first: Array, second: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """The slope and curvature at 0 through values at 0, a and b."""
+    to_first, to_second = (first - base) / a, (second - base) / b
+    curvature = 2 * (to_first - to_second) / (a - b)
+    return to_first - 0.5 * a * curvature, curvature
+
+
+def differences(trades: Trades, bumps: Array, at: Columns, nodes: dict[str, Columns]) -> Columns:
+    """Values have a row for each trade, and a column for each independent estimate."""
+    pricer, market = PRICERS[trades.method], trades.underliers
+    spot, time = market.spot[:, None], bumps["time"][:, None]
+    vols = [bumps[f"vol_{n}"][:, None] for n in (1, 2)]
+    rate, base = pricer.bump_sizes(trades).rate, at["base"]
+    if nodes:
+        gamma, deltas = (
+            nodes["gamma"]["base"],
+            [nodes["delta"][n] for n in ("base", "vol_1", "vol_2")],
+        )
+    else:
+        spots = [spot * (1 + bumps[f"spot_{n}"][:, None]) - spot for n in (1, 2)]
+        delta, gamma = _parabola(base, at["spot_1"], at["spot_2"], *spots)
+        bumped = (
+            _parabola(at[v], at[f"spot_1_{v}"], at[f"spot_2_{v}"], *spots)
+            for v in ("vol_1", "vol_2")
+        )
+        deltas = [delta, *(slope for slope, _ in bumped)]
+    if pricer.piecewise_linear:  # so the rest is rounding
+        deltas, gamma = [delta.round(8) for delta in deltas], np.zeros_like(gamma)
+    decay = (
+        0.5 * (market.typical_vol[:, None] * spot) ** 2 * gamma if _decays_by_gamma(trades) else 0
+    )
+    return {
+        "delta": deltas[0],
+        "gamma": gamma,
+        "vega": _parabola(base, at["vol_1"], at["vol_2"], *vols)[0],
+        "rho": (at["rate_up"] - at["rate_down"]) / (2 * rate),
+        "theta": (at["instant"] - base) / time - decay,
+        "vanna": _parabola(*deltas, *vols)[0],
+        "dividend_rho": (at["carry"] - base) / rate,
+        "dividend_change": at.get("dividends", base) - base,
+        "spread_slope": (at.get("spread", base) - base) / 1e-4,
+        "day_change": at["day"] - base - decay / DAYS_PER_YEAR,
+    }

@@ -1,0 +1,162 @@
+"""Every row's results, gathered from the parts of a run."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskengine.columns import Array
+from riskengine.inputs.cells import as_text
+from riskengine.measures.totals import from_limbs, limb_totals
+from riskengine.products.base import Column
+
+STATUSES = ("priced", "expired", "failed")
+PRICED, EXPIRED, FAILED = range(3)
+_LABELS = ("trade_id", "book", "product", "underlying")
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One way of dividing the rows. Names are sorted, so that row order leaves no trace."""
+
+    level: str
+    names: pa.Array
+    codes: Array
+
+    @classmethod
+    def by(cls, level: str, column: pa.ChunkedArray) -> "Grouping":
+        encoded = as_text(column).fill_null("").combine_chunks().dictionary_encode()
+        order = pc.sort_indices(encoded.dictionary).to_numpy()
+        ranks = np.argsort(order).astype(np.int32)
+        return cls(level, encoded.dictionary.take(order), ranks[encoded.indices.to_numpy()])
+
+    def count(self, where: Array) -> Array:
+        return np.bincount(self.codes[where], minlength=len(self.names))
+
+    def labels(self, repeats: int = 1) -> dict[str, pa.Array]:
+        names = (
+            self.names
+            if repeats == 1
+            else self.names.take(np.repeat(np.arange(len(self.names)), repeats))
+        )
+        return {"level": pa.repeat(self.level, len(names)), "name": names}
+
+    def sum(self, amounts: Array) -> Array:
+        """Exact, with NaN as zero. A block at a time, which stays in the processor's cache."""
+        count = len(self.names)
+        limbs, size = np.zeros((count, 3), np.int64), max(1 << 15, count)
+        for first in range(0, len(amounts), size):
+            block = amounts[first : first + size]
+            known = np.where(np.isnan(block), 0, block)
+            limbs += limb_totals(known, self.codes[first : first + size], count)
+        return from_limbs(limbs)
+
+
+def _groupings(rows: pa.Table, tags: Sequence[str]) -> list[Grouping]:
+    total = Grouping("total", pa.array(["total"]), np.zeros(len(rows), np.int32))
+    levels = dict.fromkeys(("book", "underlying", "product", *tags))
+    stored = (f"tag:{level}" if f"tag:{level}" in rows.column_names else level for level in levels)
+    return [total, *map(Grouping.by, levels, (rows[name] for name in stored))]
+
+
+def _scatter_text(size: int, pieces: list[tuple[Array, pa.ChunkedArray]]) -> pa.ChunkedArray:
+    places = np.full(size, -1)
+    rows = np.concatenate([np.empty(0, int), *(rows for rows, _ in pieces)])
+    places[rows] = np.arange(len(rows))
+    texts = pa.chunked_array([chunk for _, text in pieces for chunk in text.chunks], pa.string())
+    return texts.take(pa.array(places, mask=places < 0))
+
+
+class TradeResults:
+    """In input order. NaN stands for null."""
+
+    def __init__(
+        self,
+        rows: pa.Table,
+        numbering: dict[str, pa.Array],
+        parts: Callable[[str], Iterator[pa.Table]],
+        columns: Sequence[Column],
+        tags: Sequence[str],
+    ) -> None:
+        """`rows` is the plan's, with `numbering`: the books, underlyings and currencies in the
+        order that trades number them. `parts` gives every shard's table of a kind."""
+        self.rows, self.numbering, self.parts, self.columns = rows, numbering, parts, columns
+        refused = rows["message"].is_valid().to_numpy()
+        self.status = np.where(refused, FAILED, rows["expired"].to_numpy()).astype(np.int8)
+        self.numbers: dict[str, Array] = {}
+        self._methods: list[tuple[Array, pa.ChunkedArray]] = []
+        self._notes: list[tuple[Array, pa.ChunkedArray]] = []
+        self.groupings = _groupings(rows, tags)
+
+    @property
+    def risk_groupings(self) -> list[Grouping]:
+        """The total, the books and the underlyings."""
+        return self.groupings[:3]
+
+    def gather(self, parts: Iterable[pa.Table], columns: Iterable[Column]) -> None:
+        """Adds a pass over the trades, of the measures that have these columns."""
+        for column in columns:
+            if column.zero_when_expired:  # with no trade to price, no part would bring it
+                self._number(column.name)
+        for part in parts:
+            places = part["row"].to_numpy()
+            self.status[places[part["failed"].to_numpy()]] = FAILED
+            for name in set(part.column_names) - {"row", "failed", "message", "method"}:
+                self._number(name)[places] = part[name].to_numpy()
+            for name, pieces in (("message", self._notes), ("method", self._methods)):
+                if name in part.column_names and len(
+                    said := part.select(["row", name]).drop_null()
+                ):
+                    pieces.append((said["row"].to_numpy(), said[name]))
+        failed, expired = (np.flatnonzero(self.status == code) for code in (FAILED, EXPIRED))
+        for column in self.columns:
+            if (numbers := self.numbers.get(column.name)) is not None:
+                numbers[failed], numbers[expired] = (
+                    np.nan,
+                    0 if column.zero_when_expired else np.nan,
+                )
+        pa.default_memory_pool().release_unused()
+
+    def _number(self, name: str) -> Array:
+        if name not in self.numbers:
+            self.numbers[name] = np.full(len(self.rows), np.nan)
+        return self.numbers[name]
+
+    def _messages(self) -> pa.ChunkedArray:
+        if not self._notes:
+            return self.rows["message"]
+        numbers, notes = (
+            self.rows["row_number"].cast(pa.string()),
+            _scatter_text(len(self.rows), self._notes),
+        )
+        return pc.coalesce(
+            self.rows["message"], pc.binary_join_element_wise("row ", numbers, ": ", notes, "")
+        )
+
+    def table(self) -> pa.Table:
+        columns = {name: self.rows[name] for name in _LABELS} | {
+            "status": pa.array(STATUSES).take(self.status),
+            "message": self._messages(),
+            "method": _scatter_text(len(self.rows), self._methods),
+        }
+        for column in self.columns:
+            if column.name in self.numbers:
+                numbers = pa.array(self.numbers[column.name], from_pandas=True)
+                columns[column.name] = numbers.cast(pa.int64()) if column.whole else numbers
+        columns |= {name: self.rows[name] for name in ("quantity", "currency")}
+        reserved = {column.name for column in self.columns}
+        for stored in self.rows.column_names:
+            if stored.startswith("tag:"):
+                name = stored.removeprefix("tag:")
+                while name in reserved or name in columns:
+                    name = f"tag_{name}"
+                columns[name] = self.rows[stored]
+        return pa.table(columns)
+
+
+def tiled(texts: Iterable[Any], times: int) -> pa.Array:
+    distinct = pa.array([str(text) for text in texts], pa.string())
+    return distinct.take(np.tile(np.arange(len(distinct)), times))

@@ -1,0 +1,1 @@
+"""Takes a job through its stages: validate, compile, plan, execute, reduce, report."""

@@ -1,0 +1,99 @@
+"""Finds the trades of a corrected portfolio that can keep an earlier run's results."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskengine.columns import Array, Ragged, chunks_of, places_in
+from riskengine.market.scenarios import Scenarios
+from riskengine.pipeline.cuts import Cut
+from riskengine.products.trades import Trades
+from riskengine.resolve.preparation import Prepared
+from riskengine.run.folder import RunFolder, read_parquet
+from riskengine.run.shards import StoredPlan, read_shards
+
+_LABELS = ("book", "underlying", "currency")  # numbered afresh in each run, so compared by name
+
+
+def _equal(old: Array | Ragged, new: Array | Ragged) -> Array:
+    if isinstance(old, Ragged) and isinstance(new, Ragged):
+        same = old.counts == new.counts
+        a, b = old[same], new[same]
+        same[same] = ~a.any((a.times != b.times) | (a.values != b.values))
+        return np.asarray(same)
+    return np.asarray((old == new) | ((old != old) & (new != new)))
+
+
+def _same_terms(old: Trades, new: Trades) -> Array:
+    same, before = np.ones(len(old), bool), old.leaves()
+    renumbered = {f"positions.{name}" for name in ("row", *_LABELS)}
+    for path, column in new.leaves().items():
+        # Both runs read one market, so an underlying's curves are the same wherever they start.
+        if path not in renumbered and not path.endswith(".start"):
+            same &= _equal(before[path], column)
+    return same
+
+
+def _same_moves(old: Trades, new: Trades, before: Scenarios, after: Scenarios) -> Array:
+    """Monte Carlo VaR is fitted to the underlyings held, so a new one can move them all."""
+    same = np.ones(len(old), bool)
+    if len(after):
+        codes = np.column_stack(
+            [getattr(side.positions, n) for side in (old, new) for n in _LABELS[1:]]
+        )
+        distinct, places = np.unique(codes, axis=0, return_inverse=True)
+        agree = np.ones(len(distinct), bool)
+        for chunk in chunks_of(np.full(len(distinct), len(after)), 1 << 18):
+            owners = distinct[chunk].T
+            for name in before.factors | after.factors:
+                moves = before.moves(name, *owners[:2]), after.moves(name, *owners[2:])
+                agree[chunk] &= np.equal(*moves).all(axis=1)
+        same = agree[places]
+    return same
+
+
+def _new_rows(earlier: RunFolder, prepared: Prepared) -> Array:
+    """Each earlier row's place in the new portfolio, or -1 if its labels changed or it has gone."""
+    old, labels = read_parquet(earlier / "plan/rows.parquet"), prepared.portfolio.labels
+    rows = places_in(old["trade_id"], labels["trade_id"])
+    for name in _LABELS:
+        new = labels[name].cast(pa.string()).fill_null("").take(np.maximum(rows, 0))
+        rows[~pc.equal(old[name].fill_null(""), new).to_numpy()] = -1
+    return rows
+
+
+def carry_over(earlier: RunFolder, prepared: Prepared) -> tuple[list[Trades], list[Cut]]:
+    """The trades that must be priced, and shards of the others."""
+    portfolio, plan = prepared.portfolio, StoredPlan(earlier)
+    earlier.check_plan()
+    if plan.numbering()["currency"].to_pylist() != portfolio.currencies:
+        return portfolio.groups, []
+    new_rows, before = _new_rows(earlier, prepared), plan.scenarios()
+    kinds = {(g.product, g.model, g.method): n for n, g in enumerate(portfolio.groups)}
+    # Each new row's group and place in it. The last entry answers for -1.
+    group_of, place_of = np.full((2, len(portfolio.rows) + 1), -1)
+    for number, group in enumerate(portfolio.groups):
+        group_of[group.positions.row], place_of[group.positions.row] = number, np.arange(len(group))
+    cuts, carried = [], np.zeros(len(portfolio.rows), bool)
+    for shard in read_shards(earlier):
+        if earlier.receipt(shard.name) is None:
+            continue
+        part = earlier.part(shard.name, "trades", ["row", "failed"])
+        new_rows[part["row"].to_numpy()[part["failed"].to_numpy()]] = -1
+        members, earlier_rows = [], []
+        for old in plan.groups(plan.rows(shard.name)):
+            number = kinds.get((old.product, old.model, old.method), -2)
+            if not len(old := old.take(group_of[new_rows[old.positions.row]] == number)):
+                continue
+            new = portfolio.groups[number].take(place_of[new_rows[old.positions.row]])
+            same = _same_terms(old, new) & _same_moves(old, new, before, prepared.scenarios)
+            if same.any():
+                members.append((new, np.flatnonzero(same)))
+                earlier_rows.append(old.positions.row[same])
+                carried[new.positions.row[same]] = True
+        if members:
+            kept = np.concatenate(earlier_rows)
+            seconds = len(kept) / shard.trades * shard.seconds
+            cuts.append(Cut(members, seconds, shard.pieces, shard.name, kept))
+    changed = (group.take(~carried[group.positions.row]) for group in portfolio.groups)
+    return [group for group in changed if len(group)], cuts

@@ -1,0 +1,99 @@
+"""Cuts trades into shards of about equal cost."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from riskengine.columns import Array
+from riskengine.pricers import PRICERS
+from riskengine.products.trades import Trades
+from riskengine.workers.sharing import MOST_PIECES
+
+_SHORTEST_SHARD_SECONDS, _LONGEST_SHARD_SECONDS = 0.25, 20.0
+_SHARDS_A_WORKER = 32
+_MOST_TRADES_A_SHARD = 200_000
+_MOST_SHARDS = 10_000
+# A simulation can take twice its estimate, so a trade stays whole only well within a worker's load.
+_WHOLE_SHARE_OF_A_WORKER = 0.35
+_MOST_SHARES_A_PIECE = 4
+
+Members: TypeAlias = list[tuple[Trades, Array]]  # groups, each with the rows to take from it
+
+
+class Cut(NamedTuple):
+    """A shard before it is written."""
+
+    members: Members
+    seconds: float
+    pieces: int = 1
+    origin: str = ""  # in a rerun, the earlier shard whose results it keeps
+    earlier_rows: Array | None = None  # and its trades' rows in that run
+
+
+def shard_count(total: float, trades: int, workers: int) -> int:
+    balanced = min(workers * _SHARDS_A_WORKER, int(total / _SHORTEST_SHARD_SECONDS))
+    needed = max(total / _LONGEST_SHARD_SECONDS, trades / _MOST_TRADES_A_SHARD)
+    return min(_MOST_SHARDS, max(1, balanced, math.ceil(needed)))
+
+
+def _pieces(seconds: float, share: float, load: float, filler: float, workers: int | None) -> int:
+    """For a heavy trade. Each piece builds the trade's tables again, so there are as few as the
+    workers can even out: each has `load` seconds of work, `filler` of them in light shards."""
+    if workers is not None:
+        balanced = workers == 1 or seconds <= _WHOLE_SHARE_OF_A_WORKER * load
+        if balanced and seconds <= 3 * _LONGEST_SHARD_SECONDS:
+            return 1
+        longest = min(_MOST_SHARES_A_PIECE * share, filler / 2, _LONGEST_SHARD_SECONDS)
+        share = max(share, longest)
+    return min(MOST_PIECES, max(2, round(seconds / share)))
+
+
+def _even_ends(costs: Array, count: int) -> list[int]:
+    """Where to end `count` runs of about equal cost, none of them empty or too long."""
+    ranks = np.arange(count)
+    ends = np.searchsorted(np.cumsum(costs) - costs / 2, costs.sum() * (ranks + 1) / count)
+    # One costly trade may span several shares, and leave those after it with nothing.
+    ends = np.maximum.accumulate(np.maximum(ends - ranks, 1)) + ranks
+    ends = np.minimum(ends, len(costs) - ranks[::-1])
+    longest = 2 * _MOST_TRADES_A_SHARD
+    spans = pairwise([0, *ends.tolist()])
+    return [end for first, last in spans for end in (*range(first + longest, last, longest), last)]
+
+
+def _light_cuts(members: Members, costs: Array, count: int) -> Iterator[Cut]:
+    """`costs` are of the members' rows, end to end."""
+    starts = np.cumsum([0, *(len(rows) for _, rows in members)]).tolist()
+    for first, end in pairwise([0, *_even_ends(costs, min(max(1, count), len(costs)))]):
+        spans = (
+            (group, rows[max(0, first - start) : max(0, end - start)])
+            for (group, rows), start in zip(members, starts, strict=False)
+        )
+        yield Cut([span for span in spans if len(span[1])], float(costs[first:end].sum()))
+
+
+def cut(
+    groups: list[Trades], seconds: list[Array], count: int, workers: int | None = None
+) -> Iterator[Cut]:
+    """A simulated trade that is too heavy for one of `count` shards gets its own, which without
+    `workers` is always split. The rest go in order of pricer and then underlying, so that a shard
+    needs few kernels and shocks."""
+    total = sum(float(cost.sum()) for cost in seconds)
+    share = total / count
+    heavy: list[tuple[Trades, int, float]] = []
+    light: Members = []
+    for group, cost in zip(groups, seconds, strict=True):
+        is_heavy = (cost >= 1.999 * share) & PRICERS[group.method].runs_paths
+        heavy += [(group, row, float(cost[row])) for row in np.flatnonzero(is_heavy).tolist()]
+        rows = np.flatnonzero(~is_heavy)
+        light.append((group, rows[np.argsort(group.positions.underlying[rows], kind="stable")]))
+    costs = np.concatenate([cost[rows] for cost, (_, rows) in zip(seconds, light, strict=True)])
+
+    load, filler = total / (workers or 1), float(costs.sum()) / (workers or 1)
+    for group, row, own in heavy:
+        yield Cut([(group, np.array([row]))], own, _pieces(own, share, load, filler, workers))
+    if len(costs):
+        taken = sum(min(MOST_PIECES, round(own / share)) for _, _, own in heavy)
+        yield from _light_cuts(light, costs, count - taken)

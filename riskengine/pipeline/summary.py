@@ -1,0 +1,33 @@
+"""The headline figures of a finished run."""
+
+import resource
+import sys
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskengine.measures.prices import CAPPED
+from riskengine.run.folder import FORMAT_VERSION, RunFolder
+
+_HEADLINES = ("trades", "priced", "expired", "failed", "complete", "value", "std_error")
+
+
+def summarise(folder: RunFolder, tables: dict[str, pa.Table]) -> dict[str, Any]:
+    (total,) = tables["totals"].slice(0, 1).to_pylist()
+    summary = {"format_version": FORMAT_VERSION} | {name: total[name] for name in _HEADLINES}
+    summary["capped"] = pc.sum(
+        pc.ends_with(tables["trades"]["message"], CAPPED), min_count=0
+    ).as_py()
+    summary["currency"] = folder.read_json("plan/plan.json")["reporting_currency"] or None
+    summary["date"] = folder.manifest()["settings"]["date"]
+    if "risk" in tables:
+        risk = tables["risk"].filter(pc.field("level") == "total")
+        summary["risk"] = risk.drop_columns(["level", "name", "complete"]).to_pylist()
+    return summary
+
+
+def peak_memory_bytes() -> int:
+    """Of this process: everything under the local executor, else the coordinator alone."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak

@@ -1,0 +1,81 @@
+"""What is asked of a pricer: these trades, in these scenarios."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from riskengine.backends.records import Record
+from riskengine.backends.source import Kernel
+from riskengine.columns import Array
+from riskengine.market.records import SHOCK
+from riskengine.pricers.records import COMMON
+from riskengine.products.base import Outputs
+from riskengine.products.trades import Trades
+
+
+def shock_table(*scenarios: Mapping[str, float]) -> Array:
+    """Scenarios that are the same for every trade."""
+    table = np.zeros((1, len(scenarios)), SHOCK.dtype)
+    for column, moves in enumerate(scenarios):
+        for name, move in moves.items():
+            table[name][0, column] = move
+    return table
+
+
+@dataclass(frozen=True)
+class Request:
+    trades: Trades
+    shocks: Array = field(default_factory=lambda: shock_table({}))  # by row and scenario
+    shock_rows: Array | None = None  # each trade's, if there are several
+    bumps: Array | None = None  # each trade's, for the shocks that pick one
+    outputs: Outputs | None = None  # in place of the price
+    detail: bool = False  # node Greeks or batch estimates, whichever the method has
+
+    @classmethod
+    def for_outputs(cls, trades: Trades, outputs: Outputs) -> "Request":
+        picks = ({"output": number} for number in range(len(outputs.names)))
+        return cls(trades, shock_table(*picks), outputs=outputs)
+
+    @classmethod
+    def of_width(cls, trades: Trades, scenarios: int) -> "Request":
+        """For planning, where only the number of scenarios matters."""
+        return cls(trades, np.zeros((1, scenarios), SHOCK.dtype))
+
+    def __len__(self) -> int:
+        return len(self.trades)
+
+    @property
+    def width(self) -> int:
+        return int(self.shocks.shape[1])
+
+    @property
+    def struct(self) -> str:
+        """The C++ that is valued."""
+        return (self.outputs or self.trades.product).kernel
+
+    @property
+    def flat(self) -> Array:
+        """Whose market is the same at all times, in every scenario. Time passes alike in each row
+        of shocks, and makes the first step unlike the others."""
+        ages = self.shocks[0]["elapsed"].any() or self.shocks[0]["time_bump"].any()
+        return np.asarray(self.trades.underliers.flat & (not ages))
+
+    def take(self, rows: Array | slice) -> "Request":
+        shock_rows, bumps = (a if a is None else a[rows] for a in (self.shock_rows, self.bumps))
+        return replace(self, trades=self.trades.take(rows), shock_rows=shock_rows, bumps=bumps)
+
+    def kernel(
+        self,
+        label: str,
+        headers: tuple[str, ...],
+        arguments: Record,
+        entries: tuple[tuple[str, str], ...],
+        resident_blocks: int = 1,
+    ) -> Kernel:
+        """A method's kernel, for this product and model."""
+        product, model = self.trades.product, self.trades.model
+        own = (product.terms, *([model.record] if model.parameters else []))
+        headers = (*headers, product.header)
+        label = f"{product.key}-{label}"
+        return Kernel(label, headers, arguments, entries, resident_blocks, (*COMMON, *own))

@@ -1,0 +1,96 @@
+"""Trades of one product, model and method, as columns."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from riskengine.columns import Array, Columnar, Columns, Ragged, repeated
+from riskengine.market.underliers import Underliers
+from riskengine.models.base import Model
+
+if TYPE_CHECKING:
+    from riskengine.products.base import Product
+
+
+@dataclass(frozen=True)
+class Observations(Columnar):
+    """Those still to come: listed `dates`, or else `count` of them evenly spaced."""
+
+    count: Array
+    dates: Ragged
+    continuous: Array
+
+    def __len__(self) -> int:
+        return len(self.count)
+
+    @classmethod
+    def none(cls, size: int) -> Self:
+        return cls(repeated(np.int32(0), size), Ragged.empty(size), repeated(False, size))
+
+
+@dataclass(frozen=True)
+class Positions(Columnar):
+    row: Array  # of the portfolio
+    book: Array  # these three are places in the portfolio's lists
+    underlying: Array
+    currency: Array
+    fx: Array
+    size: Array  # quantity times multiplier times fx
+    market_price: Array  # NaN where there is none
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+
+@dataclass(frozen=True)
+class Choices(Columnar):
+    """How each trade is to be priced, beyond its method."""
+
+    automatic: Array  # the method was left open, so another may stand in
+    conditioned: Array  # paths are drawn conditional on survival
+    stream_key: Array
+    paths: Array  # zero until the base price has settled them
+
+    @classmethod
+    def unmade(cls, size: int) -> Self:
+        blanks = (True, False, np.uint64(0), np.int64(0))
+        return cls(*(repeated(blank, size) for blank in blanks))
+
+
+@dataclass(frozen=True)
+class Trades(Columnar):
+    product: "Product"
+    model: Model
+    method: str
+    terms: Columns  # as the product's `read` names them
+    observations: Observations
+    underliers: Underliers
+    positions: Positions
+    choices: Choices
+
+    def __len__(self) -> int:
+        return len(self.underliers)
+
+    @property
+    def all_terms(self) -> Columns:
+        """What the product's record of terms is filled from."""
+        seen = self.observations
+        observed = {"observations": seen.count, "dates": seen.dates, "continuous": seen.continuous}
+        return observed | self.terms
+
+    def priced_by(self, method: str) -> "Trades":
+        return replace(self, method=method)
+
+    def with_market(self, **fields: Any) -> "Trades":
+        return replace(self, underliers=replace(self.underliers, **fields))
+
+    def with_choices(self, **fields: Any) -> "Trades":
+        """Each is a column, or one value for all."""
+        sized = {name: repeated(column, len(self)) for name, column in fields.items()}
+        return replace(self, choices=replace(self.choices, **sized))
+
+    def as_priced(self, vols: Array, paths: Array) -> "Trades":
+        """With what a run settled for them, from its `vol` and `paths` columns."""
+        implied = replace(self, underliers=self.underliers.with_implied_vols(vols))
+        return implied.with_choices(paths=paths.astype(np.int64))

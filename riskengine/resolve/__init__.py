@@ -1,0 +1,1 @@
+"""Joins a portfolio's rows to the market and to scenarios."""

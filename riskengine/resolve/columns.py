@@ -1,0 +1,84 @@
+"""The columns of a portfolio, which follow from the registered products and models."""
+
+from riskengine.errors import suggestion
+from riskengine.inputs.headings import Headings, split_unit
+from riskengine.inputs.rows import Rows
+from riskengine.inputs.spelling import simplified
+from riskengine.inputs.table import Table
+from riskengine.models import MODELS
+from riskengine.notices import warn
+from riskengine.products import PRODUCTS
+from riskengine.products.base import Product
+from riskengine.resolve import underliers
+
+_COMMON = (
+    *("trade_id", "product", "book", "underlying", "currency", "quantity", "multiplier"),
+    *("method", "model", "expiry", "years", "expiry_time", "symbol"),
+)
+_SYNONYMS = {
+    "trade_id": ("id", "trade", "trade_ref", "position_id"),
+    "product": ("product_type", "instrument_type"),
+    "underlying": ("ticker", "underlier", "underlying_symbol"),
+    "symbol": ("occ_symbol", "osi_symbol", "option_symbol", "contract_symbol"),
+    "currency": ("ccy",),
+    "quantity": ("qty", "contracts"),
+    "multiplier": ("contract_size",),
+    "expiry": ("maturity", "expiration", "expiry_date", "expiration_date", "maturity_date"),
+    "years": ("time_to_expiry", "time_to_maturity"),
+    "option_type": ("call_put", "put_call", "cp", "right"),
+    "strike": ("strike_price",),
+    "spot": ("spot_price", "underlying_price"),
+    "vol": ("volatility", "sigma"),
+    "rate": ("interest_rate", "risk_free_rate"),
+    "dividend_yield": ("div_yield",),
+}
+# Tags that probably hold what the engine reads from another column.
+_MEANT = {
+    "quantity": ("notional", "nominal", "face", "face_value", "size", "amount", "lots"),
+    "multiplier": ("mult", "lot_size", "contract_multiplier", "point_value"),
+    "dividend_yield": ("borrow", "borrow_rate", "borrow_cost", "repo", "repo_rate", "div", "q"),
+    "dividends": ("divs", "cash_dividends", "dividend_amount", "ex_date"),
+    "credit_spread": ("spread", "cds", "cds_spread", "credit", "z_spread", "oas"),
+    "vol": ("implied_vol", "implied_volatility", "iv"),
+    "coupon_rate": ("cpn", "interest"),
+    "conversion_price": ("conversion_ratio", "conv_price"),
+}
+
+
+def _terms() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for product in PRODUCTS.values() for name in product.columns))
+
+
+def portfolio_headings() -> Headings:
+    parameters = (name for model in MODELS.values() for name in model.columns.values())
+    return Headings(
+        (*_COMMON, *_terms(), *underliers.COLUMNS, *parameters),
+        {word: name for name, words in _SYNONYMS.items() for word in words},
+        keys=("product", "symbol"),
+        labels=("trade_id", "product", "book", "underlying", "currency", "symbol"),
+    )
+
+
+def product_names() -> tuple[tuple[str, ...], dict[str, str]]:
+    """And their synonyms."""
+    names = tuple(dict.fromkeys(product.name for product in PRODUCTS.values()))
+    synonyms = {f"{name}_option": name for name in names}
+    synonyms |= {word: p.name for p in PRODUCTS.values() for word in p.synonyms}
+    return names, synonyms
+
+
+def warn_of_unused_terms(rows: Rows, product: Product) -> None:
+    for name in _terms():
+        if name not in product.columns and (count := (rows.given(name) & rows.good).sum()):
+            warn(f"{count:,} {product.name} rows fill in '{name}', which does not apply to them.")
+
+
+def warn_of_meant_tags(table: Table) -> None:
+    """An ordinary tag is no warning, but one that looks like a column that is absent is."""
+    absent = [name for name in table.headings.known if name not in table.columns]
+    meant = {word: name for name in absent for word in _MEANT.get(name, ())}
+    for tag, column in table.columns.items():
+        if tag not in table.headings.known and column.null_count < len(column):
+            word = simplified(split_unit(tag)[0])
+            if hint := suggestion(meant.get(word, word), absent, 0.82):
+                warn(f"{table.name}: '{tag}' is only a tag, and changes no number{hint}.")

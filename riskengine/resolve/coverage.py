@@ -1,0 +1,76 @@
+"""Says what a history lacks that the book depends on, and what it holds that goes unused."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from riskengine.market.factors import Kind, RiskFactor
+from riskengine.market.history import History
+from riskengine.market.scenarios import ScenarioSet
+from riskengine.notices import some, warn
+from riskengine.resolve.portfolio import Portfolio
+
+_REMARKS = {
+    "gap": "has gaps in {}, which are filled with the last level",
+    "jump": "has jumps in {} that look like unadjusted splits",
+    "missing": "does not cover the whole window for {}",
+}
+
+
+def warn_of_still_factors(history: History, portfolio: Portfolio, moves: ScenarioSet) -> None:
+    currencies, underlyings = portfolio.currencies, portfolio.underlyings.to_pylist()
+    for kind in (Kind.FX, Kind.VOL, Kind.CREDIT, Kind.RATE):
+        names = currencies if kind.of_a_currency else underlyings
+        still = (moves.by_currency if kind.of_a_currency else moves.by_underlying)[kind.move] == 0
+        depended_on = np.zeros(len(names), bool)
+        for group in portfolio.groups:
+            held = group.positions
+            if kind is Kind.FX or kind in group.product.needs:
+                owners = held.currency if kind.of_a_currency else held.underlying
+                depended_on[owners[portfolio.rows.good[held.row]]] = True
+        if kind is Kind.FX:
+            depended_on[currencies.index(portfolio.reporting_currency)] = False
+        lacking = (RiskFactor(kind, names[n] or "*") for n in np.flatnonzero(still & depended_on))
+        if factors := sorted(map(str, lacking)):
+            warn(
+                f"{history.name} has no {some(factors, 10)}. The book depends on it, but it stands "
+                "still in every scenario from the history."
+            )
+
+
+def report_on(history: History, portfolio: Portfolio, notes: list[dict[str, Any]]) -> None:
+    """Warns of the notes so far, and adds one of the series that nothing used."""
+    for kind, remark in _REMARKS.items():
+        if factors := sorted({note["factor"] for note in notes if note["kind"] == kind}):
+            warn(f"{history.name} {remark.format(some(factors, 10))}; the report lists the dates.")
+    if not (unused := history.unused):
+        return
+    notes.append(
+        {
+            "factor": some(unused, 20),
+            "kind": "unused",
+            "count": len(unused),
+            "dates": [],
+            "detail": "the book does not depend on it",
+        }
+    )
+    # A history may well cover more than the book. Another word beside a held name is different.
+    held = {name.casefold() for name in portfolio.underlyings.to_pylist()}
+    currencies = [currency for currency in portfolio.currencies if currency]
+
+    def looks_meant(name: str) -> bool:
+        words = re.split(r"[\s_.()/=^]+", name.casefold())
+        pairs = (rf"([A-Z]{{3}}/?)?{re.escape(currency)}" for currency in currencies)
+        return (
+            ":" in name
+            or not held.isdisjoint(words)
+            or any(re.match(p, name.upper()) for p in pairs)
+        )
+
+    meant = [f for f in unused if f.tenor or (f.kind is Kind.SPOT and looks_meant(f.name))]
+    if meant:
+        warn(
+            f"{history.name}: no use is made of {some(meant, 10)}. Series are named like ALFA, "
+            "ALFA:vol, ALFA:credit, USD:rate and EUR:fx."
+        )

@@ -1,0 +1,197 @@
+"""Scenarios from a history: its own moves, replays of a date range, and draws fitted to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from riskengine.columns import Array
+from riskengine.errors import InputError
+from riskengine.market.factors import Kind, RiskFactor
+from riskengine.market.history import History
+from riskengine.market.scenarios import MISSING, ScenarioSet, check_scenarios
+
+# A factor that has to be carried forward over more of its window than this has no history.
+_MOST_FILLED = 0.2
+_SUSPICIOUS_MOVE, _SUSPICIOUS_DEVIATIONS = 0.3, 12
+
+
+@dataclass
+class FactorMoves:
+    """Builds the series of moves between pairs of dates, and notes what a reader should know."""
+
+    history: History
+    starts: Array
+    ends: Array
+    proxies: Mapping[str, str]
+    notes: list[dict[str, Any]]
+    factors: dict[tuple[RiskFactor, ...], int] = field(default_factory=dict)
+    series: list[Array] = field(default_factory=list)
+
+    def _note(self, factor: RiskFactor, kind: str, places: Array, detail: str) -> None:
+        dates = [str(date) for date in self.history.dates[places]]
+        note = {
+            "factor": str(factor),
+            "kind": kind,
+            "count": len(dates),
+            "dates": dates[:20],
+            "detail": detail,
+        }
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _own(self, factor: RiskFactor) -> Array:
+        """NaN before the factor's history starts. Gaps are filled with the last level."""
+        levels = self.history.levels(factor)
+        latest = np.maximum.accumulate(np.where(np.isnan(levels), -1, np.arange(len(levels))))
+        filled = np.append(levels, np.nan)[latest]
+        used = np.union1d(self.starts, self.ends)
+        gaps = used[np.isnan(levels[used]) & (latest[used] >= 0)]
+        if len(gaps) > max(2, _MOST_FILLED * len(used)):
+            filled = levels
+        elif len(gaps):
+            self._note(factor, "gap", gaps, "filled with the last level")
+        if factor.kind.moves_by_difference:
+            return np.asarray(filled[self.ends] - filled[self.starts])
+        if factor.kind is Kind.SPOT:
+            self._note_jumps(factor, filled[used[0] : used[-1] + 1], used[0])
+        return np.asarray(filled[self.ends] / filled[self.starts] - 1)
+
+    def _note_jumps(self, factor: RiskFactor, levels: Array, first: int) -> None:
+        returns = np.abs(np.diff(np.log(levels)))
+        if np.isnan(returns).all():
+            return
+        typical = 1.48 * np.nanmedian(returns) if len(returns) > 10 else 0
+        jumps = np.flatnonzero(returns > max(_SUSPICIOUS_MOVE, _SUSPICIOUS_DEVIATIONS * typical))
+        if len(jumps):
+            ratios = ", ".join(f"{levels[j + 1] / levels[j]:.3g}" for j in jumps[:5])
+            self._note(
+                factor, "jump", jumps + first + 1, f"by a ratio of {ratios}: an unadjusted split?"
+            )
+
+    def row(self, *candidates: RiskFactor, required: bool = False) -> int:
+        """The row of the first candidate, with later ones standing in wherever it has no move."""
+        present = tuple(name for name in dict.fromkeys(candidates) if name in self.history)
+        if present and present not in self.factors:
+            moves = self._own(present[0])
+            for stand_in in present[1:]:
+                if (holes := np.isnan(moves)).any():
+                    self._note(present[0], "proxy", self.ends[holes], f"moves of {stand_in}")
+                    moves = np.where(holes, self._own(stand_in), moves)
+            if (holes := np.isnan(moves)).any():
+                outcome = "its trades fail" if required else "it stays still"
+                self._note(present[0], "missing", self.ends[holes], f"no history, so {outcome}")
+            self.series.append(np.nan_to_num(moves))
+            self.factors[present] = MISSING if required and holes.any() else len(self.series)
+        return self.factors.get(present, MISSING if required else 0)
+
+    def _first_of(self, kind: Kind, *names: str) -> int:
+        return self.row(*(RiskFactor(kind, name) for name in names))
+
+    def scenario_set(
+        self,
+        kind: str,
+        names: Array,
+        underlyings: Sequence[str],
+        currencies: Sequence[str],
+        reporting: str,
+    ) -> ScenarioSet:
+        check_scenarios(len(underlyings), "underlyings", len(names))
+        rows: dict[str, list[int]] = {k.move: [] for k in Kind if not k.of_a_currency}
+        for name in underlyings:
+            proxy = self.proxies.get(name, self.proxies.get("*", name))
+            own, stand_in = RiskFactor(Kind.SPOT, name), RiskFactor(Kind.SPOT, proxy)
+            if own not in self.history and stand_in in self.history:
+                self._note(own, "proxy", self.ends, f"moves of {proxy}")
+            rows[Kind.SPOT.move].append(self.row(own, stand_in, required=True))
+            for other in (Kind.VOL, Kind.CREDIT):
+                rows[other.move].append(self._first_of(other, name, proxy, "*"))
+        rates = [f for f in self.history.factors if f.kind is Kind.RATE and f.tenor is None]
+        if "" in currencies and len(rates) > 1:
+            raise InputError(
+                f"{self.history.name} has rates of several currencies, and "
+                "the portfolio names none; "
+                "give --currency."
+            )
+        by_currency = {
+            "rate": [
+                self._first_of(Kind.RATE, c, "*") if c else self.row(*rates) for c in currencies
+            ],
+            "fx": [0 if c == reporting else self._first_of(Kind.FX, c) for c in currencies],
+        }
+        return ScenarioSet(
+            kind,
+            names,
+            np.vstack([np.zeros(len(names)), *self.series]),
+            *({n: np.array(r, np.int32) for n, r in part.items()} for part in (rows, by_currency)),
+        )
+
+
+def window_of(history: History, window: int, horizon: int) -> tuple[Array, Array]:
+    """The start and end of each of the last moves. Longer horizons overlap."""
+    available = len(history.dates) - horizon
+    if available < window:
+        raise InputError(
+            f"{history.name} has {max(0, available):,} moves up to the "
+            "valuation date, and --window is "
+            f"{window:,}; give a longer history or a smaller window."
+        )
+    ends = np.arange(len(history.dates) - window, len(history.dates))
+    return ends - horizon, ends
+
+
+def range_of(history: History, replay: str) -> tuple[Array, Array]:
+    """From the last close on or before the first date, to the same for the second."""
+    try:
+        first, last = (np.datetime64(date.strip(), "D") for date in replay.split(":"))
+    except ValueError:
+        raise InputError(f"The replay '{replay}' must be written YYYY-MM-DD:YYYY-MM-DD.") from None
+    start, end = np.searchsorted(history.dates, [first, last], side="right") - 1
+    if start < 0 or start >= end or last > history.dates[-1] + 4:
+        span = f"{history.dates[0]} to {history.dates[-1]}" if len(history.dates) else "no dates"
+        raise InputError(f"The replay {replay} must run forwards within the history: {span}.")
+    return np.array([start]), np.array([end])
+
+
+def _in_logs(observed: ScenarioSet) -> tuple[Array, Array]:
+    """The series with ratios as log returns, and which rows those are."""
+    ratios = np.zeros(len(observed.series), bool)
+    for rows in (
+        observed.by_underlying["spot"],
+        observed.by_underlying["vol_ratio"],
+        observed.by_currency["fx"],
+    ):
+        ratios[rows[rows > 0]] = True
+    returns = observed.series.copy()
+    returns[ratios] = np.log1p(returns[ratios])
+    return returns - returns.mean(axis=1, keepdims=True), ratios
+
+
+def fitted_degrees(observed: ScenarioSet) -> float:
+    """Student-t degrees of freedom that match the factors' median excess kurtosis."""
+    returns, _ = _in_logs(observed)
+    moving = returns[returns.any(axis=1)]
+    if not len(moving):
+        return 100.0
+    excess = np.median((moving**4).mean(axis=1) / (moving**2).mean(axis=1) ** 2) - 3
+    return float(4 + 6 / max(excess, 6 / 96))
+
+
+def simulated(observed: ScenarioSet, count: int, seed: int, degrees: float | None) -> ScenarioSet:
+    """Each scenario is a random combination of the observed days. That has exactly the sample
+    covariance and needs no factorisation, however many more factors there are than days."""
+    check_scenarios(len(observed.by_underlying["spot"]), "underlyings", count)
+    returns, ratios = _in_logs(observed)
+    days = returns.shape[1]
+    if days < 2:
+        raise InputError("Monte Carlo VaR needs a --window of at least 2.")
+    generator = np.random.Generator(np.random.Philox(seed))
+    weights = generator.standard_normal((days, count)) / np.sqrt(days - 1)
+    if degrees is not None:
+        weights *= np.sqrt((degrees - 2) / generator.chisquare(degrees, count))
+    # Not a BLAS product, whose rounding would depend on which other factors the book has.
+    moves = np.einsum("fd,ds->fs", returns, weights)
+    moves[ratios] = np.expm1(moves[ratios])
+    names = np.char.zfill(np.arange(1, count + 1).astype(str), len(str(count)))
+    return replace(observed, kind="monte_carlo", names=names, series=moves)

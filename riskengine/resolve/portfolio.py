@@ -1,0 +1,317 @@
+"""From a portfolio table to groups of resolved trades. A bad row fails alone."""
+
+import datetime
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array, groups_of, repeated
+from riskengine.errors import InputError
+from riskengine.inputs.cells import as_text, distinct
+from riskengine.inputs.names import matched
+from riskengine.inputs.positions import find_quantity, read_quantity
+from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, Range, Rows
+from riskengine.inputs.spelling import SpellingError, parse_moment
+from riskengine.inputs.symbols import fill_from_symbols
+from riskengine.inputs.tables import Table
+from riskengine.market.factors import Kind
+from riskengine.market.pools import Pools
+from riskengine.market.snapshot import MarketSnapshot
+from riskengine.market.underliers import Underliers
+from riskengine.models import MODELS
+from riskengine.models.base import Model
+from riskengine.notices import some, warn
+from riskengine.pricers import PRICERS
+from riskengine.pricers.choice import METHODS, choose_methods
+from riskengine.pricers.streams import stream_keys
+from riskengine.products import PRODUCTS
+from riskengine.products.base import Product, Today
+from riskengine.products.trades import Choices, Observations, Positions, Trades
+from riskengine.resolve.columns import product_names, warn_of_meant_tags, warn_of_unused_terms
+from riskengine.resolve.underliers import MarketResolver
+from riskengine.settings import Job
+
+_METHOD_SYNONYMS = {"monte_carlo": "mc", "tree": "lattice", "fd": "pde"}
+MAX_YEARS = 100
+_YEARS = Range(
+    0, MAX_YEARS, f"it must be from 0 to {MAX_YEARS}; a date goes under expiry", is_decimal=False
+)
+
+
+@dataclass
+class Portfolio:
+    """Books and underlyings are numbered by their place in `books` and `underlyings`."""
+
+    rows: Rows
+    labels: dict[str, pa.Array]
+    tags: dict[str, pa.ChunkedArray]
+    books: pa.Array
+    underlyings: pa.Array
+    currencies: list[str]
+    reporting_currency: str
+    expired: Array
+    groups: list[Trades] = field(default_factory=list)
+    pools: Pools = field(default_factory=Pools)
+
+    def drop_failed(self) -> None:
+        good = self.rows.good
+        marked = ((group, good[group.positions.row]) for group in self.groups)
+        kept = (group if own.all() else group.take(own) for group, own in marked)
+        self.groups = [group for group in kept if len(group)]
+
+
+@dataclass(frozen=True)
+class _Book:
+    """What is read of every row, whatever its product."""
+
+    positions: Positions
+    listings: Array  # places among the market's underlyings, or -1
+    methods: Array
+
+
+def _encode(column: pa.ChunkedArray) -> pa.DictionaryArray:
+    return column.combine_chunks().dictionary_encode()
+
+
+def _read_ids(rows: Rows) -> pa.ChunkedArray:
+    ids = as_text(rows.column("trade_id"))
+    rows.reject(~rows.given("trade_id"), "trade_id", "every row needs its own")
+    if pc.count_distinct(ids).as_py() < len(ids) - ids.null_count:
+        codes = _encode(ids).indices.fill_null(-1).to_numpy() + 1
+        # Neither row of a pair can be trusted to be the right one, whatever their order.
+        shared = np.bincount(codes)[codes] > 1
+        rows.reject(shared, "trade_id", "it is a duplicate; give each row its own id")
+    return ids
+
+
+def _read_currencies(
+    rows: Rows, resolver: MarketResolver, listings: Array, job: Job
+) -> tuple[Array, str]:
+    """Fills the resolver's list of currencies. Returns each row's place in it, and the reporting
+    one."""
+    texts, codes = distinct(rows.column("currency"))
+    quoted = [entry.currency or "" for entry in resolver.entries]
+    names = sorted({*(text.upper() for text in texts), *quoted})
+    own = np.array([*(names.index(text.upper()) for text in texts), 0])[codes]
+    listed = np.array([names.index(currency) for currency in quoted])[listings]
+    foreign = (own > 0) & (listed > 0) & (own != listed) & ~rows.given("spot")
+    rows.reject(
+        foreign,
+        "currency",
+        "the market quotes its underlying in another; quantos are not supported",
+    )
+    chosen = np.where(own > 0, own, listed)
+    held = [names[place] for place in np.unique(chosen[rows.good]) if place]
+    if job.currency is None and len(held) > 1:
+        raise InputError(
+            f"The portfolio holds {', '.join(held)}; name the one to report in with --currency."
+        )
+    reporting = (job.currency or "".join(held)).upper()
+    if len(set(held) - {reporting}) and (chosen[rows.good] == 0).any():
+        rows.reject(chosen == 0, "currency", "the portfolio has several, so this row needs one")
+    if resolver.market.fx.get(reporting, 1) != 1:
+        raise InputError(
+            f"The fx table must be in the reporting currency, but its {reporting} is not 1."
+        )
+    resolver.currencies = sorted({reporting, *held})
+    places = [resolver.currencies.index(n if n in held else reporting) for n in names]
+    return np.array(places, np.int32)[chosen], reporting
+
+
+def _warn_of_times_of_day(rows: Rows) -> None:
+    def has_time(text: str) -> bool:
+        try:
+            return parse_moment(text, rows.reader.date_order).time() != datetime.time()
+        except SpellingError:
+            return False
+
+    texts, codes = distinct(rows.column("expiry"))
+    timed = [
+        code
+        for code, text in enumerate(texts)
+        if re.search(r":|^\d{5}[.,]", text) and has_time(text)
+    ]
+    remark = "its time of day is dropped; give years for a fraction of a day, or expiry_time am"
+    rows.warn_of(np.isin(codes, timed), "expiry", remark)
+
+
+def _read_years(rows: Rows) -> Array:
+    dated = rows.given("expiry")
+    years = rows.number("years", _YEARS, np.nan)
+    rows.reject(~dated & np.isnan(years), "expiry", "give a date, or years")
+    if not dated.any():
+        return years
+    until = rows.years_until("expiry", needed=False)
+    rows.reject(until > MAX_YEARS, "expiry", f"it must be within {MAX_YEARS} years")
+    differs = np.abs(np.maximum(0, until) - years) > 1.5 / DAYS_PER_YEAR
+    rows.reject(differs, "years", "it disagrees with expiry; give only one of them")
+    _warn_of_times_of_day(rows)
+    if rows.given("expiry_time").any():
+        morning = rows.choice("expiry_time", ("pm", "am"), "pm") == 1
+        until = np.where(morning & (until > 0), until - MORNING_YEARS, until)
+    return np.where(dated, until, years)
+
+
+def _read_underlyings(
+    rows: Rows, ids: pa.ChunkedArray, market: MarketSnapshot
+) -> pa.DictionaryArray:
+    """As the market spells them."""
+    found = _encode(pc.coalesce(as_text(rows.column("underlying")), ids).fill_null(""))
+    if market.underlyings:
+        spelt = pa.array(matched(found.dictionary.to_pylist(), market.underlyings), pa.string())
+        merged = spelt.dictionary_encode()
+        found = pa.DictionaryArray.from_arrays(
+            merged.indices.take(found.indices), merged.dictionary
+        )
+    if "underlying" in rows.table.columns:
+        counts = pc.value_counts(pc.utf8_upper(found.dictionary))
+        twice = counts.field("values").filter(pc.greater(counts.field("counts"), 1)).to_pylist()
+        if twice:
+            warn(f"{rows.table.name} has {some(twice)} in several cases, as separate underlyings.")
+    return found
+
+
+def _resolve(
+    rows: Rows, product: Product, model: Model, years: Array, book: _Book, resolver: MarketResolver
+) -> Trades:
+    positions, listings = book.positions.take(rows.positions), book.listings[rows.positions]
+    spot = resolver.spot(rows, listings) if Kind.SPOT in product.needs else np.ones(len(rows))
+    contract = product.read(rows, Today(spot, years, listings, resolver.market.fixings))
+    given = Underliers.at(spot, years)
+    if contract.smile_strike is not None:
+        given = replace(given, smile_strike=contract.smile_strike)
+    if Kind.VOL in product.needs and rows.given("market_price").any():
+        marks = rows.number("market_price", NOT_NEGATIVE, np.nan)
+        positions = replace(positions, market_price=marks)
+    market = resolver.underliers(rows, given, product.needs, model, listings, positions.currency)
+    warn_of_unused_terms(rows, product)
+    observations = contract.observations or Observations.none(len(rows))
+    parts = contract.terms, observations, market, positions, Choices.unmade(len(rows))
+    return Trades(product, model, "", *parts).compacted()
+
+
+def _with_stream_keys(groups: list[Trades], portfolio: Portfolio, job: Job) -> list[Trades]:
+    simulated = [g.positions.row for g in groups if PRICERS[g.method].simulates]
+    if not simulated:
+        return groups
+    rows = np.concatenate(simulated)
+    names = portfolio.labels["trade_id" if job.streams == "trade" else "underlying"].take(rows)
+    texts, codes = distinct(pa.chunked_array([names]))
+    keys = np.zeros(len(portfolio.rows), np.uint64)
+    keys[rows] = stream_keys(job.seed, texts)[codes]
+    return [
+        g.with_choices(stream_key=keys[g.positions.row]) if PRICERS[g.method].simulates else g
+        for g in groups
+    ]
+
+
+def _add_product(
+    portfolio: Portfolio,
+    product: Product,
+    rows: Rows,
+    book: _Book,
+    resolver: MarketResolver,
+    job: Job,
+) -> None:
+    """`rows` are this product's."""
+    years = _read_years(rows) if product.has_expiry else np.zeros(len(rows))
+    portfolio.expired[rows.positions] = years < 0
+    no_rate = np.isnan(book.positions.fx[rows.positions]) & (years >= 0) & rows.good
+    currencies = (
+        resolver.currencies[code] for code in book.positions.currency[rows.positions[no_rate]]
+    )
+    rows.fail(no_rate, [f"the market's fx table has no rate for {c}; add it" for c in currencies])
+    models, registered = product.read_models(rows), list(MODELS.values())
+    live = np.flatnonzero((years >= 0) & rows.good)
+    for model, places in groups_of(models[live]):
+        part = rows.subset(live[places])
+        trades = _resolve(part, product, registered[model], years[live[places]], book, resolver)
+        if not part.good.all():
+            trades, part = trades.take(part.good), part.subset(part.good)
+        groups, refusals = choose_methods(trades, book.methods[part.positions], job)
+        for where, reason in refusals:
+            part.fail(where, reason)
+        portfolio.groups += groups
+
+
+def resolve_portfolio(
+    table: Table,
+    market: MarketSnapshot,
+    job: Job,
+    realised_vol: Callable[[str], float] | None = None,
+) -> Portfolio:
+    table = table.copy()
+    table.drop_totals(unless_given=("product", "strike", "expiry", "years"))
+    find_quantity(table)
+    rows = Rows(table, job)
+    fill_from_symbols(rows)
+    rows.require_columns("trade_id", "product")
+    warn_of_meant_tags(table)
+    if not len(rows):
+        raise InputError(f"{table.name} has no trades.")
+    ids = _read_ids(rows)
+    names, synonyms = product_names()
+    kinds = rows.choice("product", names, synonyms=synonyms)
+    books = _encode(as_text(rows.column("book")).fill_null("default"))
+    underlyings = _read_underlyings(rows, ids, market)
+    listed = pc.index_in(underlyings.dictionary, pa.array(list(market.underlyings), pa.string()))
+    listings = listed.fill_null(-1).to_numpy()[underlyings.indices.to_numpy()]
+
+    resolver = MarketResolver(market, [], realised_vol)
+    currency, reporting = _read_currencies(rows, resolver, listings, job)
+    fx = np.array([1 if c == reporting else market.fx.get(c, np.nan) for c in resolver.currencies])[
+        currency
+    ]
+    quantity = read_quantity(rows, bool({"stress", "var", "mcvar"} & set(job.measures)))
+    pa.default_memory_pool().release_unused()
+    methods = rows.choice("method", METHODS, job.method, _METHOD_SYNONYMS)
+    positions = Positions(
+        *(np.arange(len(rows)), books.indices.to_numpy(), underlyings.indices.to_numpy(), currency),
+        fx=fx,
+        size=quantity * rows.number("multiplier", POSITIVE, 1) * fx,
+        market_price=repeated(np.nan, len(rows)),
+    )
+    book = _Book(positions, listings, methods)
+
+    products = pa.array(names).take(pa.array(kinds, mask=kinds < 0))
+    labels = {
+        "trade_id": ids.combine_chunks(),
+        "book": books,
+        "product": _encode(
+            pc.coalesce(pa.chunked_array([products]), as_text(rows.column("product")))
+        ),
+        "underlying": underlyings,
+        "currency": pa.DictionaryArray.from_arrays(
+            pa.array(currency, mask=np.full(len(rows), not reporting)), resolver.currencies
+        ),
+        "quantity": pa.array(quantity),
+    }
+    tags = {
+        name: column
+        for name, column in table.columns.items()
+        if name not in table.headings.known or name == "symbol"
+    }
+    portfolio = Portfolio(
+        rows,
+        labels,
+        tags,
+        books.dictionary,
+        underlyings.dictionary,
+        resolver.currencies,
+        reporting,
+        np.zeros(len(rows), bool),
+    )
+
+    for product in PRODUCTS.values():
+        named = rows.subset((kinds == names.index(product.name)) & rows.good)
+        if len(own := named.subset(product.claims(named))):
+            _add_product(portfolio, product, own, book, resolver, job)
+    resolver.warn_of_names(underlyings.dictionary.to_pylist() if market.underlyings else [])
+    portfolio.expired &= rows.good
+    portfolio.groups = _with_stream_keys(portfolio.groups, portfolio, job)
+    portfolio.pools = resolver.builder.pools()
+    return portfolio

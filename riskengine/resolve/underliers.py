@@ -1,0 +1,235 @@
+"""Gives each trade its market: the row's own values first, then the market folder's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from riskengine.columns import SAME_DATE, Array, Columns, Ragged, groups_of
+from riskengine.errors import suggestion
+from riskengine.inputs.names import lookalikes
+from riskengine.inputs.rows import (
+    POSITIVE,
+    RATE,
+    SPREAD,
+    VOLATILITY,
+    Rows,
+)
+from riskengine.market.curves import Curve
+from riskengine.market.factors import Kind
+from riskengine.market.pools import PoolBuilder
+from riskengine.market.snapshot import MarketSnapshot, Underlying
+from riskengine.market.underliers import Curves, Slices, Underliers
+from riskengine.models import MODELS
+from riskengine.models.base import Model
+from riskengine.notices import some, warn
+
+COLUMNS = ("spot", "vol", "rate", "dividend_yield", "dividends", "credit_spread", "market_price")
+
+
+@dataclass
+class MarketResolver:
+    """Its methods take `listings`, each trade's place in the market's underlyings or else -1."""
+
+    market: MarketSnapshot
+    currencies: list[str]
+    realised_vol: Callable[[str], float] | None = None
+    builder: PoolBuilder = field(default_factory=PoolBuilder)
+
+    def __post_init__(self) -> None:
+        self.entries = [*self.market.underlyings.values(), Underlying()]
+        self._names = [*self.market.underlyings, ""]
+        self._carries: dict[int, Curve | None] = {}
+        self.off_their_surfaces: dict[str, None] = {}
+        self._arbitrage: dict[int, list[tuple[float, str]]] = {}
+
+    def warn_of_names(self, held: list[str]) -> None:
+        """Of what the market seems to say about these underlyings, but does not."""
+        listed, holds = self.market.underlyings, set(held)
+        if alike := lookalikes(held, listed):
+            warn(
+                f"The portfolio has {some(alike)}; these do not match, so the market's are unused."
+            )
+        # A market may well cover more than the book, but then it has those names' spots.
+        strays = [n for n, entry in listed.items() if np.isnan(entry.spot) and n not in holds]
+        if all(np.isnan(entry.spot) for entry in self.entries):
+            strays = [name for name in strays[:100] if suggestion(name, held[:1000], 0.8)]
+        if strays:
+            warn(f"The market's tables name {some(strays)}, which no trade and no spot has.")
+        if far := list(self.off_their_surfaces):
+            warn(
+                f"The spot of {some(far)} is far outside the strikes of its surface, which must "
+                "be prices, and not moneyness or deltas."
+            )
+
+    def spot(self, rows: Rows, listings: Array) -> Array:
+        listed = np.array([entry.spot for entry in self.entries])[listings]
+        spot = rows.number("spot", POSITIVE, listed)
+        _missing(rows, np.isnan(spot), "spot", "spots")
+        return spot
+
+    def underliers(
+        self,
+        rows: Rows,
+        given: Underliers,
+        needs: frozenset[Kind],
+        model: Model,
+        listings: Array,
+        currencies: Array,
+    ) -> Underliers:
+        """Adds what the product needs to the spots, expiries and strikes that are `given`."""
+        found, years = given, given.years
+        if Kind.RATE in needs:
+            rate, carry = self._rates(rows, currencies, years), self._carry(rows, listings, years)
+            flat = (rate.knots.count == 0) & (carry.knots.count == 0)
+            dividends = self._dividends(rows, listings, years)
+            found = replace(found, rate=rate, carry=carry, dividends=dividends, flat=flat)
+        if Kind.VOL in needs:
+            found = replace(found, parameters=_parameters(rows, model))
+            if model.reads_vol:
+                found = self._with_vols(rows, found, model, listings)
+            else:
+                found = replace(found, typical_vol=model.typical_vol(found.parameters))
+        if Kind.CREDIT in needs:
+            found = replace(found, spread=self._spreads(rows, listings, years))
+        return found
+
+    def _spreads(self, rows: Rows, listings: Array, years: Array) -> Curves:
+        own = rows.number("credit_spread", SPREAD, np.nan)
+        unquoted = np.array([entry.credit is None for entry in self.entries])[listings]
+        remark = "the market's credit table has none of its issuer, so it is taken as 0"
+        rows.warn_of(np.isnan(own) & unquoted, "credit_spread", remark)
+        curves = [entry.credit or Curve.flat(0) for entry in self.entries]
+        return self._curves(own, curves, listings, years)
+
+    def _curves(
+        self, own: Array, curves: Sequence[Curve | None], which: Array, years: Array
+    ) -> Curves:
+        flat, start, count = own.copy(), np.zeros(len(own), np.int32), np.zeros(len(own), np.int32)
+        blank = np.flatnonzero(np.isnan(own))
+        for choice, places in groups_of(which[blank]):
+            if (curve := curves[choice]) is not None:
+                users = blank[places]
+                flat[users] = curve.rates[0]
+                if len(users := users[years[users] > curve.flat_until]):
+                    start[users], count[users] = self.builder.start_of(curve), len(curve.times)
+        return Curves(flat, Slices(start, count))
+
+    def _rates(self, rows: Rows, currencies: Array, years: Array) -> Curves:
+        curves = [self.market.curve_for(currency) for currency in self.currencies]
+        own = rows.number("rate", RATE, np.where(years > 0, np.nan, 0))
+        found = self._curves(own, curves, currencies, years)
+        for number, currency in enumerate(self.currencies):
+            where = np.isnan(found.flat) & (currencies == number)
+            lack = (
+                f"the market's curves table has no {currency}" if currency else "no curve applies"
+            )
+            rows.reject(where, "rate", f"{lack}; give a rate in the row, or a curve in --market")
+        return found
+
+    def _carry(self, rows: Rows, listings: Array, years: Array) -> Curves:
+        borrow = np.array([entry.borrow for entry in self.entries])[listings]
+        own = rows.number("dividend_yield", RATE, np.where(years > 0, np.nan, 0)) + borrow
+        for listing in np.unique(listings[np.isnan(own)]).tolist():
+            if listing not in self._carries:
+                self._carries[listing] = self.market.carry(
+                    self.entries[listing], self._only_currency
+                )
+        curves = [self._carries.get(n) for n in (*range(len(self.entries) - 1), -1)]
+        found = self._curves(own, curves, listings, years)
+        remedy = (
+            "its forwards imply a yield only with its spot and its currency's curve in --market"
+        )
+        rows.reject(np.isnan(found.flat), "underlying", remedy)
+        return found
+
+    @property
+    def _only_currency(self) -> str | None:
+        return self.currencies[0] if len(self.currencies) == 1 else None
+
+    def _dividends(self, rows: Rows, listings: Array, years: Array) -> Ragged:
+        times, amounts = (np.concatenate([e.dividends[i] for e in self.entries]) for i in (0, 1))
+        listed = Ragged(
+            np.array([len(e.dividends[0]) for e in self.entries], np.int32), times, amounts
+        )
+        cash = listed[listings].replaced(rows.given("dividends"), rows.schedule("dividends"))
+        expiry = cash.each(years)
+        due = (cash.times > SAME_DATE) & (cash.times < expiry + SAME_DATE) & (cash.values > 0)
+        return Ragged(cash.counts, np.minimum(cash.times, expiry), cash.values).keep(due)
+
+    def _with_vols(
+        self, rows: Rows, trade: Underliers, model: Model, listings: Array
+    ) -> Underliers:
+        vol = rows.number("vol", VOLATILITY, np.where(trade.years > 0, np.nan, 0))
+        start, count = np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32)
+        flat, blank = np.ones(len(rows), bool), np.flatnonzero(np.isnan(vol) & rows.good)
+        unevenness = np.ones(len(rows))
+        if self.realised_vol is not None:
+            names, codes = rows.subset(blank).labels("underlying")
+            vol[blank] = np.array([*map(self.realised_vol, names), np.nan])[codes]
+            blank = blank[:0]
+        strikes = np.where(trade.smile_strike > 0, trade.smile_strike, trade.spot)
+        for listing, places in groups_of(listings[blank]):
+            users, surface = blank[places], self.entries[listing].surface
+            if surface is None:
+                continue
+            if (constant := surface.constant) is not None:
+                vol[users] = constant
+                continue
+            vol[users], flat[users] = surface.read(strikes[users], trade.years[users])
+            unevenness[users] = surface.unevenness(strikes[users], trade.years[users])
+            start[users], count[users] = self.builder.start_of(surface), len(surface.smiles)
+            quoted = np.concatenate([smile.strikes for smile in surface.smiles])
+            low, high, spots = quoted.min(), quoted.max(), trade.spot[users]
+            if low < high and ((spots > 2 * high) | (spots < low / 2)).any():
+                self.off_their_surfaces[self._names[listing]] = None
+            for since, fault in self._arbitrage_of(listing):
+                if model.reads_whole_surface:
+                    remedy = f"its surface has {fault}, so it has no local volatility"
+                    rows.subset(users).reject(trade.years[users] > since, "underlying", remedy)
+        lacking = np.isnan(vol) & ~rows.given("market_price")
+        if self.realised_vol is None:
+            _missing(rows, lacking, "vol", "vols")
+        rows.reject(lacking, "vol", "--history has fewer than 61 closes of this underlying")
+        found = replace(trade, vol=vol, typical_vol=vol, smiles=Slices(start, count))
+        if model.reads_whole_surface:
+            remedy = f"{model.key} cannot take cash dividends; give forwards or a dividend_yield"
+            rows.reject(trade.has_dividends, "model", remedy)
+            found = replace(found, smile_times=self._smile_times(listings, trade.years, count > 0))
+        return replace(found, flat=trade.flat & flat, unevenness=unevenness)
+
+    def _smile_times(self, listings: Array, years: Array, reads_surface: Array) -> Ragged:
+        """The surface's expiries within each trade's life, at which local volatility jumps."""
+        lists = [[s.time for s in e.surface.smiles] if e.surface else [] for e in self.entries]
+        times = np.array([time for own in lists for time in own], float)
+        listed = Ragged(np.array([len(own) for own in lists], np.int32), times, 0 * times)
+        own = listed[listings]
+        return own.keep(own.each(reads_surface) & (own.times < own.each(years) - SAME_DATE))
+
+    def _arbitrage_of(self, listing: int) -> list[tuple[float, str]]:
+        if listing not in self._arbitrage:
+            found = self.market.arbitrage(self.entries[listing], self._only_currency)
+            self._arbitrage[listing] = found
+            if found:
+                more = f", and {len(found) - 1} more" if len(found) > 1 else ""
+                warn(f"The surface of {self._names[listing]} has {found[0][1]}{more}.")
+        return self._arbitrage[listing]
+
+
+def _parameters(rows: Rows, model: Model) -> Columns:
+    for other in MODELS.values():
+        for name in other.columns.values() if other is not model else ():
+            remark = f"it is not used, since the model is not {other.key}"
+            rows.warn_of(rows.given(name), name, remark)
+    return {
+        name: rows.number(model.columns[name], limits) for name, limits in model.parameters.items()
+    }
+
+
+def _missing(rows: Rows, where: Array, name: str, table: str) -> None:
+    where = where & rows.good
+    if where.any():
+        remedy = f"give it in the row, or in the {table} table of --market"
+        owners = rows.subset(where).column("underlying").to_pylist()
+        lacks = (f"the market has none for {owner}; " if owner else "" for owner in owners)
+        rows.fail(where, [f"{name} is blank: {lack}{remedy}" for lack in lacks])

@@ -1,0 +1,197 @@
+"""Format 1 of a plan's trades, market and scenarios.
+
+Every stored name and layout is spelled out here, so that the engine's own can change freely. A
+product's terms and a model's parameters keep their names; if one is renamed, map it here.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from riskengine.columns import Array, Columns, Ragged, compact, groups_of, repeated
+from riskengine.market.pools import Pools
+from riskengine.market.scenarios import Scenarios, ScenarioSet
+from riskengine.market.underliers import Curves, Slices, Underliers
+from riskengine.models import MODELS
+from riskengine.products import PRODUCTS
+from riskengine.products.trades import Choices, Observations, Positions, Trades
+
+_GROUP = "group"
+EARLIER_ROW = "earlier_row"  # in a rerun's carried shards
+_REQUIRED, _NO_DATES = object(), object()
+_NONE = np.int32(0)
+# For each field of Trades: its stored column, and its value in rows that have none.
+_COLUMNS: dict[str, tuple[str, Any]] = {
+    **{f"positions.{n}": (n, _REQUIRED) for n in ("row", "book", "underlying", "currency")},
+    "positions.fx": ("fx", _REQUIRED),
+    "positions.size": ("size", _REQUIRED),
+    "positions.market_price": ("market_price", np.nan),
+    "observations.count": ("observations", _NONE),
+    "observations.dates": ("dates", _NO_DATES),
+    "observations.continuous": ("continuous", False),
+    "underliers.spot": ("spot", _REQUIRED),
+    "underliers.years": ("years", _REQUIRED),
+    **{
+        f"underliers.{curve}.{part}": (f"{curve}.{part}", absent)
+        for curve in ("rate", "carry", "spread")
+        for part, absent in (("flat", 0.0), ("knots.start", _NONE), ("knots.count", _NONE))
+    },
+    "underliers.dividends": ("dividends", _NO_DATES),
+    "underliers.vol": ("vol", 0.0),
+    "underliers.smiles.start": ("smiles.start", _NONE),
+    "underliers.smiles.count": ("smiles.count", _NONE),
+    "underliers.smile_strike": ("smile_strike", 0.0),
+    "underliers.smile_times": ("smile_times", _NO_DATES),
+    "underliers.typical_vol": ("typical_vol", 0.0),
+    "underliers.unevenness": ("unevenness", 1.0),
+    "underliers.flat": ("flat", False),
+    "choices.automatic": ("automatic", _REQUIRED),
+    "choices.conditioned": ("conditioned", _REQUIRED),
+    "choices.stream_key": ("stream_key", np.uint64(0)),
+}
+_POOL_FIELDS = {
+    "knots": ("time", "value"),
+    "smiles": ("time", "quotes"),
+    "quotes": ("strike", "log_strike", "vol", "curvature"),
+}
+# The stored name of each move of a scenario.
+_MOVES = {name: name for name in ("spot", "vol", "vol_ratio", "rate", "spread", "fx")}
+
+
+def _is_absent(column: Any, absent: Any) -> bool:
+    if isinstance(column, Ragged):
+        return absent is _NO_DATES and not len(column.times)
+    return absent is not _REQUIRED and np.array_equal(column, repeated(absent, len(column)), True)
+
+
+def shard_table(groups: Sequence[Trades]) -> pa.Table:
+    """Of any mix of products. A column that a group does without is null in its rows."""
+    tables = []
+    for trades in groups:
+        leaves, model = trades.leaves(), trades.model.key
+        if clashing := trades.terms.keys() & {_GROUP, *(name for name, _ in _COLUMNS.values())}:
+            raise TypeError(f"{trades.product.key} cannot name a term {sorted(clashing)}")
+        columns = {
+            name: leaves[path]
+            for path, (name, absent) in _COLUMNS.items()
+            if not _is_absent(leaves[path], absent)
+        }
+        columns |= {f"{model}.{name}": own for name, own in trades.underliers.parameters.items()}
+        arrays = {
+            name: column.to_arrow() if isinstance(column, Ragged) else np.ascontiguousarray(column)
+            for name, column in (columns | trades.terms).items()
+        }
+        label = pa.repeat(f"{trades.product.key}/{model}/{trades.method}", len(trades))
+        tables.append(pa.table({_GROUP: label, **arrays}))
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _column(stored: pa.ChunkedArray | None, absent: Any, size: int) -> Array | Ragged:
+    if stored is None or stored.null_count == size:
+        if absent is _REQUIRED:
+            raise ValueError("a shard lacks a column that its trades need")
+        return Ragged.empty(size) if absent is _NO_DATES else repeated(absent, size)
+    whole = stored.combine_chunks()
+    if whole.null_count:  # rows of several shards
+        whole = whole.fill_null(pa.scalar([] if absent is _NO_DATES else absent).cast(whole.type))
+    if pa.types.is_list(whole.type):
+        return Ragged.from_arrow(whole)
+    return compact(whole.to_numpy(zero_copy_only=False))  # type: ignore[no-any-return]
+
+
+def _trades(label: str, table: pa.Table) -> Trades:
+    product, model, method = label.split("/")
+    size, left = len(table), dict(zip(table.column_names, table.columns, strict=True))
+    found: Columns = {
+        path: _column(left.pop(name, None), absent, size)
+        for path, (name, absent) in _COLUMNS.items()
+    }
+    parameters = {
+        name: _column(left.pop(f"{model}.{name}", None), _REQUIRED, size)
+        for name in MODELS[model].parameters
+        if f"{model}.{name}" in left
+    }
+    terms = {
+        name: _column(stored, _REQUIRED, size)
+        for name, stored in left.items()
+        if name not in (_GROUP, EARLIER_ROW) and not stored.null_count
+    }
+
+    def under(prefix: str) -> Columns:
+        own = {
+            path.removeprefix(f"{prefix}."): c
+            for path, c in found.items()
+            if path.startswith(prefix)
+        }
+        return {name: column for name, column in own.items() if "." not in name}
+
+    curves: Columns = {
+        name: Curves(found[f"underliers.{name}.flat"], Slices(**under(f"underliers.{name}.knots")))
+        for name in ("rate", "carry", "spread")
+    }
+    smiles = Slices(**under("underliers.smiles"))
+    return Trades(
+        *(PRODUCTS[product], MODELS[model], method, terms),
+        Observations(**under("observations")),
+        Underliers(**under("underliers"), **curves, smiles=smiles, parameters=parameters),
+        Positions(**under("positions")),
+        Choices(**under("choices"), paths=Choices.unmade(size).paths),
+    )
+
+
+def groups_in(table: pa.Table) -> Iterator[Trades]:
+    """In order of their first rows."""
+    labels = table[_GROUP].combine_chunks().dictionary_encode()
+    for code, rows in groups_of(labels.indices.to_numpy()):
+        together = rows[-1] - rows[0] < len(rows)
+        part = table.slice(rows[0], len(rows)) if together else table.take(rows)
+        yield _trades(labels.dictionary[code].as_py(), part)
+
+
+def write_pools(path: Path, pools: Pools) -> None:
+    arrays = {name: getattr(pools, name)[list(fields)] for name, fields in _POOL_FIELDS.items()}
+    with path.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def read_pools(path: Path) -> Pools:
+    """Field by field, so that a struct may be laid out anew; one that gains a field raises."""
+    pools = Pools()
+    with np.load(path) as stored:
+        for name in _POOL_FIELDS:
+            old = stored[name]
+            setattr(pools, name, new := np.empty(len(old), getattr(pools, name).dtype))
+            for field in new.dtype.names or ():
+                new[field] = old[field]
+    return pools
+
+
+def write_scenarios(path: Path, scenarios: Scenarios) -> None:
+    arrays: dict[str, Array] = {}
+    for number, one in enumerate(scenarios.sets):
+        parts = {"kind": np.array(one.kind), "names": one.names, "series": one.series}
+        parts |= {f"underlying.{_MOVES[move]}": rows for move, rows in one.by_underlying.items()}
+        parts |= {f"currency.{_MOVES[move]}": rows for move, rows in one.by_currency.items()}
+        arrays |= {f"{number}.{name}": array for name, array in parts.items()}
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_scenarios(path: Path) -> Scenarios:
+    with np.load(path) as stored:
+
+        def moves(prefix: str) -> dict[str, Array]:
+            keys = ((move, f"{prefix}.{name}") for move, name in _MOVES.items())
+            return {move: stored[key] for move, key in keys if key in stored}
+
+        sets = (
+            ScenarioSet(
+                *(str(stored[f"{n}.kind"]), stored[f"{n}.names"], stored[f"{n}.series"]),
+                *(moves(f"{n}.underlying"), moves(f"{n}.currency")),
+            )
+            for n in range(sum(key.endswith(".kind") for key in stored))
+        )
+        return Scenarios(tuple(sets))

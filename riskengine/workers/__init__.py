@@ -1,0 +1,1 @@
+"""What runs on a worker: tasks, and their recovery from faults."""

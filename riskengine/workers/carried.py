@@ -1,0 +1,82 @@
+"""Carries the results of a rerun's unchanged trades over from the earlier run.
+
+P&L is stored by book and underlying, in integers. So a shard's P&L without some of its trades is
+its stored P&L less theirs, to the bit, and only they need pricing.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from riskengine.columns import Array, lists_of, matrix_of, places_in
+from riskengine.errors import InputError
+from riskengine.measures import MEASURES
+from riskengine.measures.evaluation import evaluate
+from riskengine.pricers.engine import Engine
+from riskengine.products.trades import Trades
+from riskengine.run.folder import RunFolder
+from riskengine.run.format_1 import EARLIER_ROW
+from riskengine.workers.tasks import OpenRun, Task, open_run
+
+
+def _renumbered(table: pa.Table, earlier_rows: Array, rows: Array) -> pa.Table:
+    places = places_in(pa.array(earlier_rows), table["row"])
+    found = places >= 0
+    return table.take(places[found]).set_column(0, "row", pa.array(rows[found]))
+
+
+@dataclass(frozen=True)
+class CarryTask(Task):
+    """If the earlier run has gone, or is damaged, it prices its trades like any other."""
+
+    @property
+    def label(self) -> str:
+        return f"carry_{self.shard.label}"
+
+    def _earlier(self) -> tuple[RunFolder, str, list[str]] | None:
+        source = RunFolder(self.folder).manifest()["rerun_of"]
+        folder = RunFolder(Path(source["path"]))
+        try:
+            if folder.manifest()["run_id"] != source["run_id"]:
+                return None
+            folder.check_plan(self.shard.origin)
+        except InputError:
+            return None
+        receipt = folder.receipt(self.shard.origin)
+        return (folder, source["run_id"], list(receipt["digests"])) if receipt else None
+
+    def compute(self, engine: Engine, run: OpenRun, groups: list[Trades]) -> dict[str, pa.Table]:
+        if (source := self._earlier()) is None:
+            return super().compute(engine, run, groups)
+        earlier, run_id, kinds = source
+        stored = {kind: earlier.part(self.shard.origin, kind) for kind in kinds}
+        pnl = stored.pop("pnl", None)
+        if any(table.column_names[0] != "row" for table in stored.values()):
+            return super().compute(engine, run, groups)  # it cannot be told apart by trade
+        kept, rows = (c.to_numpy() for c in run.plan.rows(self.shard.name, [EARLIER_ROW, "row"]))
+        renumbered = {kind: _renumbered(table, kept, rows) for kind, table in stored.items()}
+        tables = {kind: table for kind, table in renumbered.items() if len(table)}
+        if pnl is not None:
+            then = open_run(earlier.path, run_id)
+            shard = then.plan.rows(self.shard.origin)
+            gone = ~np.isin(shard["row"].to_numpy(), kept) & ~stored["trades"]["failed"].to_numpy()
+            old_engine = Engine(engine.backend, then.scope.job, then.pools)
+            less = [_negated_pnl(old_engine, g, then) for g in then.plan.groups(shard.filter(gone))]
+            tables["pnl"] = _regrouped(pa.concat_tables([pnl, *less]), then, run)
+        return tables
+
+
+def _negated_pnl(engine: Engine, trades: Trades, run: OpenRun) -> pa.Table:
+    pnl = evaluate(engine, trades, run.scope, [MEASURES["price"], MEASURES["pnl"]]).parts["pnl"]
+    return pnl.set_column(2, "limbs", lists_of(-matrix_of(pnl["limbs"])))
+
+
+def _regrouped(pnl: pa.Table, then: OpenRun, now: OpenRun) -> pa.Table:
+    """A book or underlying that has gone has P&L that adds up to nothing."""
+    groups, is_book = pnl["group"].to_numpy().copy(), pnl["is_book"].to_numpy()
+    old, new = then.plan.numbering(), now.plan.numbering()
+    for level, own in (("book", is_book), ("underlying", ~is_book)):
+        groups[own] = places_in(old[level], new[level])[groups[own]]
+    return pnl.set_column(1, "group", pa.array(groups)).filter(groups >= 0)

@@ -1,0 +1,157 @@
+"""The work that executors hand to workers. Every task is idempotent, and leaves its result in the
+run folder."""
+
+import functools
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from riskengine.backends import open_backend
+from riskengine.errors import EngineError
+from riskengine.extensions import Extension, register, registered
+from riskengine.market.pools import Pools
+from riskengine.measures.base import Figures, Measure, Scope
+from riskengine.measures.evaluation import evaluate
+from riskengine.pricers import PRICERS
+from riskengine.pricers.engine import Engine
+from riskengine.products.trades import Trades
+from riskengine.run.folder import RunFolder
+from riskengine.run.manifest import code_digest
+from riskengine.run.shards import Shard, StoredPlan
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    """What all the tasks of a run share."""
+
+    device: str
+    plan: StoredPlan
+    scope: Scope
+    pools: Pools
+    _engines: dict[int | None, Engine] = field(default_factory=dict)
+
+    def engine(self, threads: int | None) -> Engine:
+        engine = Engine(open_backend(self.device, threads), self.scope.job, self.pools)
+        return self._engines.setdefault(threads, engine)
+
+
+@functools.lru_cache(maxsize=2)
+def open_run(path: Path, run_id: str) -> OpenRun:
+    folder = RunFolder(path)
+    manifest = folder.manifest()
+    if manifest["code_sha256"] != code_digest():
+        raise EngineError(
+            f"{socket.gethostname()} runs other riskengine code than planned this "
+            "run; install the same everywhere."
+        )
+    plan = StoredPlan(folder)
+    return OpenRun(manifest["device"], plan, Scope(folder.job(), plan.scenarios()), plan.pools())
+
+
+@dataclass(frozen=True)
+class Task:
+    """Measures a shard's trades."""
+
+    folder: Path
+    run_id: str
+    shard: Shard
+    span: tuple[int, int] | None = field(default=None, kw_only=True)  # of its trades, if not all
+    extensions: tuple[Extension, ...] = field(default_factory=registered, kw_only=True)
+
+    @property
+    def name(self) -> str:
+        """Of the part that it writes."""
+        return self.shard.name
+
+    @property
+    def label(self) -> str:
+        return f"price_{self.shard.label}"
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether its trades can be priced apart, to find one that is fatal."""
+        return True
+
+    def groups(self, run: OpenRun) -> list[Trades]:
+        for extension in self.extensions:
+            register(extension)
+        rows = run.plan.rows(self.shard.name)
+        return run.plan.groups(rows[slice(*self.span)] if self.span else rows)
+
+    def compute(self, engine: Engine, run: OpenRun, groups: list[Trades]) -> dict[str, pa.Table]:
+        return joined([parts_of(group, evaluate(engine, group, run.scope)) for group in groups])
+
+    def failed(self, reason: str) -> dict[str, pa.Table]:
+        """Its tables, if it has one trade and no process survives that."""
+        (trade,) = self.groups(open_run(self.folder, self.run_id))
+        fault = f"{reason}; it was left out so that the rest could finish"
+        return parts_of(trade, Figures(faults={0: fault}))
+
+
+@dataclass(frozen=True)
+class SecondPassTask(Task):
+    """Takes a shard's priced trades through a measure that needed the whole run's results."""
+
+    measure: Measure
+    digest: str  # of the measure, since other results would call for other work
+
+    @property
+    def name(self) -> str:
+        return f"{self.shard.name}-tail-{self.digest}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.measure.key}_{self.shard.label}"
+
+    @property
+    def is_divisible(self) -> bool:
+        return False
+
+    def compute(self, engine: Engine, run: OpenRun, groups: list[Trades]) -> dict[str, pa.Table]:
+        results, start = RunFolder(self.folder).part(self.shard.name, "trades"), 0
+        found = [{"trades": pa.table({"row": np.empty(0, np.int64), "failed": np.empty(0, bool)})}]
+        for group in groups:
+            own, start = results.slice(start, len(group)), start + len(group)
+            if len(own := own.filter(priced := ~own["failed"].to_numpy())):
+                group = group.take(priced).as_priced(own["vol"].to_numpy(), own["paths"].to_numpy())
+                parts = parts_of(group, evaluate(engine, group, run.scope, [self.measure]))
+                found.append({"trades": parts["trades"].drop_columns("method")})
+        return joined(found)
+
+    def failed(self, reason: str) -> dict[str, pa.Table]:
+        raise EngineError(f"{self.name} was priced, but in its second pass, {reason}.")
+
+
+def _texts(size: int, default: str | None, by_place: dict[int, str]) -> pa.Array:
+    codes = np.zeros(size, np.int32)
+    codes[list(by_place)] = 1 + np.arange(len(by_place))
+    return pa.array([default, *by_place.values()], pa.string()).take(codes)
+
+
+def parts_of(trades: Trades, found: Figures) -> dict[str, pa.Table]:
+    failed = np.zeros(len(trades), bool)
+    failed[list(found.faults)] = True
+    columns = {
+        "row": trades.positions.row,
+        "failed": failed,
+        "message": _texts(len(trades), None, found.notes | found.faults),
+        "method": _texts(len(trades), PRICERS[trades.method].public_name, found.methods),
+    }
+    return {"trades": pa.table(columns | found.numbers)} | found.parts
+
+
+def joined(pieces: list[dict[str, pa.Table]]) -> dict[str, pa.Table]:
+    kinds = dict.fromkeys(kind for piece in pieces for kind in piece)
+    return {
+        kind: pa.concat_tables([p[kind] for p in pieces if kind in p], promote_options="default")
+        for kind in kinds
+    }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Task
+    needs: list[Task] = field(default_factory=list)  # to be done before the task is run again

@@ -1,0 +1,102 @@
+"""Benchmarks and scaling studies."""
+
+import json
+
+import pandas as pd
+import pytest
+from helpers import (
+    CALL,
+    book,
+    command,
+    command_here,
+    mpiexec,
+)
+
+from riskengine.bench.projection import makespan
+from riskengine.bench.scaling import SPANS
+
+
+def bench_rows(out, *arguments, launch=command_here):
+    done = launch("bench", *arguments, "--quick", "--out", out)
+    assert done.returncode == 0, done.stderr
+    return json.loads((out / "bench.json").read_text())["rows"]
+
+
+@pytest.mark.slow
+def test_bench_writes_json_and_plots(device, tmp_path):
+    rows = bench_rows(tmp_path, "convergence", "europeans", "lattices", "--device", device)
+    assert all(row["speed"] > 0 for row in rows) and all(
+        row["error"] < 1e-9 for row in rows if "tree" in row["workload"]
+    )
+    assert {path.name for path in tmp_path.glob("*.png")} == {"convergence.png", "lattices.png"}
+
+
+@pytest.mark.slow
+def test_bench_compares_generators_and_products_on_the_cpu(tmp_path):
+    suites = ["generators", "asian", "exotics", "convertible", "americans"]
+    rows = bench_rows(tmp_path, *suites, "--device", "cpu")
+    assert all(row["speed"] > 0 for row in rows)
+
+    def errors(workload):
+        return [row["error"] for row in rows if row["workload"].startswith(workload)]
+
+    assert len(errors("Normal draws")) == 4 and errors("Clause convertible")
+    for product in ("Asian, 256 steps", "Barrier, 365 steps", "GARCH sum lookback, 8 steps"):
+        assert errors(f"{product}, philox") and errors(f"{product}, constant")
+    assert max(errors("Inverse normal")) < 2e-6
+    assert max(errors("American")) < 0.01  # a cent, on strikes near 100
+
+
+@pytest.mark.gpu
+def test_bench_agrees_with_curand_and_rejection_samplers(tmp_path):
+    rows = {row["workload"]: row for row in bench_rows(tmp_path, "generators", "asian")}
+    for sampler in ("ziggurat", "polar"):
+        assert rows[f"Normal draws, {sampler} on XORWOW"]["error"] < 0.01  # in the variance
+    for generator in ("philox", "tausworthe", "wallace", "sobol"):
+        row = rows[f"Asian, 256 steps, {generator}"]
+        assert row["baseline"].startswith("cuRAND")
+        assert row["error"] < 0.055  # five standard errors, at a million paths a side
+
+
+@pytest.mark.slow
+def test_bench_times_many_europeans_and_scaling(tmp_path):
+    suites = ["many_europeans", "scaling"]
+    fewer, more, *scalings = bench_rows(tmp_path, *suites, "--device=cpu", launch=command)
+    assert more["details"]["gigabytes"] > fewer["details"]["gigabytes"] > 0 and scalings
+    for row in scalings:
+        point = row["details"]
+        ideal = point["one_worker_seconds"] / point["workers"]
+        assert row["speed"] == pytest.approx(ideal / point["seconds"]) and point["kernel"] > 0
+
+
+@pytest.mark.slow
+def test_bench_times_the_standard_book(device, tmp_path):
+    (row,) = bench_rows(tmp_path, "standard_book", "--device", device, launch=command)
+    assert row["speed"] > sum(row["details"]["stage_seconds"].values()) > 0
+    assert row["details"]["gigabytes"] > 0.05
+
+
+def test_a_scaling_study(tmp_path):
+    mpiexec(1)
+    book(*[CALL] * 8).to_csv(path := tmp_path / "book.csv", index=False)
+    line = ["scale", path, "--out", study := tmp_path / "study", "--device=cpu", "--shards=4"]
+    assert command_here(*line, "--executors=dask", "--workers=1").returncode == 0
+    done = command_here(*line, "--executors=mpi", "--kinds=strong,weak")
+    assert done.returncode == 0 and "not measured" in done.stdout, done.stderr
+    rows = pd.read_csv(study / "scaling.csv")
+    assert rows.trades.tolist() == [8, 8, 8, 16] and (rows[list(SPANS)] > -1e-9).all().all()
+    assert rows[list(SPANS)].sum(axis=1).tolist() == pytest.approx(rows.seconds.tolist())
+    assert rows.efficiency[1] == pytest.approx(rows.seconds[0] / rows.seconds[1] / 2)
+    assert rows.efficiency[3] == pytest.approx(rows.seconds[2] / rows.seconds[3])
+    projected = pd.read_csv(study / "projection.csv")
+    assert (
+        projected.workers.tolist()[::6] == [8, 512]
+        and projected.limit.str.startswith("serial").all()
+    )
+    assert (study / "scaling.png").stat().st_size > 10_000
+    assert command_here(*line, "--executors=mpi", "--seed=1").returncode == 2
+
+
+def test_makespans_worked_by_hand():
+    assert makespan([2, 3, 2, 3, 2], workers=2, dispatch=0) == 7
+    assert makespan([1] * 100, workers=1000, dispatch=0.5) == 51

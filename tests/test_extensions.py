@@ -1,0 +1,77 @@
+"""docs/architecture.md's steps for adding a product, a model and a measure, from outside."""
+
+import os
+
+import numpy as np
+import pytest
+from helpers import CALL, ROOT, black_scholes, book, price, run
+from outside import PADDED, Crash, Power
+
+import riskengine
+from riskengine.measures import MEASURES
+from riskengine.models import MODELS
+from riskengine.products import PRODUCTS
+from riskengine.products.base import Contract
+from riskengine.products.european import European
+
+MARKET = {"spot": 100.0, "vol": 0.3, "rate": 0.04, "years": 1.0, "quantity": 2}
+POWER = {"product": "power", "exponent": 1.5}
+WIDER = {"model": "padded", "padded_vol": 0.4}
+
+
+@pytest.fixture(autouse=True)
+def registered():
+    for extension in (Power(), PADDED, Crash()):
+        riskengine.register(extension)
+    yield
+    for registry in (PRODUCTS, MODELS, MEASURES):
+        for extension in registry.added:
+            del registry[extension.key]
+
+
+def power(spot, vol):
+    return spot**1.5 * np.exp(0.5 * 0.04 + 0.5 * 1.5 * 0.5 * vol**2)
+
+
+@pytest.mark.parametrize("executor", ["local", "dask"])
+def test_they_price_together_and_with_built_in_ones(executor, device, tmp_path, monkeypatch):
+    paths = [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, paths)))
+    call = {"product": "european", "option_type": "call", "strike": 100.0}
+    trades = book(POWER, POWER | WIDER, call | WIDER, call, **MARKET)
+    options = {"measures": "crash", "workers": 1, "dashboard": ":0", "paths": 2**16}
+    result = run(trades, tmp_path / "run", device, executor, **options)
+
+    def expected(spot):
+        vols = np.array([0.3, 0.5])
+        return np.append(power(spot, vols), black_scholes(spot, 100, 1, vols[::-1], 0.04))
+
+    assert result.trades.price.tolist() == pytest.approx(expected(100), rel=2e-3)
+    crash = 2 * (expected(80) - expected(100))
+    assert result.trades.crash_pnl.tolist() == pytest.approx(crash, rel=2e-3)
+    assert result.totals.crash_pnl[0] == pytest.approx(crash.sum(), rel=2e-3)
+    assert not result.summary["warnings"]
+
+
+def test_greeks_come_without_further_code():
+    found = price(book(POWER, **MARKET), measures="greeks")
+    assert found.delta[0] == pytest.approx(1.5 * power(100, 0.3) / 100, rel=2e-3)
+    assert found.vega[0] == pytest.approx(0.75 * 0.3 * power(100, 0.3), rel=5e-2)
+
+
+def test_a_field_with_no_column_raises():
+    class Misnamed(European):
+        name, header = "misnamed", European.header
+
+        def read(self, rows, today):
+            terms = super().read(rows, today).terms
+            return Contract({"sign": terms["sign"], "exercise_price": terms["strike"]})
+
+    riskengine.register(Misnamed())
+    with pytest.raises(TypeError, match=r"EuropeanTerms\.strike has no column"):
+        price(book(CALL | {"product": "misnamed"}))
+
+
+def test_built_in_names_are_not_replaced():
+    with pytest.raises(ValueError, match="'european' is built in"):
+        riskengine.register(European())
