@@ -86,9 +86,15 @@ def _prices(engine: Engine, trades: Trades) -> Figures:
         dict.fromkeys(np.flatnonzero(estimates.capped).tolist(), CAPPED),
         settled=trades.with_choices(paths=estimates.paths),
     )
+    used = [(pricer, np.flatnonzero(~estimates.handed_over))]
     if pricer.fallback:
-        passed = np.flatnonzero(estimates.handed_over).tolist()
-        found.methods = dict.fromkeys(passed, pricer.fallback.public_name)
+        used.append((pricer.fallback, passed := np.flatnonzero(estimates.handed_over)))
+        found.methods = dict.fromkeys(passed.tolist(), pricer.fallback.public_name)
+    for method, rows in used:
+        own = trades if len(rows) == len(trades) else trades.take(rows)
+        for where, why in method.doubts(own, engine.numerics):
+            doubted = rows[np.broadcast_to(where, len(rows))].tolist()
+            found.notes |= dict.fromkeys(doubted, f"it may miss the promised accuracy: {why}")
     if estimates.batches is not None:
         batches = np.where(estimates.status[:, None] == 0, estimates.batches, 0)
         found.numbers["std_error"] = standard_errors(batches)

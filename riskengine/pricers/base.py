@@ -64,6 +64,10 @@ class Pricer:
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
         return []
 
+    def doubts(self, trades: Trades, numerics: Numerics) -> Obstacles:
+        """The trades that it prices, but perhaps not to the promised accuracy, and why."""
+        return []
+
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
         """Everything that `value` will launch, to be compiled beforehand."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Finite differences: chooses each trade's grid, and launches a warp for each cell."""
+"""Finite differences, a warp for each cell."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ import numpy as np
 from riskengine.backends.records import I32, Pointer, Record
 from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, groups_of
-from riskengine.models.base import Grid
 from riskengine.pricers.base import BumpSizes, Pricer
 from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.grid_plans import GRID_PLAN, doubts, grid_of, grid_plans, nodes_per_lane
 from riskengine.pricers.records import (
     CELLS,
     RESULTS,
@@ -19,7 +19,6 @@ from riskengine.products.base import Obstacles
 from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
-GRID_PLAN = Record("GridPlan", steps=I32, least_steps=I32, steps_fixed=I32)
 GRID_LAUNCH = Record(
     "GridLaunch",
     cells=CELLS,
@@ -28,42 +27,6 @@ GRID_LAUNCH = Record(
     frozen_grid=I32,
     only_handed_over=I32,
 )
-_MOST_UNEVENNESS = 50
-
-
-def _drift_ratio(trades: Trades) -> Array:
-    """How many standard deviations the forward moves, which is how far boundaries sweep."""
-    drift = (
-        np.abs(trades.underliers.rate.flat - trades.underliers.carry.flat) * trades.underliers.years
-    )
-    return np.asarray(np.minimum(20, drift / np.maximum(1e-9, trades.underliers.deviation)))
-
-
-def _grid(trades: Trades) -> Grid:
-    assert trades.model.grid is not None
-    return trades.model.grid
-
-
-def nodes_per_lane(trades: Trades) -> Array:
-    if fixed := _grid(trades).nodes_per_lane:
-        return np.full(len(trades), fixed)
-    hard = (trades.underliers.deviation > 0.9) | (_drift_ratio(trades) > 2)
-    return np.where(hard | trades.product.tuning.rough_on_grids, 16, 8)
-
-
-def grid_plans(trades: Trades, numerics: Numerics) -> Array:
-    """A stretch between two dates gets `steps` times the root of its share of the trade's life."""
-    rough = trades.product.tuning.rough_on_grids
-    sweep = _drift_ratio(trades) / 2
-    difficulty = np.sqrt(np.maximum(0.25, trades.underliers.deviation)) + sweep + sweep**2 / 2
-    doubling = 2 if rough or not trades.model.lognormal else 1
-    # Steps are laid out in time, so variance that comes in bursts needs more of them.
-    extra = doubling * np.minimum(_MOST_UNEVENNESS, trades.underliers.unevenness)
-    plans = np.zeros(len(trades), GRID_PLAN.dtype)
-    plans["steps"] = numerics.steps or np.ceil(56 * extra * difficulty)
-    plans["least_steps"] = 1 if numerics.steps else 10 if rough else 5
-    plans["steps_fixed"] = numerics.steps is not None
-    return plans
 
 
 class Pde(Pricer):
@@ -77,15 +40,20 @@ class Pde(Pricer):
         scheme = numerics.pde_scheme
         return [(scheme not in grid.schemes, f"has no {scheme} scheme for {name}")]
 
+    def doubts(self, trades: Trades, numerics: Numerics) -> Obstacles:
+        return doubts(trades, numerics)
+
     def _kernel(self, request: Request, numerics: Numerics, per_lane: int) -> Kernel:
-        grid = _grid(request.trades)
+        grid = grid_of(request.trades)
         scheme = grid.schemes[numerics.pde_scheme].format(nodes=per_lane)
         entries = (("value", f"by_grid<{request.struct}, {scheme}>"),)
-        return request.kernel("grid", (grid.header,), GRID_LAUNCH, entries)
+        return request.kernel(
+            "grid", (grid.header, "methods/grid/launch.hpp"), GRID_LAUNCH, entries
+        )
 
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
         trades = request.trades
-        sizes = {*np.unique(nodes_per_lane(trades)), _grid(trades).coarse_nodes_per_lane}
+        sizes = {*np.unique(nodes_per_lane(trades)), grid_of(trades).coarse_nodes_per_lane}
         return {self._kernel(request, numerics, size) for size in sizes if size}
 
     def cost(self, request: Request, numerics: Numerics) -> Array | float:
@@ -93,14 +61,14 @@ class Pde(Pricer):
         dates = trades.observations.count + trades.underliers.dividends.counts
         stretches = 1 + dates + trades.product.event_counts(trades)
         steps = np.maximum(plans["steps"] * np.sqrt(stretches), plans["least_steps"] * stretches)
-        nodes = _grid(trades).cost * LANES * nodes_per_lane(trades)
+        nodes = grid_of(trades).cost * LANES * nodes_per_lane(trades)
         return np.asarray(3e-9 * nodes * steps * request.width)
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(0, 1e-2, 1e-4, 1e-4)
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
-        scheme = _grid(trade).scheme_name or numerics.pde_scheme
+        scheme = grid_of(trade).scheme_name or numerics.pde_scheme
         grid = {
             "spot nodes": LANES * nodes_per_lane(trade)[0],
             "steps": grid_plans(trade, numerics)["steps"][0],
@@ -130,7 +98,7 @@ class Pde(Pricer):
             }
             kernel = self._kernel(group, engine.numerics, per_lane)
             engine.backend.launch(kernel, "value", part.price.size, arguments)
-            if coarse := _grid(group.trades).coarse_nodes_per_lane:
+            if coarse := grid_of(group.trades).coarse_nodes_per_lane:
                 _extrapolate(engine, self._kernel(group, engine.numerics, coarse), part, arguments)
             valuation.assign(on_device, part)
 
