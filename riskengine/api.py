@@ -19,7 +19,6 @@ from riskengine.run.folder import RunFolder
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 _Table = TypeVar("_Table", pd.DataFrame, pa.Table)
-_RESULT_TABLES = ("trades", "totals", "vega_buckets", "risk", "pnl")
 
 
 @dataclass(frozen=True)
@@ -58,10 +57,9 @@ class Run:
     def export(self, target: AnyPath, overwrite: bool = False) -> list[Path]:
         """Writes every table to a workbook (.xlsx) or a folder of CSV files, or the trades to a
         .csv."""
-        tables = {name: RunFolder(self.path).result(name) for name in _RESULT_TABLES}
-        return export_tables(
-            Path(target), {n: t for n, t in tables.items() if t is not None}, overwrite
-        )
+        folder = RunFolder(self.path)
+        tables = {name: folder.table(name) for name in folder.table_names()}
+        return export_tables(Path(target), tables, overwrite)
 
 
 def load_run(path: AnyPath) -> Run:

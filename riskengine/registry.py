@@ -30,4 +30,7 @@ class Registry(dict[str, _Entry], Generic[_Entry]):
         return tuple(entry for key, entry in self.items() if key not in self._built_in)
 
     def __missing__(self, key: str) -> _Entry:
-        raise InputError(f"No {self.kind} '{key}' is registered; import the module that adds it.")
+        raise InputError(
+            f"No {self.kind} '{key}' is registered; use this run from the Python program that "
+            "adds it."
+        )

@@ -107,7 +107,7 @@ class Risk(Options):
     es_confidence: Confidences = option((0.975,), "Confidence levels of expected shortfall.")
     proxies: dict[str, str] = option({}, "Stand-ins for short histories, as NAME=PROXY,...")
     mcvar_scenarios: int = option(2000, "Scenarios of Monte Carlo VaR.", ge=10, le=MAX_SCENARIOS)
-    mcvar_distribution: Literal["normal", "student_t"] = option("normal", "Law of the factors.")
+    mcvar_distribution: Literal["normal", "student_t"] = option("normal", "Of the factors' moves.")
     mcvar_degrees: float | None = option(
         None, "Student-t degrees of freedom; fitted if not given.", gt=2
     )

@@ -4,14 +4,14 @@ import os
 
 import numpy as np
 import pytest
-from helpers import CALL, ROOT, black_scholes, book, price, run
+from helpers import CALL, EXAMPLES, HESTON, ROOT, black_scholes, book, command_here, price, run
 from outside import PADDED, Crash, Power
 
 import riskengine
 from riskengine.measures import MEASURES
 from riskengine.models import MODELS
 from riskengine.products import PRODUCTS
-from riskengine.products.base import Contract
+from riskengine.products.base import Column, Contract
 from riskengine.products.european import European
 
 MARKET = {"spot": 100.0, "vol": 0.3, "rate": 0.04, "years": 1.0, "quantity": 2}
@@ -70,6 +70,39 @@ def test_a_field_with_no_column_raises():
     riskengine.register(Misnamed())
     with pytest.raises(TypeError, match=r"EuropeanTerms\.strike has no column"):
         price(book(CALL | {"product": "misnamed"}))
+
+
+def test_a_term_may_have_a_stored_columns_name():
+    class Sized(European):
+        name, header = "sized", European.header
+
+        def read(self, rows, today):
+            return Contract(super().read(rows, today).terms | {"size": np.full(len(rows), 7.0)})
+
+    riskengine.register(Sized())
+    found = price(book(CALL | {"product": "sized"}, CALL, quantity=2))
+    assert found.value[0] == found.value[1] == 2 * found.price[1]
+
+
+def test_a_measure_cannot_take_anothers_column():
+    class Revalued(Crash):
+        key, columns = "revalued", (Column("value"),)
+
+    with pytest.raises(ValueError, match=r"'price' has \['value'\]"):
+        riskengine.register(Revalued())
+
+
+def test_resuming_without_its_measure_is_refused(tmp_path):
+    (run(book(CALL), tmp_path / "run", measures="crash").path / "summary.json").unlink()
+    del MEASURES["crash"]
+    done = command_here("resume", tmp_path / "run")
+    assert done.returncode == 2
+    assert "measures is 'crash'" in done.stderr
+
+
+def test_a_model_filled_down_a_sheet_leaves_stock_and_cash_alone():
+    found = price(book(EXAMPLES["stock"], EXAMPLES["cash"], CALL, **HESTON), measures="greeks")
+    assert found.price.tolist()[:2] == [100, 1]
 
 
 def test_built_in_names_are_not_replaced():

@@ -23,6 +23,7 @@ struct Paths {
     using Date = typename Payoff::Date;
     static constexpr int FIXED_STEPS = IRREGULAR ? 0 : Payoff::OBSERVATIONS;
     static constexpr int OUTPUTS = Payoff::OUTPUTS;
+    static_assert(Model::FACTORS <= 2, "Sobol's dimensions are laid out for two factors");
     struct alignas(ON_GPU ? 16 : 8) Constants {
         typename Model::Constants model;
         typename Payoff::Constants payoff;
@@ -35,6 +36,7 @@ struct Paths {
             launch.sums[0] = sizeof(Constants);
             launch.sums[1] = sizeof(Step);
             launch.sums[2] = sizeof(Date);
+            launch.sums[3] = Model::FACTORS;
         });
     }
 

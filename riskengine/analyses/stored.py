@@ -39,6 +39,6 @@ def stored_groups(folder: RunFolder, wanted: Array) -> list[Trades]:
     """The resolved trades of the rows where the mask is set, a group for each kind."""
     plan, found = StoredPlan(folder), []
     for shard in read_shards(folder):
-        if (chosen := wanted[plan.rows(shard.name, ["row"])["row"].to_numpy()]).any():
+        if (chosen := wanted[plan.places(shard.name)]).any():
             found.append(plan.rows(shard.name).take(np.flatnonzero(chosen)))
     return plan.groups(pa.concat_tables(found, promote_options="permissive")) if found else []

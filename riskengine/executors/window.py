@@ -23,8 +23,9 @@ class Window:
         self, client: Any, function: Callable[[Task, Permit], Outcome], unfit: Collection[str]
     ) -> None:
         self._client, self._function, self._unfit = client, function, unfit
+        self._fit = [worker for worker in client.nthreads() if worker not in unfit]
         self._waiting: deque[tuple[Task, Permit]] = deque()
-        self._running: dict[Any, tuple[Task, str]] = {}
+        self._running: dict[Any, tuple[Task, Permit, str]] = {}
         # A SimpleQueue can wait for ever if its deadline passes just as the wait begins.
         self._ended: queue.Queue[tuple[Task, Any]] = queue.Queue()
         self._free: Counter[str] = Counter()  # threads, by worker
@@ -40,30 +41,58 @@ class Window:
             threads, self._counted = self._client.nthreads(), time.monotonic()
             with self._lock:
                 self._free = Counter({w: n for w, n in threads.items() if w not in self._unfit})
-                self._free.subtract(w for _, w in self._running.values() if w in self._free)
+                self._fit = list(self._free) or self._fit
+                self._free.subtract(w for *_, w in self._running.values() if w in self._free)
+            self._unpin_stranded()
         self._deal()
         try:
             return self._ended.get(timeout=timeout)
         except queue.Empty:
             return None
 
+    def _unpin_stranded(self) -> None:
+        """Dask moves a task whose worker dies only if another is there at that moment, and never
+        to one that joins later."""
+        with self._lock:
+            lost = [f for f, (*_, w) in self._running.items() if w and w not in self._free]
+        if not lost or not self._free:
+            return
+        under_way = {key for keys in self._client.processing().values() for key in keys}
+        with self._lock:
+            for future in lost:
+                if future in self._running and future.key not in under_way and not future.done():
+                    self._waiting.appendleft(self._running.pop(future)[:2])
+                    future.release()
+                    self._submit("")
+
     def _deal(self) -> None:
         with self._lock:
             while self._waiting and (free := +self._free):
-                (task, permit), ((worker, _),) = self._waiting.popleft(), free.most_common(1)
-                key = task.label, f"{task.name}-{permit.path.stem[:8]}-{next(self._numbers)}"
-                place = {"workers": [worker], "allow_other_workers": True}  # should it die
-                future = self._client.submit(self._function, task, permit, key=key, **place)
+                ((worker, _),) = free.most_common(1)
+                self._submit(worker)
                 self._free[worker] -= 1
-                self._running[future] = task, worker
-                future.add_done_callback(self._on_end)
+            # With no worker left, Dask must hold a task: then it scales up, or times out.
+            if self._waiting and not self._running and not self._free:
+                self._submit("")
+
+    def _submit(self, worker: str) -> None:
+        """The task waits on if this fails, so that our own thread meets the error too."""
+        task, permit = self._waiting[0]
+        key = task.label, f"{task.name}-{permit.path.stem[:8]}-{next(self._numbers)}"
+        # Another worker may take the task if this one dies, but never one that is unfit.
+        workers = self._fit if self._unfit else [worker] if worker else None
+        place = {"workers": workers, "allow_other_workers": bool(workers and not self._unfit)}
+        future = self._client.submit(self._function, task, permit, key=key, **place)
+        self._waiting.popleft()
+        self._running[future] = task, permit, worker
+        future.add_done_callback(self._on_end)
 
     def _on_end(self, future: Any) -> None:
         """On Dask's own thread, so that a worker need not wait for ours."""
         with self._lock:
             if future not in self._running:
                 return
-            task, worker = self._running.pop(future)
+            task, _, worker = self._running.pop(future)
             if worker in self._free:
                 self._free[worker] += 1
             self._ended.put((task, future))

@@ -53,7 +53,9 @@ def bumps_of(trades: Trades, vol_only_rises: bool) -> Array:
     bumps["spot_2"] = np.select([near_above, near_below], [-2 * spot, 2 * spot], -spot)
 
     bumps["vol_1"] = vol = sizes.vol * np.maximum(1e-2, market.typical_vol)
-    lowest = trades.model.lowest_vol(market.parameters, market.typical_vol)
+    lowest = market.typical_vol
+    if market.parameters:
+        lowest = trades.model.lowest_vol(market.parameters, lowest)
     bumps["vol_2"] = np.where((lowest < 4 * vol) | vol_only_rises, 2 * vol, -vol)
 
     first_date = market.years / np.maximum(1, trades.observations.count)

@@ -6,16 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Array, Columns, lists_of, matrix_of
+from riskengine.columns import Columns, lists_of
 from riskengine.market.factors import Kind
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
+from riskengine.measures.group_totals import group_totals
 from riskengine.measures.implied import SEARCHES, implied_groups, implied_vols
-from riskengine.measures.results import FAILED, STATUSES, Grouping, TradeResults
-from riskengine.measures.totals import exact_totals
+from riskengine.measures.results import TradeResults
 from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine
 from riskengine.pricers.montecarlo import standard_errors
-from riskengine.pricers.records import BATCHES
 from riskengine.pricers.request import Request
 from riskengine.products.base import Column
 from riskengine.products.trades import Trades
@@ -57,14 +56,17 @@ class Price(Measure):
             return _prices(engine, trades)
         implied = implied_vols(engine, trades)
         unsolved = np.flatnonzero(np.isnan(trades.underliers.vol) & np.isnan(implied)).tolist()
-        market = trades.underliers.with_implied_vols(np.nan_to_num(implied))
+        # Any usual volatility stands in for the unsolved, which fail whatever it gives.
+        market = trades.underliers.with_implied_vols(np.nan_to_num(implied, nan=0.3))
         found = _prices(engine, replace(trades, underliers=market))
         found.numbers["implied_vol"] = implied
         found.faults |= dict.fromkeys(unsolved, _NO_IMPLIED_VOL)
         return found
 
     def merge(self, results: TradeResults, scope: Scope) -> Merged:
-        return Merged((lambda: {"trades": results.table()}, lambda: {"totals": _totals(results)}))
+        return Merged(
+            (lambda: {"trades": results.table()}, lambda: {"totals": group_totals(results)})
+        )
 
 
 def _prices(engine: Engine, trades: Trades) -> Figures:
@@ -101,26 +103,3 @@ def _prices(engine: Engine, trades: Trades) -> Figures:
         noise = lists_of((batches - price[:, None]) * size[:, None])
         found.parts["noise"] = pa.table({"row": trades.positions.row, "noise": noise})
     return found
-
-
-def _errors(grouping: Grouping, rows: Array, noise: Array) -> Array:
-    """From batch totals: trades that share draws do not have independent errors."""
-    noisy, codes = np.unique(grouping.codes[rows], return_inverse=True)
-    errors = np.zeros(len(grouping.names))
-    errors[noisy] = standard_errors(exact_totals(noise, codes, len(noisy)))
-    return errors
-
-
-def _totals(results: TradeResults) -> pa.Table:
-    parts, tables = list(results.parts("noise")), []
-    rows = np.concatenate([np.empty(0, int), *(part["row"].to_numpy() for part in parts)])
-    noise = np.vstack([np.empty((0, BATCHES)), *(matrix_of(part["noise"]) for part in parts)])
-    noise[results.status[rows] == FAILED] = 0
-    additive = [c.name for c in results.columns if c.additive and c.name in results.numbers]
-    for grouping in results.groupings:
-        counts = {name: grouping.count(results.status == n) for n, name in enumerate(STATUSES)}
-        sums = {name: grouping.sum(results.numbers[name]) for name in additive}
-        state = {"trades": sum(counts.values()), **counts, "complete": counts["failed"] == 0}
-        first = {"value": sums.pop("value"), "std_error": _errors(grouping, rows, noise)}
-        tables.append(pa.table(grouping.labels() | state | first | sums))
-    return pa.concat_tables(tables)

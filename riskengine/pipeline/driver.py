@@ -10,6 +10,7 @@ from riskengine.executors.base import Executor
 from riskengine.executors.dask import DaskExecutor
 from riskengine.executors.local import LocalExecutor
 from riskengine.executors.mpi import MpiExecutor, ranks
+from riskengine.measures import check_measures
 from riskengine.measures.base import Scope
 from riskengine.measures.evaluation import kernels_of
 from riskengine.notices import collecting
@@ -106,6 +107,7 @@ def resume(
         if options.device == "auto":
             options = options.model_copy(update={"device": manifest["device"]})
         manifests.check_unchanged(folder, options.device, from_snapshot)
+        check_measures(folder.job())
         stack.enter_context(claimed(folder.path))
         manifests.snapshot_inputs(folder, manifest)
         whole = _plan_is_whole(folder)

@@ -77,6 +77,7 @@ class Engine:
             _fill(array, record, columns, pool)
             return upload(array)
 
+        parameters = trades.underliers.parameters  # none for a product that needs no volatility
         asked = {
             "shock_row": 0 if request.shock_rows is None else request.shock_rows,
             "bumps": 0 if request.bumps is None else request.bumps,
@@ -87,7 +88,7 @@ class Engine:
         return {
             "underliers": packed(UNDERLIER, vars(trades.underliers) | asked),
             "terms": packed(trades.product.terms, trades.all_terms),
-            "parameters": packed(trades.model.record, trades.underliers.parameters),
+            "parameters": packed(trades.model.record, parameters) if parameters else None,
             "shocks": upload(shocks),
             "points": upload(pool.array()),
             "knots": self.constant("knots", lambda: self.pools.knots),

@@ -10,6 +10,7 @@ from riskengine.backends.base import DeviceArray
 from riskengine.backends.records import F64, I64, Pointer, Record
 from riskengine.backends.source import LANES, Kernel, warps_for
 from riskengine.columns import Array, chunks_of, starts_of
+from riskengine.models.base import Model
 from riskengine.pricers.engine import Engine, Valuation
 from riskengine.pricers.records import (
     BATCHES,
@@ -41,12 +42,15 @@ PILOT_PATHS = 32  # in each batch
 _READ_AHEAD_BYTES = 8 * LANES * 8  # that a replay may fetch beyond its last draw
 
 
-def _table_sizes(engine: Engine, kernel: Kernel) -> list[int]:
+def _table_sizes(engine: Engine, kernel: Kernel, model: Model) -> list[int]:
     """The bytes of one cell's constants, of one step and of one date."""
     if kernel not in engine.table_sizes:
-        sizes = engine.backend.xp.zeros(3, np.int64)
-        engine.backend.launch(kernel, "table_sizes", 1, {"sums": sizes})
-        engine.table_sizes[kernel] = engine.backend.download(sizes).tolist()
+        found = engine.backend.xp.zeros(4, np.int64)
+        engine.backend.launch(kernel, "table_sizes", 1, {"sums": found})
+        *sizes, factors = engine.backend.download(found).tolist()
+        if factors != model.factors:
+            raise TypeError(f"{model.kernel}::FACTORS is {factors}, and not {model.factors}")
+        engine.table_sizes[kernel] = sizes
     return engine.table_sizes[kernel]
 
 
@@ -69,7 +73,7 @@ class Simulation:
         plans["steps"], plans["dates"] = steps, steps + 1
         plans["first_event"], plans["first_date"] = starts_of(steps), starts_of(plans["dates"])
 
-        constant_bytes, step_bytes, date_bytes = _table_sizes(engine, self.kernel)
+        constant_bytes, step_bytes, date_bytes = _table_sizes(engine, self.kernel, variant.model)
         entries = variant.has_tables * int(plans["dates"].sum(dtype=np.int64)) * tiles * tile
         xp, shape = backend.xp, (len(trades), scenarios)
         self.status = xp.zeros(shape, np.int32)
@@ -100,7 +104,7 @@ class Simulation:
             # Longest first, so that the device does not end on one long trade.
             order = np.argsort(-steps, kind="stable")
             _, step_bytes, date_bytes = _table_sizes(
-                engine, variant.kernel(request, backend.on_gpu)
+                engine, variant.kernel(request, backend.on_gpu), variant.model
             )
             cell_bytes = (
                 64 * BATCHES + 2.0 * variant.has_tables * (step_bytes + date_bytes) * steps[order]

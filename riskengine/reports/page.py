@@ -120,8 +120,8 @@ def _stress(total: pa.Table) -> dict[str, Any]:
     rungs = pa.array([ladder_name(spot, vol) for vol in LADDER_VOLS for spot in LADDER_SPOTS])
     places, found = pc.index_in(rungs, stress["scenario"]), dict[str, Any]()
     if not places.null_count:
-        profits = np.reshape(stress["pnl"].take(places).to_numpy(), (len(LADDER_VOLS), -1))
-        found["ladder"] = plots.heat_map(profits, LADDER_SPOTS, LADDER_VOLS)
+        pnl = np.reshape(stress["pnl"].take(places).to_numpy(), (len(LADDER_VOLS), -1))
+        found["ladder"] = plots.heat_map(pnl, LADDER_SPOTS, LADDER_VOLS)
         stress = stress.filter(pc.invert(pc.is_in(stress["scenario"], rungs)))
     if len(stress):
         found["stress"] = _listing(

@@ -47,9 +47,9 @@ def brief(amount: float) -> str:
     return f"{amount:.3g}"
 
 
-def distribution(profits: Array, losses: Mapping[str, float]) -> str:
+def distribution(pnl: Array, losses: Mapping[str, float]) -> str:
     axes = _axes(3.0)
-    axes.hist(profits, bins=int(np.clip(2 * np.sqrt(len(profits)), 5, 80)), color=_BLUE)
+    axes.hist(pnl, bins=int(np.clip(2 * np.sqrt(len(pnl)), 5, 80)), color=_BLUE)
     for label, loss in losses.items():
         is_var = label.startswith("VaR")
         axes.axvline(
@@ -64,13 +64,13 @@ def distribution(profits: Array, losses: Mapping[str, float]) -> str:
     return _as_uri(axes)
 
 
-def heat_map(profits: Array, spots: tuple[float, ...], vols: tuple[float, ...]) -> str:
-    """`profits` has a row for each move of volatility."""
-    axes, limit = _axes(2.8), max(1e-12, float(np.abs(profits).max()))
-    axes.pcolormesh(profits, cmap="RdBu", vmin=-limit, vmax=limit, edgecolors="white", linewidth=1)
-    for (row, column), profit in np.ndenumerate(profits):
-        colour = "white" if abs(profit) > 0.6 * limit else "black"
-        axes.text(column + 0.5, row + 0.5, brief(profit), ha="center", va="center", color=colour)
+def heat_map(pnl: Array, spots: tuple[float, ...], vols: tuple[float, ...]) -> str:
+    """`pnl` has a row for each move of volatility."""
+    axes, limit = _axes(2.8), max(1e-12, float(np.abs(pnl).max()))
+    axes.pcolormesh(pnl, cmap="RdBu", vmin=-limit, vmax=limit, edgecolors="white", linewidth=1)
+    for (row, column), amount in np.ndenumerate(pnl):
+        colour = "white" if abs(amount) > 0.6 * limit else "black"
+        axes.text(column + 0.5, row + 0.5, brief(amount), ha="center", va="center", color=colour)
     axes.set_xticks(np.arange(len(spots)) + 0.5, [f"{move:+.0%}" for move in spots])
     axes.set_yticks(np.arange(len(vols)) + 0.5, [f"{move:+.0%}" for move in vols])
     axes.set(xlabel="spot", ylabel="volatility, relative")

@@ -128,6 +128,10 @@ class RunFolder:
     def job(self) -> Job:
         return Job(**self.manifest()["settings"])
 
+    def table_names(self) -> list[str]:
+        """The manifest lists them, since an added measure may not be registered here."""
+        return self.manifest().get("tables") or list(layout.tables_of(self.job()))
+
     def table(self, name: str, **reading: Any) -> pa.Table:
         """A result table that the run must have. Takes pyarrow's `columns` and `filters`."""
         path, keys = self / f"{name}.parquet", layout.tables_of(self.job()).get(name, "")
@@ -166,7 +170,7 @@ class RunFolder:
         """What the run here has written, with the summary first and the manifest last."""
         if not (manifest := self / "manifest.json").exists():
             return []
-        tables = (f"{name}.parquet" for name in layout.tables_of(self.job()))
+        tables = (f"{name}.parquet" for name in self.table_names())
         named = {manifest, *(self / name for name in (*layout.RESULTS, *tables))}
         for name, entry in self.manifest()["inputs"].items():
             named.update(self.snapshot_files(name, entry))

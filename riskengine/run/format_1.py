@@ -19,7 +19,7 @@ from riskengine.models import MODELS
 from riskengine.products import PRODUCTS
 from riskengine.products.trades import Choices, Observations, Positions, Trades
 
-_GROUP = "group"
+_GROUP, ROW = "group", "row"
 EARLIER_ROW = "earlier_row"  # in a rerun's carried shards
 _REQUIRED, _NO_DATES = object(), object()
 _NONE = np.int32(0)
@@ -52,6 +52,8 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
     "choices.conditioned": ("conditioned", _REQUIRED),
     "choices.stream_key": ("stream_key", np.uint64(0)),
 }
+_TAKEN = {_GROUP, EARLIER_ROW, *(name for name, _ in _COLUMNS.values())}
+_TERM = "term."  # goes before a term whose name is taken
 _POOL_FIELDS = {
     "knots": ("time", "value"),
     "smiles": ("time", "quotes"),
@@ -72,17 +74,16 @@ def shard_table(groups: Sequence[Trades]) -> pa.Table:
     tables = []
     for trades in groups:
         leaves, model = trades.leaves(), trades.model.key
-        if clashing := trades.terms.keys() & {_GROUP, *(name for name, _ in _COLUMNS.values())}:
-            raise TypeError(f"{trades.product.key} cannot name a term {sorted(clashing)}")
         columns = {
             name: leaves[path]
             for path, (name, absent) in _COLUMNS.items()
             if not _is_absent(leaves[path], absent)
         }
         columns |= {f"{model}.{name}": own for name, own in trades.underliers.parameters.items()}
+        columns |= {_TERM * (name in _TAKEN) + name: own for name, own in trades.terms.items()}
         arrays = {
             name: column.to_arrow() if isinstance(column, Ragged) else np.ascontiguousarray(column)
-            for name, column in (columns | trades.terms).items()
+            for name, column in columns.items()
         }
         label = pa.repeat(f"{trades.product.key}/{model}/{trades.method}", len(trades))
         tables.append(pa.table({_GROUP: label, **arrays}))
@@ -112,10 +113,10 @@ def _trades(label: str, table: pa.Table) -> Trades:
     parameters = {
         name: _column(left.pop(f"{model}.{name}", None), _REQUIRED, size)
         for name in MODELS[model].parameters
-        if f"{model}.{name}" in left
+        if f"{model}.{name}" in left and not left[f"{model}.{name}"].null_count
     }
     terms = {
-        name: _column(stored, _REQUIRED, size)
+        name.removeprefix(_TERM): _column(stored, _REQUIRED, size)
         for name, stored in left.items()
         if name not in (_GROUP, EARLIER_ROW) and not stored.null_count
     }

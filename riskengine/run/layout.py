@@ -75,6 +75,7 @@ class Manifest(BaseModel):
     created: str
     inputs: dict[str, _Input]
     settings: Job
+    tables: list[str] = []
     device: str
     code_sha256: str
     versions: dict[str, str]

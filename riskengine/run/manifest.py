@@ -16,7 +16,7 @@ from riskengine.backends.cpu import available_cores
 from riskengine.errors import InputError
 from riskengine.files import PACKAGE, data_folder, digest_of, published
 from riskengine.run.folder import FORMAT_VERSION, RunFolder
-from riskengine.run.layout import input_files, snapshot_name
+from riskengine.run.layout import input_files, snapshot_name, tables_of
 from riskengine.settings import Job
 
 INPUT_NAMES = ("portfolio", "market", "stress", "history")
@@ -82,6 +82,7 @@ def new_manifest(folder: RunFolder, job: Job, device: str, hardware: str | None)
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "inputs": inputs,
         "settings": resolved.model_dump(mode="json") | {"out": str(folder.path)},
+        "tables": list(tables_of(job)),
         "seed": job.seed,
         "device": device,
         "code_sha256": code_digest(),

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
+from riskengine.columns import Array
 from riskengine.market.pools import Pools
 from riskengine.market.scenarios import Scenarios
 from riskengine.products.trades import Trades
@@ -48,8 +50,16 @@ class StoredPlan:
         }
 
     def rows(self, shard: str, columns: list[str] | None = None) -> pa.Table:
-        """A row a trade, to choose among for `groups`. `row` is its place in the portfolio."""
+        """A row a trade, to choose among for `groups`."""
         return read_parquet(self.folder / f"shards/{shard}.parquet", columns)
+
+    def places(self, shard: str) -> Array:
+        """Of its trades in the portfolio."""
+        return np.asarray(self.rows(shard, [self._format.ROW])[0].to_numpy())
+
+    def earlier_places(self, shard: str) -> Array:
+        """Of a carried shard's trades, in the earlier run's portfolio."""
+        return np.asarray(self.rows(shard, [self._format.EARLIER_ROW])[0].to_numpy())
 
     def groups(self, rows: pa.Table) -> list[Trades]:
         return list(self._format.groups_in(rows))

@@ -17,7 +17,6 @@ from riskengine.measures.evaluation import evaluate
 from riskengine.pricers.engine import Engine
 from riskengine.products.trades import Trades
 from riskengine.run.folder import RunFolder
-from riskengine.run.format_1 import EARLIER_ROW
 from riskengine.workers.tasks import OpenRun, Task, open_run
 
 
@@ -55,13 +54,13 @@ class CarryTask(Task):
         pnl = stored.pop("pnl", None)
         if any(table.column_names[0] != "row" for table in stored.values()):
             return super().compute(engine, run, groups)  # it cannot be told apart by trade
-        kept, rows = (c.to_numpy() for c in run.plan.rows(self.shard.name, [EARLIER_ROW, "row"]))
+        kept, rows = run.plan.earlier_places(self.shard.name), run.plan.places(self.shard.name)
         renumbered = {kind: _renumbered(table, kept, rows) for kind, table in stored.items()}
         tables = {kind: table for kind, table in renumbered.items() if len(table)}
         if pnl is not None:
             then = open_run(earlier.path, run_id)
-            shard = then.plan.rows(self.shard.origin)
-            gone = ~np.isin(shard["row"].to_numpy(), kept) & ~stored["trades"]["failed"].to_numpy()
+            shard, places = then.plan.rows(self.shard.origin), then.plan.places(self.shard.origin)
+            gone = ~np.isin(places, kept) & ~stored["trades"]["failed"].to_numpy()
             old_engine = Engine(engine.backend, then.scope.job, then.pools)
             less = [_negated_pnl(old_engine, g, then) for g in then.plan.groups(shard.filter(gone))]
             tables["pnl"] = _regrouped(pa.concat_tables([pnl, *less]), then, run)

@@ -33,7 +33,12 @@ def serve() -> None:
     """The child. Its folder holds the request, the reply and a file that shows progress."""
     scratch = Path(sys.argv[1])
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    task, threads, control = pickle.loads((scratch / "request").read_bytes())
+    try:
+        task, threads, control = pickle.loads((scratch / "request").read_bytes())
+    except (ImportError, AttributeError) as error:
+        fault = f"A new process cannot import an extension ({error}); define it in a module."
+        (scratch / "reply").write_bytes(pickle.dumps(EngineError(fault)))
+        return
     backend = open_run(task.folder, task.run_id).engine(threads).backend
     (progress := scratch / "progress").touch()
     reply: Work | Exception = Work({})
@@ -72,7 +77,7 @@ def _in_child(
     task: Task, threads: int | None, attempt: Attempt, control: bool = False
 ) -> Work | str:
     """The work, or what became of the child."""
-    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
+    paths = os.pathsep.join([*filter(None, sys.path), str(PACKAGE.parent)])
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         (scratch / "request").write_bytes(pickle.dumps((task, threads, control)))

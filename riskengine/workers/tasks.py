@@ -112,7 +112,8 @@ class SecondPassTask(Task):
 
     def compute(self, engine: Engine, run: OpenRun, groups: list[Trades]) -> dict[str, pa.Table]:
         results, start = RunFolder(self.folder).part(self.shard.name, "trades"), 0
-        found = [{"trades": pa.table({"row": np.empty(0, np.int64), "failed": np.empty(0, bool)})}]
+        none = pa.schema({"row": pa.int64(), "failed": pa.bool_(), "message": pa.string()})
+        found = [{"trades": none.empty_table()}]
         for group in groups:
             own, start = results.slice(start, len(group)), start + len(group)
             if len(own := own.filter(priced := ~own["failed"].to_numpy())):
