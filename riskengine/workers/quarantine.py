@@ -77,7 +77,8 @@ def _in_child(
     task: Task, threads: int | None, attempt: Attempt, control: bool = False
 ) -> Work | str:
     """The work, or what became of the child."""
-    paths = os.pathsep.join([*filter(None, sys.path), str(PACKAGE.parent)])
+    known = (os.environ.get("PYTHONPATH"), *sys.path, str(PACKAGE.parent))
+    paths = os.pathsep.join(filter(None, known))
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         (scratch / "request").write_bytes(pickle.dumps((task, threads, control)))

@@ -16,7 +16,8 @@ PERMIT = SimpleNamespace(path=Path("permit"))
 @pytest.fixture
 def client():
     settings = {"processes": False, "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
+    loopback = {"protocol": "tcp", "host": "127.0.0.1"}
+    with LocalCluster(n_workers=2, **settings, **loopback) as cluster, Client(cluster) as client:
         yield client
 
 
