@@ -53,6 +53,12 @@ def places_in(names: pa.ChunkedArray | pa.Array, among: pa.ChunkedArray | pa.Arr
     return np.array(found.fill_null(-1).to_numpy())
 
 
+def texts_at(size: int, by_place: dict[int, str], default: str | None = None) -> pa.Array:
+    codes = np.zeros(size, np.int32)
+    codes[list(by_place)] = 1 + np.arange(len(by_place))
+    return pa.array([default, *by_place.values()], pa.string()).take(codes)
+
+
 def lists_of(matrix: Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
 

@@ -53,6 +53,9 @@ class Numerics(Options):
     """How trades are priced."""
 
     method: Method = option("auto", "Pricing method; a row's own wins over it.")
+    model: Literal["auto", "black_scholes", "local_vol"] = option(
+        "auto", "Of rows that name none. auto prices exotics on the whole surface."
+    )
     steps: int | None = option(
         None, "Time steps of trees, grids and continuous-time paths.", ge=3, le=MAX_STEPS
     )
@@ -91,8 +94,9 @@ class Risk(Options):
     """What is measured."""
 
     measures: Annotated[tuple[str, ...], Listed] = option(
-        ("price",), "Any of price,greeks,stress,var,mcvar."
+        ("price",), "Any of price,greeks,sensitivities,stress,var,mcvar."
     )
+    sensitivities_by_trade: bool = option(False, "Add each trade's own rows to the sensitivities.")
     stress: Path | None = option(None, "File of stress scenarios.")
     ladder: bool | None = option(
         None, "Add the spot-by-vol ladder to stress. On if there is no other stress scenario."
@@ -103,6 +107,9 @@ class Risk(Options):
     history: Path | None = option(None, "File of daily market levels.")
     window: int = option(500, "Historical scenarios.", ge=1, le=MAX_SCENARIOS)
     horizon: int = option(1, "Days of the history that each scenario spans.", ge=1, le=250)
+    vol_decay: float = option(
+        0.0, "Damp a lone vol series' moves by (one month / expiry) to this power.", ge=0, le=2
+    )
     var_confidence: Confidences = option((0.99,), "Confidence levels of VaR.")
     es_confidence: Confidences = option((0.975,), "Confidence levels of expected shortfall.")
     proxies: dict[str, str] = option({}, "Stand-ins for short histories, as NAME=PROXY,...")

@@ -18,6 +18,7 @@ _BOOKS = {
     **{"european": "index", "american": "listed", "convertible": "convertibles"},
     **dict.fromkeys(("digital", "asian", "barrier", "lookback"), "exotics"),
 }
+_EXPIRIES = (0.1, 0.5, 1.0, 2.0)
 _SECTORS = ("energy", "financials", "health", "industrials", "technology")
 _JOB = """\
 portfolio = "{portfolio}"
@@ -99,17 +100,29 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
 
 
 def _market(names: pd.DataFrame, generator: np.random.Generator) -> dict[str, pd.DataFrame]:
-    quotes = names.merge(pd.DataFrame({"moneyness": [0.7, 0.85, 1, 1.15, 1.3]}), how="cross")
-    log_moneyness = np.log(quotes["moneyness"])
-    smile = quotes["vol"] * (1 - 0.25 * log_moneyness + 0.2 * log_moneyness**2)
+    """Smiles that flatten with expiry, a rising curve, and cash dividends for every third name."""
+    places = pd.MultiIndex.from_product([_EXPIRIES, np.arange(-8, 6) / 2], names=["years", "place"])
+    quotes = names.merge(places.to_frame(index=False), how="cross")
+    level = quotes["vol"] * (1 + 0.05 * np.log1p(quotes["years"]))
+    strikes = quotes["spot"] * np.exp(quotes["place"] * level * np.sqrt(quotes["years"]))
+    tilt = 0.35 * quotes["place"] - 0.5  # in Gatheral and Jacquier's surface SVI
+    smile = level * np.sqrt(0.375 - 0.25 * tilt + 0.5 * np.sqrt(tilt**2 + 0.75))
     spreads = generator.uniform(0.01, 0.04, len(names)).round(4)
+    pays_cash = np.arange(len(names)) % 3 == 2
+    ex_dates = pd.DataFrame({"ex_date": np.datetime64(DATE) + np.arange(50, 550, 182)})
+    paid = names[pays_cash].merge(ex_dates, how="cross")
     return {
-        "spots": names[["underlying", "spot", "currency", "dividend_yield"]],
-        "curves": pd.DataFrame({"currency": ["USD"], "years": 1.0, "rate": 0.04}),
-        "vols": quotes[["underlying"]].assign(
-            years=1.0, strike=(quotes["spot"] * quotes["moneyness"]).round(2), vol=smile.round(4)
+        "spots": names[["underlying", "spot", "currency"]].assign(
+            dividend_yield=names["dividend_yield"].where(~pays_cash, 0)
         ),
+        "curves": pd.DataFrame(
+            {"currency": "USD", "years": [0.25, 1, 3], "rate": [0.037, 0.04, 0.042]}
+        ),
+        "vols": quotes[["underlying", "years"]].assign(strike=strikes.round(2), vol=smile.round(5)),
         "credit": names[["underlying"]].assign(years=3.0, spread=spreads),
+        "dividends": paid[["underlying", "ex_date"]].assign(
+            amount=(paid["spot"] * paid["dividend_yield"] / 2).round(2) + 0.01
+        ),
     }
 
 

@@ -8,8 +8,9 @@ namespace re {
 INLINE i64 cell_count(const Cells& cells) { return i64(cells.trades) * cells.scenarios; }
 
 INLINE Market market_of(const Cells& cells, i64 trade, int scenario) {
-    const i64 row = cells.underliers[trade].shock_row;
-    return Market(cells, trade, cells.shocks[row * cells.scenarios + scenario]);
+    Market market(cells, trade, scenario);
+    market.survey();
+    return market;
 }
 INLINE Market market_of(const Cells& cells, i64 cell) {
     return market_of(cells, cell / cells.scenarios, int(cell % cells.scenarios));

@@ -31,4 +31,29 @@ INLINE void add_pnl(const TotalsLaunch& launch, i64 warp) {
     });
 }
 
+// How far each pair of a simulation's batches is from the whole, in units of 2^-24. An item for
+// each pair in each scenario of each trade.
+INLINE void add_noise(const TotalsLaunch& launch, i64 warp) {
+    constexpr int PAIRS = LANES / 2;
+    each_item(warp, i64(launch.trades) * launch.scenarios * PAIRS, [&](i64 item) {
+        const i64 pair = item % PAIRS, scenario = item / PAIRS % launch.scenarios;
+        const i64 trade = item / PAIRS / launch.scenarios, base = trade * (launch.scenarios + 1);
+        const Position position = launch.positions[trade];
+        if (position.excluded) return;
+        const auto deviation = [&](i64 cell) LAMBDA {
+            const double* batches = launch.batches + cell * LANES + 2 * pair;
+            return 0.5 * (batches[0] + batches[1]) - launch.prices[cell];
+        };
+        const double fx = 1 + launch.fx_moves[i64(position.fx_row) * launch.scenarios + scenario];
+        const double noise =
+            position.size * (deviation(base + scenario + 1) * fx - deviation(base));
+        const i64 units = i64(clamp(noise * 0x1p24, -0x1p60, 0x1p60));
+        const auto add_to = [&](i64 group) LAMBDA {
+            atomic_add(launch.noise + (group * launch.scenarios + scenario) * PAIRS + pair, units);
+        };
+        add_to(position.book);
+        add_to(position.underlying);
+    });
+}
+
 }  // namespace re

@@ -13,6 +13,11 @@ namespace re {
 constexpr int BATCHES = 32;
 constexpr double FIXED_POINT = 0x1p32;  // units in a Scaling's size
 
+// A model whose step is a table has a whole warp make it, in `tabulate_step`.
+template <class Model, class = void> constexpr bool tabulates = false;
+template <class Model>
+constexpr bool tabulates<Model, decltype(void(&Model::tabulate_step))> = true;
+
 // IRREGULAR timelines have dividends or steps that are not observed. With THREAD_PER_ESTIMATE each
 // lane runs one batch from end to end; otherwise a warp runs neighbouring paths of one batch.
 template <class Real, class Product, class Payoff, class Model, class Normals, int TILE,
@@ -23,11 +28,13 @@ struct Paths {
     using Date = typename Payoff::Date;
     static constexpr int FIXED_STEPS = IRREGULAR ? 0 : Payoff::OBSERVATIONS;
     static constexpr int OUTPUTS = Payoff::OUTPUTS;
+    static constexpr bool TABULATES = tabulates<Model>;
     static_assert(Model::FACTORS <= 2, "Sobol's dimensions are laid out for two factors");
     struct alignas(ON_GPU ? 16 : 8) Constants {
         typename Model::Constants model;
         typename Payoff::Constants payoff;
         Real dividend_scale;
+        float repair;  // the market's, which saves each step a survey
         double to_fixed_point;
     };
 
@@ -58,10 +65,13 @@ struct Paths {
             const Scaling scaling = Payoff::prepare(terms_of<Product>(cells, trade), market,
                                                     timeline, stock, constants.payoff);
             constants.dividend_scale = Real(market.dividend_scale() / market.spot);
+            constants.repair = float(market.repair);
             constants.to_fixed_point = FIXED_POINT / scaling.size;
             if (slot < cells.scenarios) {
                 launch.scalings[trade * cells.scenarios + slot] = scaling;
                 launch.status[trade * cells.scenarios + slot] = status;
+                if (launch.repairs)
+                    launch.repairs[trade * cells.scenarios + slot] = repair_of(market);
             }
         });
     }
@@ -72,19 +82,45 @@ struct Paths {
         const i64 trade = warp / launch.chunks / tiles(launch),
                   first = first_entry(launch, trade, tile);
         const Timeline timeline = timeline_of(launch, trade);
+        const Constants* constants =
+            static_cast<const Constants*>(launch.constants) + warp / launch.chunks * size;
+        const auto market_at = [&](int entry) LAMBDA {
+            const int scenario = min(tile * size + entry % size, launch.cells.scenarios - 1);
+            Market market(launch.cells, trade, scenario);
+            market.repair = constants[entry % size].repair;
+            return market;
+        };
+        Step* steps = static_cast<Step*>(launch.steps) + first;
+        const int chunk = int(warp % launch.chunks);
         each_lane([&](int lane) {
-            for (int entry = int(warp % launch.chunks) * LANES + lane;
-                 entry < (timeline.steps + 1) * size; entry += launch.chunks * LANES) {
-                const int date = entry / size, scenario = tile * size + entry % size;
-                const Market market =
-                    market_of(launch.cells, trade, min(scenario, launch.cells.scenarios - 1));
+            for (int entry = chunk * LANES + lane; entry < (timeline.steps + 1) * size;
+                 entry += launch.chunks * LANES) {
+                const int date = entry / size;
+                const Market market = market_at(entry);
                 Payoff::prepare_date(terms_of<Product>(launch.cells, trade), market, timeline, date,
                                      static_cast<Date*>(launch.dates)[first + entry]);
-                if (date < timeline.steps)
-                    Model::prepare_step(market, timeline.time(date), timeline.time(date + 1),
-                                        static_cast<Step*>(launch.steps)[first + entry]);
+                if constexpr (!TABULATES)
+                    if (date < timeline.steps)
+                        Model::prepare_step(market, timeline.time(date), timeline.time(date + 1),
+                                            steps[entry]);
             }
         });
+        if constexpr (TABULATES)
+            for (int entry = chunk; entry < timeline.steps * size; entry += launch.chunks)
+                Model::tabulate_step(market_at(entry), timeline.time(entry / size),
+                                     timeline.time(entry / size + 1), steps[entry]);
+    }
+
+    // A warp for each item of prepare_cells.
+    static INLINE void prepare_guides(const PathLaunch& launch, i64 item) {
+        const int size = tile_size(launch);
+        const i64 trade = item / size / tiles(launch);
+        const Date* dates = static_cast<const Date*>(launch.dates) + item % size +
+                            first_entry(launch, trade, int(item / size % tiles(launch)));
+        if constexpr (Payoff::GUIDED)
+            Payoff::prepare_guide(
+                static_cast<Constants*>(launch.constants)[item].payoff, launch.plans[trade].steps,
+                [&](int date) LAMBDA -> const Date& { return dates[date * size]; });
     }
 
     // Runs paths [first_path, end_path) of every batch, cut into `chunks`.
@@ -179,6 +215,10 @@ protected:
         }
     };
 
+    static INLINE double repair_of(const Market& market) {
+        if constexpr (TABULATES) return Model::repair(market);
+        return market.repair;
+    }
     static INLINE int tile_size(const PathLaunch& launch) { return ON_GPU ? TILE : launch.tile; }
     static INLINE int tiles(const PathLaunch& launch) {
         return ceiling_divide(launch.cells.scenarios, tile_size(launch));
@@ -246,7 +286,7 @@ protected:
                     level = log2(max(V(Real(1e-30)), exp2(level) - drop));
                     models[s].noise = level - step.drift;
                 }
-                if (event.observed) after(s, date, level, levels[s], variance);
+                if (event.observed) after(s, date, level, levels[s], variance, z[0]);
                 levels[s] = level;
             }
         };
@@ -291,9 +331,9 @@ protected:
             return tables.dates[date * tables.stride + s];
         };
         const auto arrival = [&](int s, int date, const V& level, const V& previous,
-                                 const V& variance) LAMBDA {
-            return Arrival<Real>{level,  previous, variance, date, date == shape.steps,
-                                 stream, memory[s]};
+                                 const V& variance, const V& z) LAMBDA {
+            return Arrival<Real>{level,  previous,  variance, date, date == shape.steps,
+                                 stream, memory[s], z};
         };
 
         if constexpr (Payoff::REPLAYS) {
@@ -302,7 +342,7 @@ protected:
             UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) payoffs[s].foresee(levels[s]);
         }
         UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
-            payoffs[s].start(terms(s), on(s, 0), arrival(s, 0, V(0), V(0), V(0)));
+            payoffs[s].start(terms(s), on(s, 0), arrival(s, 0, V(0), V(0), V(0), V(0)));
 
         walk(
             tables, stream, shape, levels,
@@ -311,9 +351,8 @@ protected:
                     z = payoffs[s].condition(terms(s), on(s, date), z, model.noise + step.drift,
                                              step.deviation);
             },
-            [&](int s, int date, const V& level, const V& previous, const V& variance) LAMBDA {
-                payoffs[s].observe(terms(s), on(s, date),
-                                   arrival(s, date, level, previous, variance));
+            [&](int s, int date, const auto&... move) LAMBDA {
+                payoffs[s].observe(terms(s), on(s, date), arrival(s, date, move...));
             },
             [&]() LAMBDA {
                 if constexpr (Payoff::STOPS_EARLY) {

@@ -32,6 +32,7 @@ template <class Real> struct Arrival {
     bool last;
     const Stream& stream;
     Lanes<Real>* memory;  // the payoff's MEMORY values
+    Lanes<Real> draw = 0;  // the standard normal that made the move
 };
 
 // The control is a second payoff, of known mean, that the estimator may use to cancel noise.
@@ -46,6 +47,7 @@ struct PathPayoff {
     static constexpr bool STOPS_EARLY = false;  // has running()
     static constexpr bool REPLAYS = false;      // has foresee(), which takes the path's last level
     static constexpr bool CONDITIONS = false;   // has condition(), which changes the draws
+    static constexpr bool GUIDED = false;       // has prepare_guide(), which reads every Date
     struct Date {};
 
     template <class Terms>

@@ -18,7 +18,7 @@ template <class Real> struct BlackScholes {
     };
 
     static INLINE Status prepare(const Market& market, double, Constants&) {
-        return market.check_term_structure();
+        return market.check();
     }
     static INLINE void prepare_step(const Market& market, double start, double end, Step& step) {
         const double variance = market.variance(end);

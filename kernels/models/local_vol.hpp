@@ -1,138 +1,95 @@
-// Dupire's local volatility, from the shocked surface, in Gatheral's form.
+// Paths under local volatility, by steps of weak order two.
 //
-// It needs two derivatives in strike, so each smile is a natural cubic spline in log strike that
-// levels off smoothly beyond its quotes. Total variance is linear in time at fixed moneyness.
+// A step is b z + c z^2 plus the constant that keeps the forward exact. Its coefficients match the
+// variance and skew that the diffusion gathers over the step, and are tabulated for the levels that
+// paths can have reached, so a step costs one read.
 #pragma once
-#include "core/market.hpp"
+#include "models/local_variance.hpp"
 
 namespace re {
 
-class LocalVariance {
-public:
-    // For the interval between two smiles that holds `time`.
-    INLINE LocalVariance(const Market& market, double time) : market(market) {
-        const int count = market.base.smiles.count, next = count ? market.smiles_before(time) : 0;
-        if (!count) return;
-        const Market today(market.cells, &market.base - market.cells.underliers,
-                           unaged(market.shock));
-        left = &market.smile(max(next - 1, 0));
-        right = &market.smile(min(next, count - 1));
-        const double origin = log(market.spot / market.smile_shift());
-        left_forward = origin + today.log_growth(left->time);
-        right_forward = origin + today.log_growth(right->time);
-        aged = market.log_growth(time) - today.log_growth(time);
-        if (left == right) {
-            left_rate = 1 / left->time;
-            left_weight = max(time, 1e-8) * left_rate;
-        } else {
-            right_rate = 1 / (right->time - left->time);
-            left_rate = -right_rate;
-            right_weight = (time - left->time) * right_rate;
-            left_weight = 1 - right_weight;
-        }
-    }
-
-    // Per year, where log(S / forward) is `moneyness`.
-    OUTLINE double at(double moneyness) const {
-        if (!left) return square(market.shocked_vol(market.base.vol));
-        const double k = moneyness + aged;
-        const Jet early = total_variance(*left, left_forward + k);
-        const Jet late = left == right ? early : total_variance(*right, right_forward + k);
-        const double w = max(1e-16, left_weight * early.value + right_weight * late.value);
-        const double slope = left_weight * early.slope + right_weight * late.slope;
-        const double curvature = left_weight * early.curvature + right_weight * late.curvature;
-        const double density = square(1 - 0.5 * k * slope / w) -
-                               0.25 * square(slope) * (1 / w + 0.25) + 0.5 * curvature;
-        // Trades are refused if the quotes hold arbitrage; these floors guard the far wings.
-        return positive_part(left_rate * early.value + right_rate * late.value) /
-               max(0.02, density);
-    }
-
-private:
-    struct Jet {
-        double value, slope, curvature;
-    };
-
-    const Market& market;
-    const Smile *left = nullptr, *right = nullptr;
-    double left_forward = 0, right_forward = 0, aged = 0;
-    double left_weight = 0, right_weight = 0, left_rate = 0, right_rate = 0;
-
-    static INLINE Shock unaged(Shock shock) {
-        shock.elapsed = 0;
-        shock.spot_bump = shock.vol_bump = shock.time_bump = 0;  // already folded in
-        return shock;
-    }
-
-    INLINE Jet spline(const Smile& smile, double log_strike) const {
-        const Quote* quotes = market.cells.quotes + smile.quotes.start;
-        const int count = smile.quotes.count;
-        if (count == 1) return {quotes[0].vol, 0, 0};
-        const double inside = clamp(log_strike, quotes[0].log_strike, quotes[count - 1].log_strike);
-        const int next =
-            max(1, count_below(quotes, count, inside, [](const Quote& q) { return q.log_strike; }));
-        const Quote &a = quotes[next - 1], &b = quotes[next];
-        const double width = b.log_strike - a.log_strike, x = inside - a.log_strike;
-        const double third = (b.curvature - a.curvature) / width;
-        const double first = (b.vol - a.vol) / width - width * (2 * a.curvature + b.curvature) / 6;
-        const Jet vol = {a.vol + x * (first + x * (a.curvature / 2 + x * third / 6)),
-                         first + x * (a.curvature + x * third / 2), a.curvature + x * third};
-        if (inside == log_strike) return vol;
-
-        const double reach =
-            min(2 * vol.value * sqrt(smile.time), 0.5 * vol.value / max(1e-12, abs(vol.slope))) +
-            1e-12;
-        const double u = (log_strike - inside) / reach, damping = 1 / sqrt(1 + u * u);
-        const double slope = vol.slope * damping * damping * damping;
-        return {vol.value + vol.slope * reach * u * damping, slope,
-                -3 * slope * u * damping * damping / reach};
-    }
-
-    INLINE Jet total_variance(const Smile& smile, double log_strike) const {
-        const Jet quoted = spline(smile, log_strike);
-        const double ratio = 1 + market.shock.vol_ratio, vol = market.shocked_vol(quoted.value);
-        const double slope = ratio * quoted.slope, curvature = ratio * quoted.curvature;
-        return {smile.time * vol * vol, 2 * smile.time * vol * slope,
-                2 * smile.time * (slope * slope + vol * curvature)};
-    }
-};
-
-// Log-Euler steps. Each step tabulates its deviation over the levels that paths can have reached.
 template <class Real> struct LocalVol {
     using V = Lanes<Real>;
-    static constexpr int FACTORS = 1, NODES = 126;
+    static constexpr int FACTORS = 1, CELLS = 64;
     static constexpr bool LOGNORMAL = false;
+    // Cells are even in u / sqrt(1 + u^2), where u is the noise over this many deviations.
+    static constexpr double SPAN = 3;
 
     struct Constants {};
+    struct alignas(4 * sizeof(Real)) Cell {
+        Real deviation, slope, bend, constant;  // the first two give b across the cell
+    };
     struct Step {
-        Real drift, nodes_per_unit, deviation[NODES];
+        Real drift, per_span, offset;
+        Cell cells[CELLS];
     };
 
     static INLINE Status prepare(const Market& market, double, Constants&) {
-        return market.check_term_structure();
+        return market.check();
     }
-    static INLINE void prepare_step(const Market& market, double start, double end, Step& step) {
-        const double length = market.remaining(end) - market.remaining(start);
-        const double reach = 7 * sqrt(market.variance(end)) + 1e-6,
-                     spacing = 2 * reach / (NODES - 1);
-        const LocalVariance local(market, end - 0.5 * length);
-        step.drift = Real(LOG2E * market.log_growth(end));
-        step.nodes_per_unit = Real(LN2 / spacing);
-        ROLLED for (int i = 0; i < NODES; ++i)
-            step.deviation[i] = Real(sqrt(length * local.at(i * spacing - reach)));
+    static INLINE double repair(const Market& market) { return LocalVariance::repair(market); }
+
+    // The whole warp makes one step, with a lane for each node.
+    static INLINE void tabulate_step(const Market& market, double start, double end, Step& step) {
+        using F = Lanes<float>;
+        const LocalVariance local(market, start, end);
+        const float paid = float(local.first->paid);
+        const float span = float(SPAN) * sqrt(local.last->at_the_money) + 1e-6f;
+        const float centre = log(max(1e-4f, 1 - paid));
+        const auto variance = [&](const F& x) LAMBDA { return local.at(exp(x) + paid); };
+
+        F deviations[2], bends[2];
+        ROLLED for (int half = 0; half < 2; ++half) {
+            // The last node would lie at infinity, so the last cell is flat.
+            const F place = convert<float>(lane_index() + half * LANES) * (2.f / CELLS) - 1;
+            const F x = centre + span * place * reciprocal(sqrt(max(F(0.02f), 1 - place * place)));
+            const F own = variance(x), spread = sqrt(0.5f * own) + 1e-9f, middle = x - 0.25f * own;
+            const F lower = variance(middle - spread), upper = variance(middle + spread);
+            const F mean = 0.5f * (lower + upper), most = 0.25f * sqrt(mean);
+            const F bend = clamp((upper - lower) * 0.125f * reciprocal(spread), -most, most);
+            bends[half] = clamp(bend, F(-0.1f), F(0.1f));
+            deviations[half] = sqrt(mean * (1 - 2 * bends[half]) - 2 * square(bends[half]));
+        }
+        UNROLL for (int half = 0; half < 2; ++half) {
+            const auto next = [&](const F(&row)[2]) LAMBDA {
+                const F beyond = half ? row[1] : F(broadcast(row[1], 0));
+                return select(lane_index() == LANES - 1, beyond, from_higher_lane(row[half], 1));
+            };
+            const F slope = next(deviations) - deviations[half];
+            const F bend = 0.5f * (bends[half] + next(bends));
+            const F constant = -bend * polynomial(bend, 1, 1, 4. / 3, 2, 3.2);  // log(1 - 2c) / 2
+            each_lane([&](int lane) LAMBDA {
+                step.cells[half * LANES + lane] = {
+                    lane_value(deviations[half], lane), lane_value(slope, lane),
+                    lane_value(bend, lane), lane_value(constant, lane)};
+            });
+        }
+        const double drift = market.log_growth(end);
+        once_per_warp([&]() LAMBDA {
+            step.drift = Real(LOG2E * drift);
+            step.per_span = Real(LN2 / span);
+            step.offset = -centre / span;
+        });
     }
 
     V noise;
 
     INLINE void start(const Constants&) { noise = 0; }
     INLINE V advance(const Constants&, const Step& step, const V (&z)[FACTORS]) {
-        const V place = clamp(fma(noise, V(step.nodes_per_unit), V(Real(0.5 * (NODES - 1)))), V(0),
-                              V(Real(NODES - 1.001)));
-        const Lanes<i32> node = convert<i32>(place);
-        const V below = gather(step.deviation, node), above = gather(step.deviation + 1, node);
-        const V deviation = fma(place - convert<Real>(node), above - below, below);
-        noise = fma(deviation * fma(deviation, V(Real(-0.5)), z[0]), V(Real(LOG2E)), noise);
-        return square(deviation * Real(LOG2E));
+        const V u = fma(noise, V(step.per_span), V(step.offset));
+        const V place = fma(u * reciprocal(sqrt(fma(u, u, V(1)))), V(Real(0.49999 * CELLS)),
+                            V(Real(0.5 * CELLS)));
+        const Lanes<i32> index = convert<i32>(clamp(place, V(0), V(CELLS - 1)));
+        const auto read = [&](Real Cell::* field) LAMBDA {
+            return per_lane(
+                [&](int lane) LAMBDA { return step.cells[lane_value(index, lane)].*field; });
+        };
+        const V b = fma(place - convert<Real>(index), read(&Cell::slope), read(&Cell::deviation));
+        const V c = read(&Cell::bend), on_the_way = fma(c, z[0], b);
+        const V convexity = fma(c, fma(c, V(2), V(1)), V(Real(0.5)));  // 1 / (2 - 4c)
+        const V move = fma(on_the_way, z[0], fma(b * b, -convexity, read(&Cell::constant)));
+        noise = fma(move, V(Real(LOG2E)), noise);
+        return square(on_the_way * Real(LOG2E));
     }
 };
 

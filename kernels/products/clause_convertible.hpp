@@ -3,6 +3,7 @@
 #pragma once
 #include "methods/payoff.hpp"
 #include "products/bond.hpp"
+#include "products/clause_guide.hpp"
 #include "products/closes_below.hpp"
 #include "records/ClauseConvertibleTerms"
 
@@ -14,13 +15,6 @@ template <bool CHANCES> struct ClauseModel {
     static constexpr int MEAN_DAYS = 20, NEVER = 1 << 30;
     static constexpr Purpose PUT_DECISION = FIRST_DECISION, RESET_DECISION = SECOND_DECISION;
     static constexpr u64 EVERY_DAY = ~u64(0);
-
-    // Where a day's close goes in the ring. This is (day - 1) mod 20, written so that the four days
-    // of an unrolled loop share one division.
-    static INLINE u32 ring_place(int day) {
-        const u32 place = day - 1 + MEAN_DAYS;
-        return place / 4 % (MEAN_DAYS / 4) * 4 + place % 4;
-    }
 
     // The terms' dates as trading days.
     struct Calendar {
@@ -81,9 +75,17 @@ template <bool CHANCES> struct ClauseModel {
         using V = Lanes<Real>;
         using Count = Lanes<i32>;
         using Window = ClosesBelow<WORDS>;
+        using Guided = GuidedClauses<Real, Clauses>;
         static constexpr int MEMORY = MEAN_DAYS;  // the last closes, as a ring
         static constexpr bool STOPS_EARLY = true;
         static constexpr int OUTPUTS = CHANCES ? 3 : 1;
+
+        // Where a day's close goes in the ring. This is (day - 1) mod 20, written so that the four
+        // days of an unrolled loop share one division.
+        static INLINE u32 ring_place(int day) {
+            const u32 place = day - 1 + MEAN_DAYS;
+            return place / 4 % (MEAN_DAYS / 4) * 4 + place % 4;
+        }
 
         // The issuer resets with some chance at each triggering. The number of refusals before the
         // next reset is geometric, so one draw serves until then, and a bumped market meets the
@@ -94,6 +96,7 @@ template <bool CHANCES> struct ClauseModel {
         struct Issuer {
             V refusals;
             Words draws;
+            Mask was_asked = false;
 
             SHARED_CODE void draw(const Mask& where, const Odds& odds, Purpose purpose,
                                   const Stream& stream) {
@@ -105,6 +108,7 @@ template <bool CHANCES> struct ClauseModel {
             INLINE Mask willing() const { return refusals < V(1); }
             INLINE Mask agrees(const Mask& asked) {
                 const Mask agreed = asked & willing();
+                was_asked = was_asked | asked;
                 refusals = select(asked, refusals - 1, refusals);
                 return agreed;
             }

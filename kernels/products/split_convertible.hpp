@@ -111,9 +111,10 @@ template <bool CHANCES> struct SplitModel {
         // Both parts are held discounted at the riskless rate, so the cash part pays its spread
         // here.
         template <int M>
-        INLINE void decay(double earlier, double later, Wide (&fields)[FIELDS][M]) const {
+        INLINE double decay(double earlier, double later, Wide (&fields)[FIELDS][M]) const {
             const double survival = exp(market.log_survival(later) - market.log_survival(earlier));
             UNROLL_ON_GPU for (int i = 0; i < M; ++i) fields[CASH][i] *= survival;
+            return 1 - survival;
         }
 
         template <class Fields> static INLINE Wide worth(const Fields& fields, int i) {

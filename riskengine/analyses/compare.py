@@ -16,9 +16,8 @@ from riskengine.columns import DAYS_PER_YEAR, Array
 from riskengine.errors import InputError
 from riskengine.market.factors import Kind
 from riskengine.pricers import PRICERS, prices_of
-from riskengine.pricers.choice import AUTO, can_price, choose_methods
+from riskengine.pricers.choice import refitted
 from riskengine.pricers.engine import Engine
-from riskengine.pricers.montecarlo import first_paths
 from riskengine.pricers.request import Request, shock_table
 from riskengine.products.trades import Trades
 from riskengine.run.folder import RunFolder
@@ -51,14 +50,9 @@ class _Side:
 
 def _prices(engine: Engine, trades: Trades, elapsed: float = 0) -> Array:
     """NaN where a mixed market has no price. It may also need another method than the run's."""
-    prices, pricer, groups = np.full(len(trades), np.nan), PRICERS[trades.method], [trades]
-    if not pricer.piecewise_linear:
-        fits = can_price(trades, pricer.public_name, engine.numerics)
-        others = trades.take(~fits).with_choices(paths=16 * first_paths(engine.numerics))
-        groups = [trades.take(fits), *choose_methods(others, AUTO, engine.numerics)[0]]
-    for group in filter(len, groups):
-        found = prices_of(engine, Request(group, shock_table({"elapsed": elapsed})))
-        prices[np.isin(trades.positions.row, group.positions.row)] = found[:, 0]
+    prices = np.full(len(trades), np.nan)
+    for group, places in refitted(trades, engine.numerics):
+        prices[places] = prices_of(engine, Request(group, shock_table({"elapsed": elapsed})))[:, 0]
     return prices
 
 

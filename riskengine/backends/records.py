@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-F64, I32, U32, I64 = "double", "i32", "u32", "i64"
-_DTYPES = {F64: np.float64, I32: np.int32, U32: np.uint32, I64: np.int64}
+F64, F32, I32, U32, I64 = "double", "float", "i32", "u32", "i64"
+_DTYPES = {F64: np.float64, F32: np.float32, I32: np.int32, U32: np.uint32, I64: np.int64}
 
 
 @dataclass(frozen=True)
@@ -22,18 +22,30 @@ class Pointer:
     writable: bool = False
 
 
-FieldType: TypeAlias = "str | Record | Pointer"
+@dataclass(frozen=True)
+class Several:
+    """A fixed number of one scalar type."""
+
+    item: str
+    count: int
 
 
-def _declaration(kind: FieldType) -> str:
+FieldType: TypeAlias = "str | Record | Pointer | Several"
+
+
+def _declaration(kind: FieldType, name: str) -> str:
     if isinstance(kind, Pointer):
-        return f"{'' if kind.writable else 'const '}{_declaration(kind.target)}*"
-    return kind if isinstance(kind, str) else kind.name
+        return f"{'' if kind.writable else 'const '}{_declaration(kind.target, '*' + name)}"
+    if isinstance(kind, Several):
+        return f"{kind.item} {name}[{kind.count}]"
+    return f"{kind if isinstance(kind, str) else kind.name} {name}"
 
 
 def _dtype(kind: FieldType) -> Any:
     if isinstance(kind, Pointer):
         return np.uint64
+    if isinstance(kind, Several):
+        return _DTYPES[kind.item], (kind.count,)
     return _DTYPES[kind] if isinstance(kind, str) else kind.dtype
 
 
@@ -58,7 +70,7 @@ class Record(Definition):
         targets = (kind.target if isinstance(kind, Pointer) else kind for kind in fields.values())
         uses = tuple(target for target in targets if isinstance(target, Record))
         includes = "".join(f'#include "records/{used.name}"\n' for used in uses)
-        members = "".join(f"    {_declaration(kind)} {key};\n" for key, kind in fields.items())
+        members = "".join(f"    {_declaration(kind, key)};\n" for key, kind in fields.items())
         check = f"static_assert(sizeof({name}) == {self.dtype.itemsize});\n" * bool(fields)
         super().__init__(name, f"{includes}struct {name} {{\n{members}}};\n{check}", uses)
 

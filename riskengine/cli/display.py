@@ -13,7 +13,7 @@ from rich.text import Text
 from riskengine.executors.base import Executor
 from riskengine.notices import printable
 from riskengine.pipeline.stages import Observer
-from riskengine.reports.page import KIND_NAMES, risk_label
+from riskengine.reports.page import KIND_NAMES, left_out_trades, risk_label
 from riskengine.run.folder import RunFolder
 
 
@@ -107,7 +107,8 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
         rows.append([f"{len(books) - len(shown):,} smaller books"])
     show_table(["book", *columns], [*rows, ["total", *(total[c] for c in columns)]])
     for risk in summary.get("risk", []):
-        out.print(f"{KIND_NAMES[risk['kind']]} {risk_label(risk)}: {risk['value']:,.2f}")
+        error = f" (standard error {risk['std_error']:,.2f})" if risk.get("std_error") else ""
+        out.print(f"{KIND_NAMES[risk['kind']]} {risk_label(risk)}: {risk['value']:,.2f}{error}")
     out.print(
         f"{summary['priced']:,} priced, {summary['expired']:,} expired, "
         f"{summary['failed']:,} failed, in "
@@ -118,6 +119,10 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
         err.print(f"{summary['capped']:,} trades reached the cap on paths before the target error.")
     if summary["failed"]:
         show_failed_trades(folder)
+    if count := summary.get("left_out"):
+        err.print("Some measures are incomplete. These trades are priced, but left out of them:")
+        shown = left_out_trades(folder, MOST_FAULTS).to_pylist()
+        show_faults([(row["trade_id"], row["message"]) for row in shown], count)
     if count := len(summary.get("warnings", [])):
         err.print(f"{count:,} warning{'s' * (count > 1)}: see the top of {folder / 'report.html'}")
 

@@ -41,7 +41,7 @@ FolderArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 
 def conclude(folder: RunFolder, summary: dict[str, Any]) -> None:
     show_results(folder, summary)
-    raise typer.Exit(ExitCode.SOME_FAILED if summary["failed"] else ExitCode.COMPLETE)
+    raise typer.Exit(ExitCode.COMPLETE if summary["complete"] else ExitCode.SOME_FAILED)
 
 
 def _run_id(folder: RunFolder) -> str | None:

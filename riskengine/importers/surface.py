@@ -12,8 +12,9 @@ from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array
 from riskengine.errors import InputError
 from riskengine.importers.chains import TERMS, Chain
 from riskengine.importers.parity import SMALLEST_HALF_SPREAD, Pairs, fit_rates
+from riskengine.importers.slices import Slice
 from riskengine.importers.spots import below_exercise, discount, dividends_value, settle_spot
-from riskengine.importers.svi import Slice, fit_smiles
+from riskengine.importers.svi import fit_smiles
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.market.black import implied_variance, intrinsic, out_of_the_money
 from riskengine.market.curves import Curve
@@ -112,9 +113,10 @@ def _slice(years: float, quotes: pd.DataFrame, forward: float, factor: float) ->
     ranges = ranges[(ranges["low"] > 1e-12) & (ranges["high"] < _HIGHEST_VOL**2 * years)]
     if not len(ranges):
         return None
-    return Slice(
-        years, forward, *(a.to_numpy() for a in (ranges.index, ranges["low"], ranges["high"]))
-    )
+    strikes, low, high = (a.to_numpy() for a in (ranges.index, ranges["low"], ranges["high"]))
+    moneyness = np.log(strikes / forward)
+    middles = (out_of_the_money(moneyness, low) + out_of_the_money(moneyness, high)) / 2
+    return Slice(years, forward, strikes, low, implied_variance(moneyness, middles), high)
 
 
 def _reprice(

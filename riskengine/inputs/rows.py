@@ -1,7 +1,7 @@
 """Checked, typed access to some rows of a table. A bad cell marks its row and nothing else."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -141,9 +141,9 @@ class Rows:
                     f"{', '.join(list(self.table.columns)[:40])}."
                 )
 
-    def warn_of_unknown_columns(self) -> None:
+    def warn_of_unknown_columns(self, used: Iterable[str] = ()) -> None:
         """For tables that carry no tags."""
-        known = self.table.headings.known
+        known = (*self.table.headings.known, *used)
         absent = [name for name in known if name not in self.table.columns]
         unknown = [
             f"'{name}'{suggestion(simplified(name), absent, 0.75)}"

@@ -1,8 +1,17 @@
 """The one key of a risk factor, for histories, scenarios and attribution alike."""
 
+import math
 import re
 from dataclasses import dataclass
 from enum import Enum
+
+_YEARS_IN = {"d": 1 / 365, "w": 7 / 365, "m": 1 / 12, "y": 1.0}
+
+
+def tenor_years(text: str) -> float:
+    """Of 10d, 2w, 3m, 1.5y or a plain number of years. NaN for anything else."""
+    found = re.fullmatch(r"(\d+(?:[.,]\d+)?)\s*([dwmy]?)", text.strip().lower())
+    return float(found[1].replace(",", ".")) * _YEARS_IN[found[2] or "y"] if found else math.nan
 
 
 class Kind(Enum):
@@ -49,6 +58,10 @@ class RiskFactor:
         kind = Kind(found[2].lower())
         name = found[1].upper() if kind.of_a_currency else found[1]
         return cls(kind, name, found[3] and found[3].lower(), float(found[4]) if found[4] else None)
+
+    @property
+    def years(self) -> float:
+        return tenor_years(self.tenor or "")
 
     def __str__(self) -> str:
         strike = None if self.strike is None else f"{self.strike:g}"

@@ -2,19 +2,23 @@
 
 import numpy as np
 
-from riskengine.backends.records import F64, I32, Record
+from riskengine.backends.records import F32, F64, I32, I64, Record, Several
 from riskengine.columns import Array, Ragged, starts_of
 
 SLICE = Record("Slice", start=I32, count=I32)
 POINT = Record("Point", time=F64, value=F64)
 # Zero rates at knots; with no knots, `flat`.
 CURVE = Record("Curve", flat=F64, knots=SLICE)
-# `curvature` is the second derivative of a spline of vol in log strike, for local volatility.
-QUOTE = Record("Quote", strike=F64, log_strike=F64, vol=F64, curvature=F64)
+QUOTE = Record("Quote", strike=F64, log_strike=F64, vol=F64)
 SMILE = Record("Smile", time=F64, quotes=SLICE)
 
+# Moves of a scenario that are linear in time between some tenors, and flat beyond them.
+BY_TENOR = Record("ByTenor", vol=SLICE, vol_ratio=SLICE, rate=SLICE, spread=SLICE)
 # A scenario. Zero changes nothing. `spot`, `vol_ratio` and `dividends` are relative. The three
 # `_bump` fields pick a move from the trade's own Bumps, and `output` one of a product's outputs.
+# A `vol_bump` scales the moves of vol by tenor, if there are any, and a `band` confines them to the
+# strikes around that share of the spot. With `on_buckets`, a single number counts as quoted at
+# their tenors.
 SHOCK = Record(
     "Shock",
     spot=F64,
@@ -25,6 +29,11 @@ SHOCK = Record(
     carry=F64,
     dividends=F64,
     elapsed=F64,
+    skew=F64,
+    vol_decay=F64,
+    band=F64,
+    by_tenor=BY_TENOR,
+    on_buckets=I32,
     spot_bump=I32,
     vol_bump=I32,
     time_bump=I32,
@@ -33,6 +42,19 @@ SHOCK = Record(
     output=I32,
 )
 BUMPS = Record("Bumps", spot_1=F64, spot_2=F64, vol_1=F64, vol_2=F64, time=F64)
+
+# The local variance of log S over a slice of time; see kernels/models/local_variance.hpp.
+LOCAL_SLICE = Record(
+    "LocalSlice",
+    start=F64,
+    end=F64,
+    paid=F64,
+    at_the_money=F32,  # total implied variance, at its end
+    repair=F32,
+    variance=Several(F32, 256),
+)
+# Each scenario has `count` slices, one scenario after another.
+LOCAL_TABLE = Record("LocalTable", first=I64, count=I32)
 
 # One trade's view of the market. `carry` is yield plus borrow; `vol` counts if there are no smiles;
 # a `smile_strike` of zero means the forward.
@@ -48,6 +70,7 @@ UNDERLIER = Record(
     spread=CURVE,
     dividends=SLICE,
     bumps=BUMPS,
+    local=LOCAL_TABLE,
     shock_row=I32,
 )
 

@@ -1,15 +1,18 @@
 """Scenarios as series of moves, which become shocks a few underlyings at a time."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from riskengine.columns import Array
+from riskengine.columns import Array, Columns, Ragged, groups_of, starts_of
 from riskengine.errors import InputError
-from riskengine.market.records import SHOCK
+from riskengine.market.records import BY_TENOR, POINT, SHOCK, points
 
 MISSING = -1
 MAX_CELLS = 100_000_000
+BY_TENOR_SUFFIX = "_by_tenor"
+_CURRENCY_BITS = 20
 
 
 def check_scenarios(count: int, what: str, scenarios: int) -> None:
@@ -20,27 +23,78 @@ def check_scenarios(count: int, what: str, scenarios: int) -> None:
         )
 
 
+def holding_of(underlyings: Array, currencies: Array) -> Array:
+    """One number for an underlying that is held in a currency."""
+    return np.asarray(underlyings.astype(np.int64) << _CURRENCY_BITS | currencies)
+
+
+def owners_of(holdings: Array) -> tuple[Array, Array]:
+    return holdings >> _CURRENCY_BITS, holdings & (1 << _CURRENCY_BITS) - 1
+
+
 @dataclass(frozen=True)
 class ScenarioSet:
     """`series` has a column for each scenario, and its row 0 is zero.
 
-    The two maps give, for a field of a shock, each underlying's or currency's row of `series`.
-    Currencies may also have "fx", the relative move of their value in the reporting currency.
+    The maps give, for a field of a shock, each underlying's, currency's or holding's row of
+    `series`. There may also be "fx", the relative move of a currency's value in the reporting one.
+    A name that ends in `BY_TENOR_SUFFIX` has a Ragged of tenors and their rows.
     """
 
     kind: str
     names: Array
     series: Array
-    by_underlying: dict[str, Array]
-    by_currency: dict[str, Array] = field(default_factory=dict)
+    by_underlying: Columns
+    by_currency: Columns = field(default_factory=dict)
+    by_holding: Columns = field(default_factory=dict)
+    holdings: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # in order
+    vol_decay: float = 0.0  # of `vol_ratio` with expiry
+
+    @property
+    def factors(self) -> set[str]:
+        return {*self.by_underlying, *self.by_currency, *self.by_holding}
+
+    def _rows(self, name: str, underlyings: Array, currencies: Array) -> Array | Ragged | None:
+        if name in self.by_holding:
+            places = np.searchsorted(self.holdings, holding_of(underlyings, currencies))
+            return self.by_holding[name][np.minimum(places, len(self.holdings) - 1)]  # type: ignore[no-any-return]
+        if name in self.by_currency:
+            return self.by_currency[name][currencies]  # type: ignore[no-any-return]
+        return self.by_underlying[name][underlyings] if name in self.by_underlying else None
 
     def moves(self, name: str, underlyings: Array, currencies: Array) -> Array:
-        rows = np.zeros(len(underlyings), int)
-        if name in self.by_underlying:
-            rows = np.maximum(0, self.by_underlying[name][underlyings])
-        elif name in self.by_currency:
-            rows = self.by_currency[name][currencies]
-        return np.asarray(self.series[rows])
+        """That are the same at every tenor."""
+        rows = self._rows(name, underlyings, currencies)
+        own = np.maximum(0, rows) if isinstance(rows, np.ndarray) else 0 * underlyings
+        return np.asarray(self.series[own])
+
+    def tenors(self, name: str, underlyings: Array, currencies: Array) -> Ragged:
+        rows = self._rows(name + BY_TENOR_SUFFIX, underlyings, currencies)
+        return rows if isinstance(rows, Ragged) else Ragged.empty(len(underlyings))
+
+    def moves_at(self, name: str, years: float, underlyings: Array, currencies: Array) -> Array:
+        """The whole move of a quote with this expiry."""
+        moves = self.moves(name, underlyings, currencies)
+        if name == "vol_ratio" and self.vol_decay and years > 1 / 12:
+            moves = (1 + moves) ** ((12 * years) ** -self.vol_decay) - 1
+        tenors = self.tenors(name, underlyings, currencies)
+        if len(owners := np.flatnonzero(tenors.counts)):
+            first, last = starts_of(tenors.counts)[owners], np.cumsum(tenors.counts)[owners] - 1
+            after = first + tenors.total(tenors.times < years).astype(int)[owners]
+            left, right = np.maximum(after - 1, first), np.minimum(after, last)
+            gap = tenors.times[right] - tenors.times[left]
+            share = ((years - tenors.times[left]) / np.where(gap > 0, gap, np.inf))[:, None]
+            low, high = (self.series[tenors.values[side].astype(int)] for side in (left, right))
+            moves[owners] += low + share * (high - low)
+        return moves
+
+
+@dataclass(frozen=True)
+class Shocks:
+    table: Array  # by holding and scenario; column 0 is the base market
+    tenors: Array  # the points that the table's moves by tenor index
+    fx: Array  # by holding and scenario
+    rows: Array  # each trade's holding
 
 
 @dataclass(frozen=True)
@@ -62,22 +116,66 @@ class Scenarios:
 
     @property
     def factors(self) -> set[str]:
-        return {name for one in self.sets for name in (*one.by_underlying, *one.by_currency)}
+        return {name.removesuffix(BY_TENOR_SUFFIX) for one in self.sets for name in one.factors}
 
-    def moves(self, name: str, underlyings: Array, currencies: Array) -> Array:
-        return np.hstack([one.moves(name, underlyings, currencies) for one in self.sets])
-
-    def shocks(
-        self, underlyings: Array, currencies: Array, chosen: Array | slice
-    ) -> tuple[Array, Array, Array]:
-        """A table of shocks whose column 0 is the base market, its FX moves, and each trade's
-        row."""
-        pairs, rows = np.unique(
-            underlyings.astype(np.int64) << 20 | currencies, return_inverse=True
+    @property
+    def all_tenors(self) -> Array:
+        maps = (
+            m for one in self.sets for m in (one.by_underlying, one.by_currency, one.by_holding)
         )
-        distinct = pairs >> 20, pairs & (1 << 20) - 1
-        fx = np.ascontiguousarray(self.moves("fx", *distinct)[:, chosen])
-        table = np.zeros((len(pairs), 1 + fx.shape[1]), SHOCK.dtype)
-        for name in self.factors - {"fx"}:
-            table[name][:, 1:] = self.moves(name, *distinct)[:, chosen]
-        return table, fx, rows
+        listed = (rows.times for own in maps for rows in own.values() if isinstance(rows, Ragged))
+        return np.unique(np.concatenate([np.empty(0), *listed]))
+
+    def by_kind(self) -> dict[str, Self]:
+        """The sets of a kind are neighbours, so these keep the order of the scenarios."""
+        return {
+            kind: replace(self, sets=tuple(one for one in self.sets if one.kind == kind))
+            for kind in dict.fromkeys(one.kind for one in self.sets)
+        }
+
+    def moves_at(self, name: str, years: float, underlyings: Array, currencies: Array) -> Array:
+        return np.hstack([one.moves_at(name, years, underlyings, currencies) for one in self.sets])
+
+    def bend(self, names: set[str], underlyings: Array, currencies: Array) -> Array:
+        """Whose moves of these names differ by tenor, in any scenario."""
+        bent = np.zeros(len(underlyings), bool)
+        for one, name in ((one, name) for one in self.sets for name in names):
+            bent |= one.tenors(name, underlyings, currencies).counts > 0
+            if name == "vol_ratio" and one.vol_decay:
+                bent |= one.by_underlying[name][underlyings] > 0
+        return bent
+
+    def shocks(self, underlyings: Array, currencies: Array, chosen: Array | slice) -> Shocks:
+        holdings, rows = np.unique(holding_of(underlyings, currencies), return_inverse=True)
+        owners, wanted = owners_of(holdings), np.arange(len(self))[chosen]
+        table = np.zeros((len(holdings), 1 + len(wanted)), SHOCK.dtype)
+        fx, pool, start = np.zeros((len(holdings), len(wanted))), [np.zeros(1, POINT.dtype)], 0
+        for one in self.sets:
+            first, end = np.searchsorted(wanted, [start, start + len(one.names)])
+            own, columns = table[:, 1 + first : 1 + end], wanted[first:end] - start
+            start += len(one.names)
+            for name in one.factors & {*SHOCK.fields, "fx"}:
+                target = fx[:, first:end] if name == "fx" else own[name]
+                target[...] = one.moves(name, *owners)[:, columns]
+            own["vol_decay"] = one.vol_decay * (own["vol_ratio"] != 0)
+            for name in BY_TENOR.fields:
+                _add_tenors(
+                    one.series, columns, one.tenors(name, *owners), own["by_tenor"][name], pool
+                )
+        return Shocks(table, np.concatenate(pool), fx, rows)
+
+
+def _add_tenors(
+    series: Array, columns: Array, tenors: Ragged, slices: Array, pool: list[Array]
+) -> None:
+    """Lays out each holding's term structure in each scenario, and points its slice there."""
+    for count, owners in groups_of(tenors.counts):
+        if count:
+            own = tenors[owners]
+            rows = own.values.astype(int).reshape(-1, 1, count)
+            moves = series[rows, columns[:, None]]  # by holding, scenario and tenor
+            times = np.broadcast_to(own.times.reshape(-1, 1, count), moves.shape)
+            places = np.arange(0, moves.size, count).reshape(moves.shape[:2])
+            slices["start"][owners] = sum(map(len, pool)) + places
+            slices["count"][owners] = count * moves.any(axis=2)
+            pool.append(points(times.ravel(), moves.ravel()))

@@ -26,22 +26,28 @@ class Smile:
     def quotes(self) -> Array:
         quotes = np.zeros(len(self.strikes), QUOTE.dtype)
         quotes["strike"], quotes["vol"] = self.strikes, self.vols
-        quotes["log_strike"] = logs = np.log(self.strikes)
-        if len(quotes) > 2:
-            from scipy.interpolate import CubicSpline
-
-            quotes["curvature"] = CubicSpline(logs, self.vols, bc_type="natural")(logs, 2)
+        quotes["log_strike"] = np.log(self.strikes)
         return quotes
 
-    def butterflies(self, forward: float) -> Array:
-        """The strikes at which call prices rise, fall too fast, or are concave."""
+    def covers(self, strikes: Array) -> Array:
+        """Which of another smile's strikes this one can be compared at."""
+        quoted = (strikes >= self.strikes[0]) & (strikes <= self.strikes[-1])
+        return np.asarray(quoted | (len(self.strikes) == 1) | ~quoted.any())
+
+    def calls(self, forward: float) -> tuple[Array, Array]:
+        """Undiscounted prices and vegas, per unit of forward."""
         from scipy.special import ndtr
 
         deviation = np.maximum(1e-12, self.vols * np.sqrt(self.time))
         strikes = self.strikes / forward
         upper = -np.log(strikes) / deviation + deviation / 2
-        calls = np.append(1, ndtr(upper) - strikes * ndtr(upper - deviation))
-        gaps = np.diff(strikes, prepend=0)
+        vegas = np.exp(-(upper**2) / 2) * np.sqrt(self.time / (2 * np.pi))
+        return ndtr(upper) - strikes * ndtr(upper - deviation), vegas
+
+    def butterflies(self, forward: float) -> Array:
+        """The strikes at which call prices rise, fall too fast, or are concave."""
+        calls = np.append(1, self.calls(forward)[0])
+        gaps = np.diff(self.strikes / forward, prepend=0)
         slopes = np.append(np.diff(calls) / gaps, 0)
         slack = _PRICE_TOLERANCE / np.minimum(gaps, np.append(gaps[1:], np.inf))
         return np.asarray(self.strikes[np.diff(slopes) < -slack])
@@ -56,6 +62,10 @@ class Surface:
         """The one volatility of a surface that has only one."""
         vols = np.concatenate([smile.vols for smile in self.smiles])
         return float(vols[0]) if (vols == vols[0]).all() else None
+
+    @property
+    def skewed(self) -> bool:
+        return any((smile.vols != smile.vols[0]).any() for smile in self.smiles)
 
     def read(self, strikes: Array, years: Array) -> tuple[Array, Array]:
         """The volatility at each strike and expiry, and whether it is the same at all earlier
@@ -99,13 +109,8 @@ class Surface:
         pairs = zip(pairwise(self.smiles), forwards[:-1] / forwards[1:], strict=True)
         for (early, late), shrink in pairs:
             matching = late.strikes * shrink
-            quoted = (matching >= early.strikes[0]) & (matching <= early.strikes[-1])
             falls = late.variance(late.strikes) < early.variance(matching) - _VARIANCE_TOLERANCE
-            if len(
-                strikes := late.strikes[
-                    falls & (quoted | (len(early.strikes) == 1) | ~quoted.any())
-                ]
-            ):
+            if len(strikes := late.strikes[falls & early.covers(matching)]):
                 where = f"{early.time:.4g} and {late.time:.4g} years, strike {strikes[0]:g}"
                 found.append((early.time, f"calendar arbitrage between {where}"))
         return found

@@ -11,7 +11,7 @@ from riskengine.market.pools import Pools
 
 _FIELDS = {
     Kind.SPOT: ("spot",),
-    Kind.VOL: ("vol", "typical_vol", "smiles", "parameters"),
+    Kind.VOL: ("vol", "typical_vol", "smiles", "skewed", "parameters"),
     Kind.RATE: ("rate",),
     Kind.CREDIT: ("spread",),
 }
@@ -31,7 +31,8 @@ class Slices(Columnar):
 
 @dataclass(frozen=True)
 class Curves(Columnar):
-    """A curve that is flat for a trade's whole life has no knots."""
+    """A curve that is flat for a trade's whole life has no knots. With knots, `flat` is the zero
+    rate to expiry, which only sizes grids."""
 
     flat: Array
     knots: Slices
@@ -52,7 +53,7 @@ class Underliers(Columnar):
     vol: Array  # counts where there are no smiles; NaN while it waits for a market price's
     smiles: Slices
     smile_strike: Array  # where the smiles are read; zero means the forward
-    smile_times: Ragged  # within the trade's life, if the model's volatility jumps there
+    skewed: Array  # whether they differ by strike
     parameters: Columns  # of the model
     typical_vol: Array  # these three only size grids, steps and bumps
     unevenness: Array
@@ -65,7 +66,7 @@ class Underliers(Columnar):
         zero, curves, none = repeated(0.0, size), Curves.zero(size), Ragged.empty(size)
         return cls(
             *(spot, years, curves, curves, curves, none),
-            *(zero, Slices.empty(size), zero, none, {}),
+            *(zero, Slices.empty(size), zero, repeated(False, size), {}),
             *(zero, repeated(1.0, size), repeated(False, size)),
         )
 

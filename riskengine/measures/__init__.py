@@ -6,12 +6,13 @@ from riskengine.measures.greeks import Greeks
 from riskengine.measures.outputs import ProductOutputs
 from riskengine.measures.pnl import ScenarioPnl
 from riskengine.measures.prices import Price
+from riskengine.measures.sensitivities import Sensitivities
 from riskengine.products.base import Column
 from riskengine.registry import Registry
 from riskengine.settings import Job
 
 MEASURES: Registry[Measure] = Registry(
-    "measure", Price(), Greeks(), ProductOutputs(), ScenarioPnl()
+    "measure", Price(), Greeks(), Sensitivities(), ProductOutputs(), ScenarioPnl()
 )
 
 

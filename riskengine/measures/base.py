@@ -46,6 +46,8 @@ class Figures:
     faults: dict[int, str] = field(default_factory=dict)  # these three are by place
     notes: dict[int, str] = field(default_factory=dict)
     methods: dict[int, str] = field(default_factory=dict)  # where not the one that was chosen
+    # Faults that cost a trade only its place in some tables, under a name for those.
+    left_out: dict[str, dict[int, str]] = field(default_factory=dict)
     parts: dict[str, pa.Table] = field(default_factory=dict)  # stored for `merge`
     settled: Trades | None = None  # the trades, as later measures should have them
 
@@ -60,6 +62,7 @@ class Merged:
 
 class Measure:
     key: str  # its name in --measures
+    fails_trades: ClassVar[bool] = False  # otherwise a fault only leaves a trade out of it
     kernels: ClassVar[tuple[Kernel, ...]] = ()  # its own, beyond the pricers'
 
     @property
@@ -98,7 +101,7 @@ class Measure:
             cells = engine.backend.download(valuation.price)
             prices.append(np.where(worst[:, None] == 0, cells, np.nan))
         numbers = self.collect(trades, prices, known, scope)
-        return Figures(numbers, faults_of(status, f"for {self.key}, "))
+        return Figures(numbers, faults_of(status))
 
     def collect(self, trades: Trades, prices: list[Array], known: Columns, scope: Scope) -> Columns:
         """Its columns, from each need's prices by trade and scenario."""

@@ -7,6 +7,7 @@ from riskengine.market.factors import Kind
 from riskengine.market.records import BUMPS
 from riskengine.pricers import PRICERS
 from riskengine.products.trades import Trades
+from riskengine.settings import Numerics
 
 _DIVIDEND_BUMP = 0.01
 
@@ -16,7 +17,13 @@ def _decays_by_gamma(trades: Trades) -> bool:
     return PRICERS[trades.method].simulates and trades.product.tuning.simulated_theta_from_gamma
 
 
-def bump_scenarios(trades: Trades) -> dict[str, dict[str, float]]:
+def reads_nodes(trades: Trades, numerics: Numerics) -> Array:
+    """A grid's nodes give delta and gamma only if volatilities stay put when the spot moves."""
+    follows = trades.model.reads_whole_surface or numerics.smile == "sticky_moneyness"
+    return np.asarray(PRICERS[trades.method].has_nodes & ~(trades.underliers.skewed & follows))
+
+
+def bump_scenarios(trades: Trades, by_nodes: bool) -> dict[str, dict[str, float]]:
     pricer = PRICERS[trades.method]
     rate, keeps = pricer.bump_sizes(trades).rate, _decays_by_gamma(trades)
     scenarios: dict[str, dict[str, float]] = {
@@ -29,7 +36,7 @@ def bump_scenarios(trades: Trades) -> dict[str, dict[str, float]]:
         "instant": {"time_bump": 1, "keeps_variance": keeps},
         "day": {"elapsed": 1 / DAYS_PER_YEAR, "keeps_variance": keeps},
     }
-    if not pricer.has_nodes:
+    if not by_nodes:
         for bump in (1, 2):
             scenarios[f"spot_{bump}"] = {"spot_bump": bump}
             for vol in (1, 2):
@@ -41,22 +48,27 @@ def bump_scenarios(trades: Trades) -> dict[str, dict[str, float]]:
     return scenarios
 
 
-def bumps_of(trades: Trades, vol_only_rises: bool) -> Array:
+def _shared(trades: Trades, sizes: Array) -> Array:
+    """Powers of two, where trades with the same bumps share their tables."""
+    return np.exp2(np.floor(np.log2(sizes))) if trades.model.reads_whole_surface else sizes
+
+
+def bumps_of(trades: Trades) -> Array:
     """Two moves of spot and of vol for each trade: opposite if there is room, else one-sided."""
     sizes, market = PRICERS[trades.method].bump_sizes(trades), trades.underliers
     bumps = np.zeros(len(trades), BUMPS.dtype)
 
-    spot = sizes.spot * np.clip(market.deviation, 1e-2, 1)
+    spot = _shared(trades, sizes.spot * np.clip(market.deviation, 1e-2, 1))
     below, above = trades.product.spot_limits(trades)
     near_below, near_above = market.spot * (1 - spot) <= below, market.spot * (1 + spot) >= above
     bumps["spot_1"] = np.where(near_above, -spot, spot)
     bumps["spot_2"] = np.select([near_above, near_below], [-2 * spot, 2 * spot], -spot)
 
-    bumps["vol_1"] = vol = sizes.vol * np.maximum(1e-2, market.typical_vol)
+    bumps["vol_1"] = vol = _shared(trades, sizes.vol * np.maximum(1e-2, market.typical_vol))
     lowest = market.typical_vol
     if market.parameters:
         lowest = trades.model.lowest_vol(market.parameters, lowest)
-    bumps["vol_2"] = np.where((lowest < 4 * vol) | vol_only_rises, 2 * vol, -vol)
+    bumps["vol_2"] = np.where(lowest < 4 * vol, 2 * vol, -vol)
 
     first_date = market.years / np.maximum(1, trades.observations.count)
     for schedule in (trades.observations.dates, market.dividends):
@@ -64,7 +76,9 @@ def bumps_of(trades: Trades, vol_only_rises: bool) -> Array:
         firsts = schedule.times[starts_of(schedule.counts)[listed]]
         first_date[listed] = np.minimum(first_date[listed], firsts)
     longest = np.inf if _decays_by_gamma(trades) else first_date / 4
-    bumps["time"] = np.maximum(np.minimum(sizes.time * market.years, longest), 1e-12)
+    bumps["time"] = _shared(
+        trades, np.maximum(np.minimum(sizes.time * market.years, longest), 1e-12)
+    )
     return bumps
 
 

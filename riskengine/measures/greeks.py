@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Array, Columns, chunks_of, groups_of
+from riskengine.columns import Array, Columns, chunks_of, groups_of, lists_of
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
-from riskengine.measures.bumps import bump_scenarios, bumps_of, differences
-from riskengine.measures.results import TradeResults, tiled
+from riskengine.measures.bumps import bump_scenarios, bumps_of, differences, reads_nodes
+from riskengine.measures.results import TradeResults
+from riskengine.measures.vega_buckets import steps_through_time, vega_by_tenor, vega_table
 from riskengine.pricers import PRICERS
 from riskengine.pricers.choice import can_price
 from riskengine.pricers.engine import Engine
 from riskengine.pricers.montecarlo import standard_errors
-from riskengine.pricers.records import BATCHES, Status
+from riskengine.pricers.records import BATCHES
 from riskengine.pricers.request import Request, shock_table
 from riskengine.products.base import Column
 from riskengine.products.trades import Trades
@@ -27,7 +28,6 @@ _POSITION_GREEKS = (
     *("cash_vanna", "dividend_rho_1bp", "dividend_1pct"),
 )
 _DIFFERENCES = (*_UNIT_GREEKS, "dividend_change", "spread_slope", "day_change")
-VEGA_TENORS = {"1m": 1 / 12, "3m": 0.25, "6m": 0.5, "1y": 1, "2y": 2, "5y": 5, "10y": 10}
 # The standard error that a simulated Greek is run down to, at the default target: a share of the
 # Greek, plus a share of max(spot, price) over spot to this power.
 _GREEK_ERRORS = {
@@ -42,14 +42,16 @@ _SIMULATED_ROUNDS = 4  # how much more the doublings cost, roughly
 _CELLS_AT_ONCE = 1 << 20
 
 
-def _groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, Array]]:
+def greek_groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, Array]]:
     """The trades under the method that gives their Greeks, with their rows."""
     steadier, switches = trades.product.tuning.greeks_method, np.zeros(len(trades), bool)
     if steadier and PRICERS[trades.method].simulates:
         switches = trades.choices.automatic & can_price(trades, steadier, numerics)
     for switched, rows in groups_of(switches):
         group = trades.take(rows).priced_by(steadier if steadier and switched else trades.method)
-        yield group.with_choices(conditioned=numerics.conditioning != "off"), rows
+        group = group.with_choices(conditioned=numerics.conditioning != "off")
+        for _, alike in groups_of(reads_nodes(group, numerics)):
+            yield group.take(alike), rows[alike]
 
 
 @dataclass
@@ -57,45 +59,45 @@ class _Slopes:
     values: Columns
     errors: Columns
     status: Array
+    paths: Array
 
     @classmethod
     def empty(cls, size: int) -> "_Slopes":
         values, errors = ({n: np.zeros(size) for n in own} for own in (_DIFFERENCES, MAIN_GREEKS))
-        return cls(values, errors, np.zeros(size, np.int32))
+        return cls(values, errors, np.zeros(size, np.int32), np.zeros(size, np.int64))
 
     def assign(self, rows: Array, part: "_Slopes") -> None:
-        self.status[rows] = part.status
+        self.status[rows], self.paths[rows] = part.status, part.paths
         for own, other in ((self.values, part.values), (self.errors, part.errors)):
             for name, column in own.items():
                 column[rows] = other[name]
 
 
-def _bump_and_value(engine: Engine, trades: Trades, vol_only_rises: bool = False) -> _Slopes:
+def _bump_and_value(engine: Engine, trades: Trades) -> _Slopes:
+    """The trades are alike in whether they read nodes."""
     pricer, download = PRICERS[trades.method], engine.backend.download
-    bumps, scenarios = bumps_of(trades, vol_only_rises), bump_scenarios(trades)
+    by_nodes = bool(reads_nodes(trades, engine.numerics).all())
+    bumps, scenarios = bumps_of(trades), bump_scenarios(trades, by_nodes)
     request = Request(trades, shock_table(*scenarios.values()), bumps=bumps, detail=True)
-    valuation, found = pricer.value(engine, request), _Slopes.empty(len(trades))
-    found.status = download(valuation.status).max(axis=1)
+    valuation, found = pricer.value_cells(engine, request), _Slopes.empty(len(trades))
+    found.status, found.paths[:] = download(valuation.status).max(axis=1), trades.choices.paths
 
     def by_scenario(array: object) -> Columns:
         cells = download(array).reshape(len(trades), len(scenarios), -1)
         cells[found.status != 0] = 0
         return {name: cells[:, column] for column, name in enumerate(scenarios)}
 
-    nodes = {n: by_scenario(getattr(valuation, n)) for n in ("delta", "gamma") if pricer.has_nodes}
+    nodes = {n: by_scenario(getattr(valuation, n)) for n in ("delta", "gamma") if by_nodes}
     prices = by_scenario(valuation.batches if pricer.simulates else valuation.price)
     for name, estimates in differences(trades, bumps, prices, nodes).items():
         found.values[name] = np.ascontiguousarray(estimates).mean(axis=1)
         if pricer.simulates and name in MAIN_GREEKS:
             found.errors[name] = standard_errors(estimates)
-    # Where a surface has almost no forward variance, a bump down would take it below zero.
-    if len(rows := np.flatnonzero(found.status == Status.FALLING_VARIANCE)) and not vol_only_rises:
-        found.assign(rows, _bump_and_value(engine, trades.take(rows), vol_only_rises=True))
     if pricer.fallback and valuation.handed_over is not None and valuation.handed_over.any():
-        passed = trades.take(rows := np.flatnonzero(valuation.handed_over))
-        found.assign(
-            rows, _bump_and_value(engine, passed.priced_by(pricer.fallback.name), vol_only_rises)
-        )
+        rows = np.flatnonzero(valuation.handed_over)
+        passed = trades.take(rows).priced_by(pricer.fallback.name)
+        for group, among in greek_groups(passed, engine.numerics):
+            found.assign(rows[among], _bump_and_value(engine, group))
     return found
 
 
@@ -134,23 +136,38 @@ class Greeks(Measure):
         *(Column(name, zero_when_expired=True) for name in _UNIT_GREEKS),
         *(Column(name, additive=True, zero_when_expired=True) for name in _POSITION_GREEKS),
         *(Column(f"{name}_std_error") for name in MAIN_GREEKS),
+        Column("greek_paths", whole=True),
     )
+
+    def is_wanted(self, job: Job) -> bool:
+        """Sensitivities build on them."""
+        return self.key in job.measures or "sensitivities" in job.measures
 
     def tables(self, job: Job) -> Mapping[str, str]:
         return {"vega_buckets": "level name bucket vega_1pt"}
 
     def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
-        for group, rows in _groups(trades, scope.job):
-            request = Request(group, shock_table(*bump_scenarios(group).values()))
-            yield Need(request, rows, _SIMULATED_ROUNDS if PRICERS[group.method].simulates else 1)
+        for group, rows in greek_groups(trades, scope.job):
+            scenarios = bump_scenarios(group, bool(reads_nodes(group, scope.job).all()))
+            times = _SIMULATED_ROUNDS if PRICERS[group.method].simulates else 1
+            yield Need(Request(group, shock_table(*scenarios.values())), rows, times)
+            if steps_through_time(group):
+                bent = group.with_market(flat=np.zeros(len(group), bool))
+                yield Need(Request.of_width(bent, 4), rows, times)
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
-        found = _Slopes.empty(len(trades))
-        for group, rows in _groups(trades, engine.numerics):
+        found, by_tenor = _Slopes.empty(len(trades)), []
+        for group, rows in greek_groups(trades, engine.numerics):
             weight = 16 * (BATCHES // 4 if PRICERS[group.method].simulates else 1)
             for chunk in chunks_of(np.full(len(group), weight), _CELLS_AT_ONCE):
                 price = known["price"][rows[chunk]]
                 found.assign(rows[chunk], _converged(engine, group.take(chunk), price))
+            if steps_through_time(group):
+                group = group.with_choices(paths=found.paths[rows])
+                vega, status = vega_by_tenor(engine, group, found.values["vega"][rows])
+                found.status[rows] = np.maximum(found.status[rows], status)
+                amounts = lists_of(vega / 100 * group.positions.size[:, None])
+                by_tenor.append(pa.table({"row": group.positions.row, "vega_1pt": amounts}))
         unit, spot = found.values, trades.underliers.spot
         position = {
             "cash_delta": unit["delta"] * spot,
@@ -166,24 +183,11 @@ class Greeks(Measure):
         position = {name: amount * trades.positions.size + 0.0 for name, amount in position.items()}
         errors = {f"{name}_std_error": error for name, error in found.errors.items()}
         status = np.maximum(found.status, overflows(*position.values()))
-        return Figures(unit | position | errors, faults_of(status, "when bumped for Greeks, "))
+        return Figures(
+            unit | position | errors | {"greek_paths": found.paths.astype(float)},
+            faults_of(status, "when bumped "),
+            parts={"vega": pa.concat_tables(by_tenor)} if by_tenor else {},
+        )
 
     def merge(self, results: TradeResults, scope: Scope) -> Merged:
-        return Merged((lambda: {"vega_buckets": _vega_buckets(results)},))
-
-
-def _vega_buckets(results: TradeResults) -> pa.Table:
-    """Each trade's vega is shared between the two tenors around its expiry, linearly in time."""
-    tenors, groupings = list(VEGA_TENORS.values()), results.risk_groupings
-    years = np.nan_to_num(results.numbers.get("years", np.zeros(len(results.rows))))
-    sums: list[list[Array]] = [[] for _ in groupings]
-    for hat in np.eye(len(tenors)):
-        vega = results.numbers["vega_1pt"] * np.interp(years, tenors, hat)
-        for found, grouping in zip(sums, groupings, strict=True):
-            found.append(grouping.sum(vega))
-    tables = []
-    for found, grouping in zip(sums, groupings, strict=True):
-        buckets = tiled(VEGA_TENORS, len(grouping.names))
-        columns = {"bucket": buckets, "vega_1pt": np.column_stack(found).ravel()}
-        tables.append(pa.table(grouping.labels(len(tenors)) | columns))
-    return pa.concat_tables(tables)
+        return Merged((lambda: {"vega_buckets": vega_table(results)},))

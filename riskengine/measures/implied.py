@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskengine.columns import Array
+from riskengine.columns import Array, repeated
 from riskengine.market.underliers import Slices
 from riskengine.models import BLACK_SCHOLES
 from riskengine.pricers import PRICERS, prices_of
@@ -25,7 +25,9 @@ def implied_groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades,
     places = np.flatnonzero(~np.isnan(trades.positions.market_price))
     if PRICERS[trades.method].piecewise_linear or not len(places):
         return
-    quoted = trades.take(places).with_market(smiles=Slices.empty(len(places)))
+    quoted = trades.take(places).with_market(
+        smiles=Slices.empty(len(places)), skewed=repeated(False, len(places))
+    )
     quoted = quoted.with_choices(paths=first_paths(numerics))
     if trades.model.lognormal:
         yield quoted, places

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from riskengine.columns import Array, Columns
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope
-from riskengine.measures.results import TradeResults
-from riskengine.measures.revaluation import TOTALS, group_pnl, weighted_pnl
-from riskengine.measures.risk import CONTRIBUTIONS, ScenarioResults
+from riskengine.measures.repairs import warn_of_repairs
+from riskengine.measures.results import LEFT_OUT, TradeResults
+from riskengine.measures.revaluation import TOTALS, fitted_to, group_pnl, weighted_pnl
+from riskengine.measures.risk import CONTRIBUTIONS, ScenarioResults, scenario_tables
 from riskengine.pricers.engine import Engine
 from riskengine.pricers.request import Request
 from riskengine.products.base import Column
@@ -22,7 +24,7 @@ def _shares(names: Sequence[str]) -> list[Column]:
 
 
 class ScenarioPnl(Measure):
-    """One measure for the three, since a block of trades is valued in all scenarios at once."""
+    """Each kind of scenario is valued apart, so that none changes another's P&L."""
 
     key, names = "pnl", ("stress", "var", "mcvar")
     kernels = (TOTALS,)
@@ -38,31 +40,52 @@ class ScenarioPnl(Measure):
         return (tail if wants_tail else {}) | {"pnl": "level name kind scenario pnl complete"}
 
     def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
-        yield Need(Request.of_width(trades, 1 + len(scope.scenarios)))
-        # The second pass takes the worst few, and is planned by the cost of the first.
-        yield Need(Request.of_width(trades, 1 + min(len(scope.scenarios), 2)), times=0)
+        for scenarios in scope.scenarios.by_kind().values():
+            for group, rows in fitted_to(scenarios, trades, scope.job):
+                yield Need(Request.of_width(group, 1 + len(scenarios)), rows)
+                # The second pass takes the worst few, and is planned by the cost of the first.
+                yield Need(Request.of_width(group, 1 + min(len(scenarios), 2)), rows, times=0)
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
-        limbs, faults = group_pnl(engine, trades, scope.scenarios)
-        return Figures(faults=faults, parts={"pnl": limbs})
+        figures, parts = Figures(), dict[str, list[pa.Table]]()
+        for kind, scenarios in scope.scenarios.by_kind().items():
+            found = group_pnl(engine, trades, scenarios)
+            parts |= {f"pnl_{kind}": found.sums, f"noise_{kind}": found.noise}
+            parts.setdefault("shocked_repair", []).extend(found.repairs)
+            outcome = f"{LEFT_OUT} the {kind.replace('_', ' ')} scenarios, since"
+            figures.left_out[kind] = {n: f"{outcome} {why}" for n, why in found.faults.items()}
+        figures.parts = {name: pa.concat_tables(own) for name, own in parts.items() if own}
+        return figures
 
     def merge(self, results: TradeResults, scope: Scope) -> Merged:
-        totals = ScenarioResults(results, scope.job, scope.scenarios)
-        weights = totals.contribution_weights()
-        return Merged((totals.tables,), Contributions(weights) if weights else None)
+        warn_of_repairs(results, "shocked_repair")
+        kinds = [
+            ScenarioResults(results, scope.job, kind, scenarios)
+            for kind, scenarios in scope.scenarios.by_kind().items()
+        ]
+        tails = {
+            one.kind: (one.contribution_weights(), np.flatnonzero(results.left_out_of(one.kind)))
+            for one in kinds
+            if one.kind in CONTRIBUTIONS
+        }
+        return Merged((lambda: scenario_tables(kinds),), Contributions(tails) if tails else None)
 
 
 @dataclass(frozen=True)
 class Contributions(Measure):
     """Prices the worst scenarios again, for each trade's share of expected shortfall."""
 
-    weights: dict[str, Array]  # for each column to fill, a weight on every scenario
+    tails: dict[str, tuple[Array, Array]]  # by kind: each scenario's weight, and the rows left out
     key = "attribute"
 
     @property
     def columns(self) -> Sequence[Column]:
-        return _shares(list(self.weights))
+        return _shares([CONTRIBUTIONS[kind] for kind in self.tails])
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
-        sums = weighted_pnl(engine, trades, scope.scenarios, np.array(list(self.weights.values())))
-        return Figures(dict(zip(self.weights, sums, strict=True)))
+        found, scenarios = Figures(), scope.scenarios.by_kind()
+        for kind, (weights, left_out) in self.tails.items():
+            found.numbers[CONTRIBUTIONS[kind]] = shares = np.full(len(trades), np.nan)
+            if (kept := ~np.isin(trades.positions.row, left_out)).any():
+                shares[kept] = weighted_pnl(engine, trades.take(kept), scenarios[kind], weights)
+        return found

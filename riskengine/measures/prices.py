@@ -11,6 +11,7 @@ from riskengine.market.factors import Kind
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
 from riskengine.measures.group_totals import group_totals
 from riskengine.measures.implied import SEARCHES, implied_groups, implied_vols
+from riskengine.measures.repairs import notable, warn_of_repairs
 from riskengine.measures.results import TradeResults
 from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine
@@ -28,7 +29,7 @@ _NO_IMPLIED_VOL = (
 
 
 class Price(Measure):
-    key = "price"
+    key, fails_trades = "price", True
     columns = (
         Column("price", zero_when_expired=True),
         Column("std_error", zero_when_expired=True),
@@ -64,6 +65,7 @@ class Price(Measure):
         return found
 
     def merge(self, results: TradeResults, scope: Scope) -> Merged:
+        warn_of_repairs(results, "repair")
         return Merged(
             (lambda: {"trades": results.table()}, lambda: {"totals": group_totals(results)})
         )
@@ -88,6 +90,8 @@ def _prices(engine: Engine, trades: Trades) -> Figures:
         dict.fromkeys(np.flatnonzero(estimates.capped).tolist(), CAPPED),
         settled=trades.with_choices(paths=estimates.paths),
     )
+    for table in notable(trades.positions.row, estimates.repair):
+        found.parts["repair"] = table
     used = [(pricer, np.flatnonzero(~estimates.handed_over))]
     if pricer.fallback:
         used.append((pricer.fallback, passed := np.flatnonzero(estimates.handed_over)))

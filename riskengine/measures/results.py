@@ -15,6 +15,9 @@ from riskengine.products.base import Column
 
 STATUSES = ("priced", "expired", "failed")
 PRICED, EXPIRED, FAILED = range(3)
+TOTALS = "totals"  # what a trade is left out of when an additive column lacks it
+LEFT_OUT = "it is left out of"  # begins the reason in its message
+_TEXTS = ("message", "method", "model_used")
 _LABELS = ("trade_id", "book", "product", "underlying")
 
 
@@ -87,14 +90,24 @@ class TradeResults:
         refused = rows["message"].is_valid().to_numpy()
         self.status = np.where(refused, FAILED, rows["expired"].to_numpy()).astype(np.int8)
         self.numbers: dict[str, Array] = {}
-        self._methods: list[tuple[Array, pa.ChunkedArray]] = []
-        self._notes: list[tuple[Array, pa.ChunkedArray]] = []
+        self._texts: dict[str, list[tuple[Array, pa.ChunkedArray]]] = {name: [] for name in _TEXTS}
+        none = pa.schema({"row": pa.int64(), "what": pa.string()}).empty_table()
+        self._left_out = pa.concat_tables([none, *parts("left_out")])
         self.groupings = _groupings(rows, tags)
 
     @property
     def risk_groupings(self) -> list[Grouping]:
         """The total, the books and the underlyings."""
         return self.groupings[:3]
+
+    def left_out_of(self, what: str | None = None) -> Array:
+        """The rows that have a price, but are missing from these tables, or from any."""
+        found = self._left_out.filter(pc.field("what") == what) if what else self._left_out
+        missing = np.isin(np.arange(len(self.rows)), found["row"].to_numpy())
+        return np.asarray(missing & (self.status != FAILED))
+
+    def complete(self, grouping: Grouping, what: str) -> Array:
+        return np.asarray(grouping.count((self.status == FAILED) | self.left_out_of(what)) == 0)
 
     def gather(self, parts: Iterable[pa.Table], columns: Iterable[Column]) -> None:
         """Adds a pass over the trades, of the measures that have these columns."""
@@ -104,9 +117,9 @@ class TradeResults:
         for part in parts:
             places = part["row"].to_numpy()
             self.status[places[part["failed"].to_numpy()]] = FAILED
-            for name in set(part.column_names) - {"row", "failed", "message", "method"}:
+            for name in set(part.column_names) - {"row", "failed", *_TEXTS}:
                 self._number(name)[places] = part[name].to_numpy()
-            for name, pieces in (("message", self._notes), ("method", self._methods)):
+            for name, pieces in self._texts.items():
                 if name in part.column_names and len(
                     said := part.select(["row", name]).drop_null()
                 ):
@@ -126,12 +139,13 @@ class TradeResults:
         return self.numbers[name]
 
     def _messages(self) -> pa.ChunkedArray:
-        if not self._notes:
+        notes = _scatter_text(len(self.rows), self._texts["message"])
+        if "note" in self.rows.column_names and self.rows["note"].null_count < len(self.rows):
+            both = pc.binary_join_element_wise(self.rows["note"], notes, "; ")
+            notes = pc.coalesce(both, self.rows["note"], notes)
+        if notes.null_count == len(notes):
             return self.rows["message"]
-        numbers, notes = (
-            self.rows["row_number"].cast(pa.string()),
-            _scatter_text(len(self.rows), self._notes),
-        )
+        numbers = self.rows["row_number"].cast(pa.string())
         return pc.coalesce(
             self.rows["message"], pc.binary_join_element_wise("row ", numbers, ": ", notes, "")
         )
@@ -140,13 +154,14 @@ class TradeResults:
         columns = {name: self.rows[name] for name in _LABELS} | {
             "status": pa.array(STATUSES).take(self.status),
             "message": self._messages(),
-            "method": _scatter_text(len(self.rows), self._methods),
+            "method": _scatter_text(len(self.rows), self._texts["method"]),
         }
         for column in self.columns:
             if column.name in self.numbers:
                 numbers = pa.array(self.numbers[column.name], from_pandas=True)
                 columns[column.name] = numbers.cast(pa.int64()) if column.whole else numbers
         columns |= {name: self.rows[name] for name in ("quantity", "currency")}
+        columns["model_used"] = _scatter_text(len(self.rows), self._texts["model_used"])
         reserved = {column.name for column in self.columns}
         for stored in self.rows.column_names:
             if stored.startswith("tag:"):

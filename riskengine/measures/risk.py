@@ -1,117 +1,115 @@
 """Adds the parts' scenario P&L, and reads VaR and expected shortfall from it."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, chunks_of, matrix_of
+from riskengine.columns import Array, matrix_of
 from riskengine.market.scenarios import Scenarios
-from riskengine.measures.results import FAILED, Grouping, TradeResults, tiled
+from riskengine.measures.approximation import approximate_pnl
+from riskengine.measures.results import Grouping, TradeResults, tiled
+from riskengine.measures.revaluation import NOISE_ESTIMATES, NOISE_UNIT
 from riskengine.measures.tail import expected_shortfall, shortfall_weights, value_at_risk
-from riskengine.measures.totals import exact_totals, from_limbs, limb_totals
+from riskengine.measures.totals import from_limbs
 from riskengine.settings import Job
 
 CONTRIBUTIONS = {"historical": "es_contribution", "monte_carlo": "mc_es_contribution"}
 
 
-def _summed(trades: TradeResults, scenarios: int) -> dict[str, Array]:
-    """By level, group and scenario."""
-    _, *groupings = trades.risk_groupings
+def _summed(trades: TradeResults, part: str, scenarios: int) -> dict[str, dict[int, Array]]:
+    """Integers by scenario, for each level's groups that have any."""
+    total, *groupings = trades.risk_groupings
     ranks = {g.level: pc.index_in(trades.numbering[g.level], g.names).to_numpy() for g in groupings}
-    limbs = {g.level: np.zeros((len(g.names), scenarios, 3), np.int64) for g in groupings}
-    for part in trades.parts("pnl"):
-        added = matrix_of(part["limbs"]).reshape(len(part), -1, 3)
-        is_book, groups = part["is_book"].to_numpy(), part["group"].to_numpy()
+    sums: dict[str, dict[int, Array]] = {g.level: {} for g in trades.risk_groupings}
+    for table in trades.parts(part):
+        added = matrix_of(table["limbs"]).reshape(len(table), scenarios, -1)
+        is_book, groups = table["is_book"].to_numpy(), table["group"].to_numpy()
         for level, own in (("book", is_book), ("underlying", ~is_book)):
-            for group, amounts in zip(ranks[level][groups[own]], added[own], strict=True):
-                limbs[level][group] += amounts
-    limbs["total"] = limbs["book"].sum(axis=0, keepdims=True)
-    return {level: from_limbs(sums) for level, sums in limbs.items()}
+            for group, amounts in zip(ranks[level][groups[own]].tolist(), added[own], strict=True):
+                sums[level][group] = sums[level].get(group, 0) + amounts
+    if sums["book"]:
+        sums[total.level][0] = np.sum(list(sums["book"].values()), axis=0)
+    return sums
+
+
+def _as_errors(noise: Array) -> Array:
+    """Independent draws of an error as large as the P&L's own, by draw and scenario."""
+    return np.asarray(noise.T * NOISE_UNIT / np.sqrt(NOISE_ESTIMATES - 1))
 
 
 class ScenarioResults:
-    """P&L by group and scenario, for the total, the books and the underlyings."""
+    """P&L in one kind of scenario, for the total, the books and the underlyings."""
 
-    def __init__(self, trades: TradeResults, job: Job, scenarios: Scenarios) -> None:
-        self.job, self.trades, self.scenarios = job, trades, scenarios
-        self.pnl = _summed(trades, len(scenarios))
+    def __init__(self, trades: TradeResults, job: Job, kind: str, scenarios: Scenarios) -> None:
+        self.job, self.trades, self.kind, self.scenarios = job, trades, kind, scenarios
+        limbs, self.pnl = _summed(trades, f"pnl_{kind}", len(scenarios)), {}
+        for grouping in trades.risk_groupings:
+            whole = np.zeros((len(grouping.names), len(scenarios), 3), np.int64)
+            for group, amounts in limbs.pop(grouping.level).items():
+                whole[group] = amounts
+            self.pnl[grouping.level] = from_limbs(whole)
+        self._noise = _summed(trades, f"noise_{kind}", len(scenarios))
 
-    def _tail_kinds(self) -> dict[str, Array]:
-        kinds = self.scenarios.kinds
-        return {kind: kinds == kind for kind in CONTRIBUTIONS if kind in kinds}
+    def contribution_weights(self) -> Array:
+        """Those that give the total's first expected shortfall."""
+        return shortfall_weights(self.pnl["total"][0], self.job.es_confidence[0])
 
-    def contribution_weights(self) -> dict[str, Array]:
-        """For each kind of VaR, the weights that give the total's first expected shortfall."""
-        weights = {}
-        for kind, own in self._tail_kinds().items():
-            weights[CONTRIBUTIONS[kind]] = spread = np.zeros(len(own))
-            spread[own] = shortfall_weights(self.pnl["total"][0, own], self.job.es_confidence[0])
-        return weights
+    def _errors(self, level: str, read: Callable[[Array], Array]) -> Array:
+        """How far a figure moves, in root mean square, when P&L moves by its sampling error. That
+        includes the bias that noise gives a tail."""
+        pnl = self.pnl[level]
+        errors = np.zeros_like(read(pnl))
+        for group, noise in self._noise[level].items():
+            draws = _as_errors(noise)
+            moves = read(pnl[group] + np.vstack([draws, -draws])) - read(pnl[group])
+            errors[group] = np.sqrt((moves**2).mean(axis=0))
+        return errors
 
-    def _approximate(self, grouping: Grouping) -> Array | None:
-        """Delta-gamma-vega P&L, from the Greeks of each underlying within each group."""
-        numbers, rows = self.trades.numbers, self.trades.rows
-        if "cash_delta" not in numbers or "vol" not in numbers:
-            return None
-        currencies, underlyings = (self.trades.numbering[n] for n in ("currency", "underlying"))
-        currency = pc.index_in(rows["currency"], currencies).fill_null(0).to_numpy()
-        underlying = pc.index_in(rows["underlying"], underlyings).to_numpy()
-        shape = len(grouping.names), len(underlyings), len(currencies)
-        cells, codes = np.unique(
-            np.ravel_multi_index((grouping.codes, underlying, currency), shape), return_inverse=True
-        )
-        groups, *owners = np.unravel_index(cells, shape)
-        amounts = [numbers[n] for n in ("cash_delta", "cash_gamma", "vega_1pt", "value")]
-        amounts.append(numbers["vega_1pt"] * numbers["vol"])
-        sums = exact_totals(np.nan_to_num(np.column_stack(amounts)), codes, len(cells))
-        limbs = np.zeros((shape[0], len(self.scenarios), 3), np.int64)
-        for chunk in chunks_of(np.full(len(cells), len(self.scenarios)), 1 << 18):
-            delta, gamma, vega, value, scaled_vega = sums[chunk].T[:, :, None]
-            spot, vol, ratio, fx = (
-                self.scenarios.moves(name, owners[0][chunk], owners[1][chunk])
-                for name in ("spot", "vol", "vol_ratio", "fx")
-            )
-            local = spot * (delta + 50 * gamma * spot) + 100 * (vega * vol + scaled_vega * ratio)
-            present, places = np.unique(groups[chunk], return_inverse=True)
-            limbs[present] += limb_totals(local * (1 + fx) + value * fx, places, len(present))
-        return from_limbs(limbs)
+    def tables(self, grouping: Grouping) -> tuple[pa.Table, list[pa.Table]]:
+        """Of P&L, and of each figure of risk."""
+        pnl, complete = self.pnl[grouping.level], self.trades.complete(grouping, self.kind)
+        (size, count), left_out = pnl.shape, self.trades.left_out_of(self.kind)
+        approximate = approximate_pnl(self.trades, grouping, self.scenarios, left_out)
 
-    def tables(self) -> dict[str, pa.Table]:
-        by_scenario, risk, count = [], [], len(self.scenarios)
-        for grouping in self.trades.risk_groupings:
-            pnl, approximate = self.pnl[grouping.level], self._approximate(grouping)
-            size, complete = len(pnl), grouping.count(self.trades.status == FAILED) == 0
-            columns = grouping.labels(count) | {
-                "kind": tiled(self.scenarios.kinds, size),
-                "scenario": tiled(self.scenarios.names, size),
-                "pnl": pnl.ravel(),
-                "complete": np.repeat(complete, count),
-            }
-            by_scenario.append(
-                pa.table(
-                    columns
-                    | ({} if approximate is None else {"delta_gamma_vega": approximate.ravel()})
-                )
-            )
-            measures = (
-                ("var", value_at_risk, self.job.var_confidence),
-                ("es", expected_shortfall, self.job.es_confidence),
-            )
-            for kind, own in self._tail_kinds().items():
-                for measure, read, levels in measures:
-                    for confidence in dict.fromkeys(levels):
-                        columns = grouping.labels() | {
-                            "kind": pa.repeat(kind, size),
-                            "measure": pa.repeat(measure, size),
-                            "confidence": np.full(size, confidence),
-                            "value": read(pnl[:, own], confidence),
-                            "complete": complete,
-                        }
-                        if approximate is not None:
-                            columns["delta_gamma_vega"] = read(approximate[:, own], confidence)
-                        risk.append(pa.table(columns))
-        return {
-            name: pa.concat_tables(parts)
-            for name, parts in (("pnl", by_scenario), ("risk", risk))
-            if parts
+        def figures(name: str, read: Callable[[Array], Array], each: int) -> dict[str, Array]:
+            found = {name: read(pnl).ravel(), "complete": np.repeat(complete, each)}
+            if approximate is not None:
+                found["delta_gamma_vega"] = read(approximate).ravel()
+            return found | {"std_error": self._errors(grouping.level, read).ravel()}
+
+        labels = grouping.labels(count) | {
+            "kind": pa.repeat(self.kind, size * count),
+            "scenario": tiled(self.scenarios.names, size),
         }
+        by_scenario, risk = pa.table(labels | figures("pnl", np.asarray, count)), []
+        measures = (
+            ("var", value_at_risk, self.job.var_confidence),
+            ("es", expected_shortfall, self.job.es_confidence),
+        )
+        for measure, read, levels in measures if self.kind in CONTRIBUTIONS else ():
+            for confidence in dict.fromkeys(levels):
+                labels = grouping.labels() | {
+                    "kind": pa.repeat(self.kind, size),
+                    "measure": pa.repeat(measure, size),
+                    "confidence": np.full(size, confidence),
+                }
+                risk.append(
+                    pa.table(labels | figures("value", partial(read, confidence=confidence), 1))
+                )
+        return by_scenario, risk
+
+
+def scenario_tables(kinds: Sequence[ScenarioResults]) -> dict[str, pa.Table]:
+    """Each group's rows of P&L are together, in the order of the scenarios."""
+    found: dict[str, list[pa.Table]] = defaultdict(list)
+    for grouping in kinds[0].trades.risk_groupings:
+        by_scenario, risk = zip(*(one.tables(grouping) for one in kinds), strict=True)
+        groups = [np.repeat(np.arange(len(grouping.names)), len(one.scenarios)) for one in kinds]
+        order = np.argsort(np.concatenate(groups), kind="stable")
+        found["pnl"].append(pa.concat_tables(by_scenario).take(order))
+        found["risk"] += [table for tables in risk for table in tables]
+    return {name: pa.concat_tables(parts) for name, parts in found.items() if parts}

@@ -1,4 +1,4 @@
-"""The registry of models. The first is the default."""
+"""The registry of models."""
 
 import numpy as np
 
@@ -70,7 +70,13 @@ LOCAL_VOL = Model(
     "LocalVol",
     "models/local_vol.hpp",
     reads_whole_surface=True,
-    resolution=(128, 200),
-    grid=Grid("methods/grid/one_factor.hpp", _one_factor("true"), cost=20, nodes_per_lane=16),
+    resolution=(48, 64),
+    graded_steps=True,
+    grid=Grid("methods/grid/one_factor.hpp", _one_factor("true"), cost=2, nodes_per_lane=16),
 )
 MODELS = Registry("model", BLACK_SCHOLES, HESTON, GARCH, LOCAL_VOL)
+
+
+def model_names() -> tuple[str, ...]:
+    """What a row may ask for. The last leaves it to the product and the surface."""
+    return (*MODELS, "auto")

@@ -38,9 +38,10 @@ class Model:
     factors: int = 1  # normal draws in a step
     lognormal: bool = False  # with the surface's volatility at the trade's strike
     reads_vol: bool = True  # from the row or the market; otherwise see `typical_vol`
-    reads_whole_surface: bool = False
+    reads_whole_surface: bool = False  # through tables of local variance
     # Where no step is exact: the fewest steps in all, and in a year.
     resolution: tuple[int, int] | None = None
+    graded_steps: bool = False  # even in the root of time, and so many for each root of a year
     steps_on_observations: bool = False  # and nowhere else
     step_cost: float = 5
     formula: Formula | None = None

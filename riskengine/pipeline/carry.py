@@ -1,5 +1,7 @@
 """Finds the trades of a corrected portfolio that can keep an earlier run's results."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,11 +44,14 @@ def _same_moves(old: Trades, new: Trades, before: Scenarios, after: Scenarios) -
             [getattr(side.positions, n) for side in (old, new) for n in _LABELS[1:]]
         )
         distinct, places = np.unique(codes, axis=0, return_inverse=True)
-        agree = np.ones(len(distinct), bool)
+        agree, tenors = np.ones(len(distinct), bool), {0, *before.all_tenors, *after.all_tenors}
         for chunk in chunks_of(np.full(len(distinct), len(after)), 1 << 18):
             owners = distinct[chunk].T
-            for name in before.factors | after.factors:
-                moves = before.moves(name, *owners[:2]), after.moves(name, *owners[2:])
+            for name, years in itertools.product(before.factors | after.factors, tenors):
+                moves = (
+                    before.moves_at(name, years, *owners[:2]),
+                    after.moves_at(name, years, *owners[2:]),
+                )
                 agree[chunk] &= np.equal(*moves).all(axis=1)
         same = agree[places]
     return same

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array
+from riskengine.columns import Array, texts_at
 from riskengine.files import digest_of, published
 from riskengine.measures.evaluation import cost_of
 from riskengine.notices import collecting
@@ -31,11 +30,6 @@ def estimated_seconds(prepared: Prepared, device: str) -> list[Array]:
 def _rows_table(prepared: Prepared) -> pa.Table:
     portfolio = prepared.portfolio
     rows = portfolio.rows
-    places = np.full(len(rows), -1, np.int32)
-    places[list(rows.faults)] = np.arange(len(rows.faults))
-    messages = pa.array(list(rows.faults.values()), pa.string()).take(
-        pa.array(places, mask=places < 0)
-    )
     labels = {
         name: pc.cast(column, pa.string()) if pa.types.is_dictionary(column.type) else column
         for name, column in portfolio.labels.items()
@@ -43,7 +37,8 @@ def _rows_table(prepared: Prepared) -> pa.Table:
     state = {
         "row_number": rows.table.row_numbers,
         "expired": portfolio.expired,
-        "message": messages,
+        "message": texts_at(len(rows), rows.faults),
+        "note": texts_at(len(rows), portfolio.notes),
     }
     return pa.table(labels | state | {f"tag:{name}": tag for name, tag in portfolio.tags.items()})
 

@@ -10,14 +10,15 @@ import pyarrow.compute as pc
 from riskengine.measures.prices import CAPPED
 from riskengine.run.folder import FORMAT_VERSION, RunFolder
 
-_HEADLINES = ("trades", "priced", "expired", "failed", "complete", "value", "std_error")
+_HEADLINES = ("trades", "priced", "expired", "failed", "left_out", "complete", "value", "std_error")
 
 
 def summarise(folder: RunFolder, tables: dict[str, pa.Table]) -> dict[str, Any]:
     (total,) = tables["totals"].slice(0, 1).to_pylist()
     summary = {"format_version": FORMAT_VERSION} | {name: total[name] for name in _HEADLINES}
+    summary["complete"] &= not summary["left_out"]
     summary["capped"] = pc.sum(
-        pc.ends_with(tables["trades"]["message"], CAPPED), min_count=0
+        pc.match_substring(tables["trades"]["message"], CAPPED), min_count=0
     ).as_py()
     summary["currency"] = folder.read_json("plan/plan.json")["reporting_currency"] or None
     summary["date"] = folder.manifest()["settings"]["date"]

@@ -21,7 +21,7 @@ PRICERS: dict[str, Pricer] = {
 
 def value_cells(engine: Engine, request: Request) -> Valuation:
     """Every trade's price in every scenario, by its own method."""
-    return PRICERS[request.trades.method].value(engine, request)
+    return PRICERS[request.trades.method].value_cells(engine, request)
 
 
 def prices_of(engine: Engine, request: Request) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from riskengine.backends.source import Kernel
 from riskengine.columns import Array
 from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.local_variance import tabulated
 from riskengine.pricers.records import BATCHES
 from riskengine.pricers.request import Request
 from riskengine.products.base import Obstacles
@@ -40,11 +41,12 @@ class Estimates:
     paths: Array
     capped: Array  # its paths reached their cap before the target error
     handed_over: Array
+    repair: Array  # of its volatilities
 
     @classmethod
     def empty(cls, size: int, simulated: bool) -> "Estimates":
         batches = np.empty((size, BATCHES)) if simulated else None
-        counts = (np.zeros(size, dtype) for dtype in (np.int64, bool, bool))
+        counts = (np.zeros(size, dtype) for dtype in (np.int64, bool, bool, float))
         return cls(np.empty(size), np.zeros(size, np.int32), batches, *counts)
 
 
@@ -52,6 +54,7 @@ class Pricer:
     name: ClassVar[str]
     public_name: ClassVar[str]  # by default its name
     has_nodes: ClassVar[bool] = False  # reads delta and gamma off its grid
+    takes_steps: ClassVar[bool] = False  # through any term structure, so each date's vol counts
     simulates: ClassVar[bool] = False
     runs_paths: ClassVar[bool] = False  # as many as are asked for, on any workers
     piecewise_linear: ClassVar[bool] = False  # in the spot, and blind to volatility
@@ -87,14 +90,22 @@ class Pricer:
         """Every trade's price in every scenario."""
         raise NotImplementedError
 
+    def value_cells(self, engine: Engine, request: Request) -> Valuation:
+        """The same, having first made any tables that the model needs."""
+        if not request.trades.model.reads_whole_surface:
+            return self.value(engine, request)
+        detail = request.detail
+        found = engine.valuation(request, detail and self.has_nodes, detail and self.simulates)
+        for part, rows in tabulated(engine, request):
+            found.assign(engine.backend.upload(rows), self.value(engine, part))
+        return found
+
     def settle(self, engine: Engine, trades: Trades) -> Estimates:
         """Prices on the base market, and whatever else that settles for later valuations."""
-        valuation, download = self.value(engine, Request(trades)), engine.backend.download
+        valuation = self.value_cells(engine, Request(trades, repairs=True))
         found = Estimates.empty(len(trades), simulated=False)
-        found.price, found.status = (
-            download(valuation.price)[:, 0],
-            download(valuation.status)[:, 0],
-        )
+        for name in ("price", "status", "repair"):
+            setattr(found, name, engine.backend.download(getattr(valuation, name))[:, 0])
         if valuation.handed_over is not None:
             found.handed_over = valuation.handed_over
         return found

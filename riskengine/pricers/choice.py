@@ -1,11 +1,13 @@
 """Gives each trade the method that it asks for, or the fastest that can price it."""
 
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
 
 from riskengine.columns import Array, compact, groups_of
 from riskengine.pricers import PRICERS
+from riskengine.pricers.montecarlo import first_paths
 from riskengine.pricers.shared_samples import can_share_samples
 from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
@@ -15,6 +17,7 @@ AUTO, _NONE = 0, -1
 _NAMES = list(PRICERS)
 # Conditioning triples the work of a step, which pays only where there are few.
 _MOST_CONDITIONED_STEPS = 12
+_STAND_IN_PATHS = 4  # times the first, where no base price has settled their number
 
 Refusals: TypeAlias = list[tuple[Array, str]]
 
@@ -40,12 +43,10 @@ def _as_asked(trades: Trades, method: str, numerics: Numerics) -> tuple[Array, R
 
 
 def _fastest(trades: Trades, numerics: Numerics) -> tuple[Array, Refusals]:
-    """A method that the product prefers goes before the rest. The last resort explains a
-    refusal."""
+    """The last resort explains a refusal."""
     methods = trades.product.methods
     able = [can_price(trades, method, numerics) for method in methods]
-    preferred = [a & trades.product.prefers(trades, m) for a, m in zip(able, methods, strict=True)]
-    chosen = np.select([*preferred, *able], 2 * [_NAMES.index(m) for m in methods], _NONE)
+    chosen = np.select(able, [_NAMES.index(method) for method in methods], _NONE)
     return chosen, [
         (where, f"no method fits: {method} {why}")
         for method in reversed(methods)
@@ -81,3 +82,17 @@ def choose_methods(
         if code != _NONE
     ]
     return groups, refusals
+
+
+def refitted(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, Array]]:
+    """Trades whose market has changed shape, with their places: under their own method where it
+    still fits, and otherwise under the fastest that does. One that none fits is left out."""
+    pricer = PRICERS[trades.method]
+    if pricer.piecewise_linear or (fits := can_price(trades, pricer.public_name, numerics)).all():
+        yield trades, np.arange(len(trades))
+        return
+    if fits.any():
+        yield trades.take(fits), np.flatnonzero(fits)
+    others = trades.take(~fits).with_choices(paths=_STAND_IN_PATHS * first_paths(numerics))
+    for group in choose_methods(others, AUTO, numerics)[0]:
+        yield group, np.flatnonzero(np.isin(trades.positions.row, group.positions.row))

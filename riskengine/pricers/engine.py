@@ -25,6 +25,7 @@ class Valuation:
     status: DeviceArray
     delta: DeviceArray | None = None
     gamma: DeviceArray | None = None
+    repair: DeviceArray | None = None
     batches: DeviceArray | None = None  # 32 independent estimates of each price
     handed_over: Array | None = None  # on the host: the trades that the fallback had a part in
 
@@ -33,8 +34,8 @@ class Valuation:
 
     def assign(self, rows: DeviceArray, part: "Valuation") -> None:
         for name in (*RESULTS.fields, "batches"):
-            if (array := getattr(self, name)) is not None:
-                array[rows] = getattr(part, name)
+            if (own := getattr(self, name)) is not None and getattr(part, name) is not None:
+                own[rows] = getattr(part, name)
 
 
 class PathSharing(Protocol):
@@ -81,6 +82,7 @@ class Engine:
         asked = {
             "shock_row": 0 if request.shock_rows is None else request.shock_rows,
             "bumps": 0 if request.bumps is None else request.bumps,
+            "local": 0 if request.local is None else request.local.places,
         }
         if self.numerics.smile == "sticky_moneyness":
             shocks = shocks.copy()
@@ -90,6 +92,8 @@ class Engine:
             "terms": packed(trades.product.terms, trades.all_terms),
             "parameters": packed(trades.model.record, parameters) if parameters else None,
             "shocks": upload(shocks),
+            "tenors": None if request.tenors is None else upload(request.tenors),
+            "local_slices": request.local and request.local.slices,
             "points": upload(pool.array()),
             "knots": self.constant("knots", lambda: self.pools.knots),
             "smiles": self.constant("smiles", lambda: self.pools.smiles),
@@ -102,7 +106,9 @@ class Engine:
         xp, shape = self.backend.xp, (len(request), request.width)
         delta, gamma = (xp.empty(shape) if nodes else None for _ in range(2))
         estimates = xp.empty((*shape, BATCHES)) if batches else None
-        return Valuation(xp.empty(shape), xp.zeros(shape, np.int32), delta, gamma, estimates)
+        repair = xp.zeros(shape) if request.repairs else None
+        status = xp.zeros(shape, np.int32)
+        return Valuation(xp.empty(shape), status, delta, gamma, repair, estimates)
 
 
 def _fill(array: Array, record: Record, columns: Columns, pool: PointPool) -> None:

@@ -2,15 +2,24 @@
 
 import numpy as np
 
-from riskengine.backends.records import I32, Record
+from riskengine.backends.records import F64, I32, Record
 from riskengine.columns import Array
 from riskengine.models.base import Grid
 from riskengine.products.base import Obstacles
 from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
-GRID_PLAN = Record("GridPlan", steps=I32, least_steps=I32, steps_fixed=I32)
-_MOST_UNEVENNESS = 50
+GRID_PLAN = Record(
+    "GridPlan",
+    horizon=F64,  # of the clock that lays out the steps; zero for plain time
+    narrowing=F64,  # of the cluster of nodes
+    nears_zero=I32,  # whether cash dividends may take the whole stock
+    steps=I32,
+    least_steps=I32,
+    steps_fixed=I32,
+)
+_MOST_UNEVENNESS, _MOST_DRIFT_RATIO = 50, 20
+_WIDEST_CLUSTER = 2.9  # in log spot
 
 
 def _drift_ratio(trades: Trades) -> Array:
@@ -18,7 +27,16 @@ def _drift_ratio(trades: Trades) -> Array:
     drift = (
         np.abs(trades.underliers.rate.flat - trades.underliers.carry.flat) * trades.underliers.years
     )
-    return np.asarray(np.minimum(20, drift / np.maximum(1e-9, trades.underliers.deviation)))
+    return np.asarray(drift / np.maximum(1e-9, trades.underliers.deviation))
+
+
+def _fading(trades: Trades) -> Array:
+    """How many times over, beyond the first, discounting and drift make a far date irrelevant. It
+    is the rate at which an American option tends to the perpetual one, times its life."""
+    market = trades.underliers
+    discounting = (np.abs(market.rate.flat) + np.abs(market.carry.flat)) * market.years / 2
+    fading = discounting + _drift_ratio(trades) ** 2 / 2 + market.deviation**2 / 8
+    return np.asarray(np.clip(fading - 1, 0, 1e4) * trades.product.tuning.ends_early)
 
 
 def grid_of(trades: Trades) -> Grid:
@@ -33,21 +51,42 @@ def nodes_per_lane(trades: Trades) -> Array:
     return np.where(hard | trades.product.tuning.rough_on_grids, 16, 8)
 
 
+def _steps_needed(trades: Trades) -> Array:
+    sweep = np.minimum(_MOST_DRIFT_RATIO, _drift_ratio(trades)) / 2
+    difficulty = np.sqrt(np.maximum(0.25, trades.underliers.deviation)) + sweep + sweep**2 / 2
+    doubling = 2 if trades.product.tuning.rough_on_grids or not trades.model.lognormal else 1
+    # Steps are laid out in time, so variance that comes in bursts needs more of them.
+    extra = doubling * np.minimum(_MOST_UNEVENNESS, trades.underliers.unevenness)
+    return np.asarray(np.ceil(56 * extra * difficulty))
+
+
 def grid_plans(trades: Trades, numerics: Numerics) -> Array:
     """A stretch between two dates gets `steps` times the root of its share of the trade's life."""
     rough = trades.product.tuning.rough_on_grids
-    sweep = _drift_ratio(trades) / 2
-    difficulty = np.sqrt(np.maximum(0.25, trades.underliers.deviation)) + sweep + sweep**2 / 2
-    doubling = 2 if rough or not trades.model.lognormal else 1
-    # Steps are laid out in time, so variance that comes in bursts needs more of them.
-    extra = doubling * np.minimum(_MOST_UNEVENNESS, trades.underliers.unevenness)
     plans = np.zeros(len(trades), GRID_PLAN.dtype)
-    plans["steps"] = numerics.steps or np.ceil(56 * extra * difficulty)
+    plans["steps"] = numerics.steps or _steps_needed(trades)
     plans["least_steps"] = 1 if numerics.steps else 10 if rough else 5
     plans["steps_fixed"] = numerics.steps is not None
+    market, fading = trades.underliers, _fading(trades)
+    plans["horizon"] = np.divide(market.years, fading, np.zeros(len(trades)), where=fading > 0)
+    narrowness = np.maximum(np.sqrt(fading) / 2, market.deviation / _WIDEST_CLUSTER)
+    plans["narrowing"] = 1 / np.maximum(1, narrowness)
+    plans["nears_zero"] = market.has_dividends & (market.deviation > 1.5)
     return plans
 
 
 def doubts(trades: Trades, numerics: Numerics) -> Obstacles:
     """The trades whose grid may miss the promise, and why."""
-    return []
+    market = trades.underliers
+    swept = (_drift_ratio(trades) > _MOST_DRIFT_RATIO) & (market.deviation > 0)
+    return [
+        (
+            swept & (not trades.product.tuning.ends_early),
+            f"its forward moves by more than {_MOST_DRIFT_RATIO} standard deviations",
+        ),
+        (market.unevenness > _MOST_UNEVENNESS, "nearly all its variance comes in a short burst"),
+        (
+            (numerics.steps or np.inf) < _steps_needed(trades),
+            "--steps gives it fewer steps than it needs",
+        ),
+    ]

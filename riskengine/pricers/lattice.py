@@ -111,7 +111,8 @@ def _walk(engine: Engine, request: Request, steps: int, smoothed: bool) -> Valua
     valuation = trees.finish("serial" if walk == "serial" else "top")
     if trees.engine is engine:
         return valuation
-    return Valuation(**{name: engine.backend.upload(a) for name, a in valuation.results().items()})
+    found = valuation.results().items()
+    return Valuation(**{name: engine.backend.upload(a) for name, a in found if a is not None})
 
 
 class Lattice(Pricer):
@@ -128,7 +129,7 @@ class Lattice(Pricer):
         return 2e-10 * (numerics.steps or DEFAULT_STEPS) ** 2 * request.width
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
-        return BumpSizes(0, 3e-2, 5e-4, 1e-2)
+        return BumpSizes(0.05, 3e-2, 5e-4, 1e-2)
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
         steps = (

@@ -57,7 +57,7 @@ def seconds_a_path(request: Request, numerics: Numerics) -> Array:
 
 class MonteCarlo(Pricer):
     name = "mc"
-    simulates = runs_paths = True
+    simulates = runs_paths = takes_steps = True
     vol_tolerance = 2e-4
 
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
@@ -111,12 +111,13 @@ class MonteCarlo(Pricer):
         pending, first, end = np.arange(len(trades)), 0, first_paths(numerics) // BATCHES
         while len(pending):
             short = np.zeros(len(trades), bool)
-            for simulation, chunk in Simulation.chunks(engine, Request(trades.take(pending))):
+            request = Request(trades.take(pending), repairs=True)
+            for simulation, chunk in Simulation.chunks(engine, request):
                 rows = pending[chunk]
                 on_device = backend.upload(rows)
                 sums[on_device] = totals = sums[on_device] + simulation.run(first, end)
                 part = simulation.estimate(totals, simulation.run_pilot(), end, detail=True)
-                for name in ("price", "status", "batches"):
+                for name in ("price", "status", "batches", "repair"):
                     getattr(found, name)[rows] = backend.download(getattr(part, name))[:, 0]
                 found.paths[rows] = end * BATCHES
                 if numerics.paths is None:

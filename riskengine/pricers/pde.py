@@ -31,7 +31,7 @@ GRID_LAUNCH = Record(
 
 class Pde(Pricer):
     name = "pde"
-    has_nodes = True
+    has_nodes = takes_steps = True
 
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
         grid, name = trades.model.grid, trades.model.key
@@ -65,7 +65,7 @@ class Pde(Pricer):
         return np.asarray(3e-9 * nodes * steps * request.width)
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
-        return BumpSizes(0, 1e-2, 1e-4, 1e-4)
+        return BumpSizes(0.05, 1e-2, 1e-4, 1e-4)
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
         scheme = grid_of(trade).scheme_name or numerics.pde_scheme
@@ -110,7 +110,7 @@ def _extrapolate(
     found = {name: array for name, array in fine.results().items() if array is not None}
     coarse = {name: array.copy() for name, array in found.items()}
     engine.backend.launch(kernel, "value", fine.price.size, arguments | {"results": coarse})
-    for name in found.keys() - {"status"}:
+    for name in found.keys() - {"status", "repair"}:
         found[name] += (found[name] - coarse[name]) / 3
     engine.backend.xp.maximum(fine.price, 0, out=fine.price)
     engine.backend.xp.maximum(fine.status, coarse["status"], out=fine.status)

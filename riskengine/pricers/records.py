@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from riskengine.backends.records import F64, I32, I64, Pointer, Record, enumeration
-from riskengine.market.records import POINT, QUOTE, SHOCK, SMILE, UNDERLIER
+from riskengine.market.records import LOCAL_SLICE, POINT, QUOTE, SHOCK, SMILE, UNDERLIER
 from riskengine.pricers.streams import KEY
 
 BATCHES = 32
@@ -14,6 +14,8 @@ CELLS = Record(
     terms=Pointer("void"),
     parameters=Pointer("void"),
     shocks=Pointer(SHOCK),
+    tenors=Pointer(POINT),
+    local_slices=Pointer(LOCAL_SLICE),
     points=Pointer(POINT),
     knots=Pointer(POINT),
     smiles=Pointer(SMILE),
@@ -26,6 +28,7 @@ RESULTS = Record(
     price=Pointer(F64, writable=True),
     delta=Pointer(F64, writable=True),
     gamma=Pointer(F64, writable=True),
+    repair=Pointer(F64, writable=True),
     status=Pointer(I32, writable=True),
 )
 
@@ -36,7 +39,7 @@ class Status(IntEnum):
     NOT_FINITE = 2
     NOT_CONVERGED = 3
     UNSTABLE = 4
-    FALLING_VARIANCE = 5
+    NO_METHOD = 5
     NEGATIVE_VOL = 6
     PENDING = 7  # other workers have yet to run its paths
 
@@ -46,9 +49,7 @@ FAULTS = {
     Status.NOT_FINITE: "its value overflows; check its rates, volatility and time to expiry",
     Status.NOT_CONVERGED: "its Fourier integral does not converge; use method pde or mc",
     Status.UNSTABLE: "the scheme is unstable at this step size; raise --steps or use method auto",
-    Status.FALLING_VARIANCE: (
-        "total variance at its strike falls with time (calendar arbitrage); mend the surface"
-    ),
+    Status.NO_METHOD: "none of its methods can take moves by tenor",
     Status.NEGATIVE_VOL: "its volatility is shocked below zero; use a smaller or a relative shock",
     Status.PENDING: "its paths have not been run",
 }

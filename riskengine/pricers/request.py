@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from riskengine.backends.base import DeviceArray
 from riskengine.backends.records import Record
 from riskengine.backends.source import Kernel
 from riskengine.columns import Array
@@ -24,13 +25,22 @@ def shock_table(*scenarios: Mapping[str, float]) -> Array:
 
 
 @dataclass(frozen=True)
+class LocalTables:
+    slices: DeviceArray
+    places: Array  # each trade's LOCAL_TABLE
+
+
+@dataclass(frozen=True)
 class Request:
     trades: Trades
     shocks: Array = field(default_factory=lambda: shock_table({}))  # by row and scenario
     shock_rows: Array | None = None  # each trade's, if there are several
     bumps: Array | None = None  # each trade's, for the shocks that pick one
+    tenors: Array | None = None  # the points that shocks' moves by tenor index
+    local: LocalTables | None = None  # made on the device, if the model needs them
     outputs: Outputs | None = None  # in place of the price
     detail: bool = False  # node Greeks or batch estimates, whichever the method has
+    repairs: bool = False  # how much arbitrage was taken out of each cell's volatilities
 
     @classmethod
     def for_outputs(cls, trades: Trades, outputs: Outputs) -> "Request":
@@ -63,7 +73,9 @@ class Request:
 
     def take(self, rows: Array | slice) -> "Request":
         shock_rows, bumps = (a if a is None else a[rows] for a in (self.shock_rows, self.bumps))
-        return replace(self, trades=self.trades.take(rows), shock_rows=shock_rows, bumps=bumps)
+        local = self.local and replace(self.local, places=self.local.places[rows])
+        trades = self.trades.take(rows)
+        return replace(self, trades=trades, shock_rows=shock_rows, bumps=bumps, local=local)
 
     def kernel(
         self,

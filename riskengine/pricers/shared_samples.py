@@ -1,5 +1,6 @@
 """Europeans simulated on one set of quasi-random normals that all of them share."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -44,7 +45,7 @@ def _samples(count: int, real: type) -> Array:
 
 class SharedSamples(MonteCarlo):
     name, public_name = "shared_samples", "mc"
-    runs_paths = False
+    runs_paths = takes_steps = False
     vol_tolerance = 1e-7
 
     def _kernel(self, request: Request, numerics: Numerics) -> Kernel:
@@ -94,4 +95,7 @@ class SharedSamples(MonteCarlo):
         )
         allowed = numerics.target_error * trades.product.error_scale(trades, price)
         short = (standard_errors(batches) > allowed) & (numerics.paths is None)
-        return Estimates(price, status, batches, paths, short, np.zeros(len(trades), bool))
+        found = Estimates.empty(len(trades), simulated=False)
+        return replace(
+            found, price=price, status=status, batches=batches, paths=paths, capped=short
+        )

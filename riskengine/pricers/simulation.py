@@ -10,8 +10,10 @@ from riskengine.backends.base import DeviceArray
 from riskengine.backends.records import F64, I64, Pointer, Record
 from riskengine.backends.source import LANES, Kernel, warps_for
 from riskengine.columns import Array, chunks_of, starts_of
+from riskengine.market.records import LOCAL_SLICE
 from riskengine.models.base import Model
 from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.local_variance import slice_counts, with_local_variance
 from riskengine.pricers.records import (
     BATCHES,
     COMMON,
@@ -59,8 +61,9 @@ class Simulation:
 
     def __init__(self, engine: Engine, variant: Variant, request: Request) -> None:
         backend, trades, scenarios = engine.backend, request.trades, scenarios_in(request)
-        self.engine, self.variant, self.request = engine, variant, request
-        self.kernel = variant.kernel(request, backend.on_gpu)
+        self.engine, self.variant, self.request = engine, variant, replace(request, local=None)
+        request = replace(request, shocks=request.shocks[:, :scenarios])
+        self.kernel = variant.kernel(self.request, backend.on_gpu)
         tile = variant.tile(backend.on_gpu, scenarios)
         self._records_draws = variant.records_draws(backend.on_gpu, scenarios)
         tiles = -(-scenarios // tile)
@@ -77,9 +80,10 @@ class Simulation:
         entries = variant.has_tables * int(plans["dates"].sum(dtype=np.int64)) * tiles * tile
         xp, shape = backend.xp, (len(trades), scenarios)
         self.status = xp.zeros(shape, np.int32)
+        self.repairs = xp.zeros(shape) if request.repairs else None
         self.scalings = xp.empty((*shape, SCALING.dtype.itemsize), np.uint8)
         self._arguments: dict[str, Any] = {
-            "cells": engine.cells(replace(request, shocks=request.shocks[:, :scenarios])),
+            "cells": engine.cells(with_local_variance(engine, request)),
             "plans": backend.upload(plans),
             "events": None if events is None else backend.upload(events),
             "sobol_tables": engine.constant("sobol", sobol_tables),
@@ -88,6 +92,7 @@ class Simulation:
             "dates": xp.empty(entries * date_bytes, np.uint8),
             "scalings": self.scalings,
             "status": self.status,
+            "repairs": self.repairs,
             "tile": tile,
         }
         self._steps = int(steps.sum(dtype=np.int64))
@@ -103,12 +108,13 @@ class Simulation:
             steps = stepping(group.trades, engine.numerics).steps
             # Longest first, so that the device does not end on one long trade.
             order = np.argsort(-steps, kind="stable")
-            _, step_bytes, date_bytes = _table_sizes(
+            constant_bytes, step_bytes, date_bytes = _table_sizes(
                 engine, variant.kernel(request, backend.on_gpu), variant.model
             )
-            cell_bytes = (
-                64 * BATCHES + 2.0 * variant.has_tables * (step_bytes + date_bytes) * steps[order]
-            )
+            date_bytes = 2 * variant.has_tables * (step_bytes + date_bytes)
+            cell_bytes = 64.0 * BATCHES + constant_bytes + date_bytes * steps[order].astype(float)
+            if group.local is None:
+                cell_bytes += LOCAL_SLICE.dtype.itemsize * slice_counts(group)[order]
             sizes = cell_bytes * scenarios
             if variant.records_draws(backend.on_gpu, scenarios):
                 sizes = np.maximum(sizes, BATCHES * LANES * variant.step_draw_bytes * steps[order])
@@ -122,11 +128,17 @@ class Simulation:
         return max(1, min(most, -(-16 * self.engine.backend.resident_warps // warps)))
 
     def prepare(self) -> None:
-        self._launch("prepare_cells", warps_for(self._trade_tiles * self._arguments["tile"]))
+        cells = self._trade_tiles * self._arguments["tile"]
+        self._launch("prepare_cells", warps_for(cells))
         if not self.variant.has_tables:
             return
-        chunks = self._chunks_to_fill(self._trade_tiles, warps_for(self._entries_a_tile))
+        chunks = self._chunks_to_fill(
+            self._trade_tiles,
+            self._entries_a_tile // (1 if self.variant.model.reads_whole_surface else LANES) + 1,
+        )
         self._launch("prepare_steps", self._trade_tiles * chunks, chunks=chunks)
+        if self.variant.guided:
+            self._launch("prepare_guides", cells)
 
     def run_here(self, first: int, end: int, pilot: bool = False) -> DeviceArray:
         """Fixed-point sums of amount and control over paths [first, end), by cell and batch."""
@@ -173,7 +185,7 @@ class Simulation:
         self, sums: DeviceArray, pilot: DeviceArray | None, paths: int, detail: bool
     ) -> Valuation:
         valuation = self.engine.valuation(self.request, batches=detail)
-        valuation.status[...] = self.status
+        valuation.status[...], valuation.repair = self.status, self.repairs
         scalings = self.scalings
         if self.request.outputs:  # they share their one cell's
             scalings = scalings.repeat(self.request.width, axis=1)

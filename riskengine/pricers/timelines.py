@@ -38,18 +38,19 @@ def stepping(trades: Trades, numerics: Numerics) -> Stepping:
     observations = trades.observations.count * watches
     fewest = np.where(continuous, 64 * np.ceil(np.maximum(1, trades.underliers.deviation)), 1)
     fewest = fewest * np.where(continuous & ~trades.underliers.flat, 4, 1)
+    graded = trades.model.graded_steps
     if trades.model.resolution:
         in_all, yearly = trades.model.resolution
-        needed = np.maximum(in_all, np.ceil(yearly * trades.underliers.years)) * np.where(
-            continuous, 2, 1
+        span = np.sqrt(trades.underliers.years) if graded else trades.underliers.years
+        needed = np.maximum(in_all, np.ceil(yearly * span)) * np.where(
+            continuous, 2 + 2 * graded, 1
         )
         fewest = np.minimum(_MOST_DEFAULT_STEPS, needed)
     if numerics.steps and not _one_step_a_date(trades):
         fewest = np.where(fewest > 1, numerics.steps, 1)
     unobserved_steps = watches & ~continuous & (fewest > observations)
     listed = watches & (trades.observations.dates.counts > 0)
-    jumps = trades.underliers.smile_times.counts > 0
-    irregular = trades.underliers.has_dividends | listed | unobserved_steps | jumps
+    irregular = trades.underliers.has_dividends | listed | unobserved_steps | graded
     return Stepping(observations, fewest.astype(np.int32), continuous, irregular)
 
 
@@ -93,7 +94,6 @@ def _required_stops(trades: Trades, plan: Stepping) -> _Stops:
     # Continuous watching needs the price both before a dividend and after it.
     before = dividends.keep(dividends.each(plan.continuous))
     kinds = (
-        _stops(market.smile_times.owners, market.smile_times.times, _ARRIVAL),
         _stops(before.owners, before.times, _ARRIVAL),
         _stops(dividends.owners, dividends.times, _DROP, paid=dividends.values),
         _stops(observed.owners, observed.times, _CLOSE, observed=True),
@@ -117,17 +117,24 @@ def _closes_only(stops: _Stops) -> _Stops:
 
 def events_of(trades: Trades, plan: Stepping) -> tuple[Array, Array]:
     """Each trade's number of steps, and all their events end to end. The gap before each stop is
-    cut into even steps, as many as the trade's fewest call for."""
+    cut into even steps, in time or its root, as many as the trade's fewest call for."""
     stops = _required_stops(trades, plan)
     if _one_step_a_date(trades):
         stops = _closes_only(stops)
     owners, times = stops.owners, stops.times
-    gaps = times - np.where(np.diff(owners, prepend=-1) == 0, np.roll(times, 1), 0)
-    wanted = gaps / trades.underliers.years[owners] * plan.fewest[owners]
+    shares = times / trades.underliers.years[owners]
+    clock = np.sqrt(shares) if trades.model.graded_steps else times
+    gaps = clock - np.where(np.diff(owners, prepend=-1) == 0, np.roll(clock, 1), 0)
+    whole = 1 if trades.model.graded_steps else trades.underliers.years[owners]
+    wanted = gaps / whole * plan.fewest[owners]
     cuts = np.maximum(1, np.ceil(wanted - 1e-6)).astype(np.int64)
     to_go = np.repeat(cuts, cuts) - 1 - positions_within(cuts)
     events = np.zeros(len(to_go), EVENT.dtype)
-    events["time"] = np.repeat(times, cuts) - to_go * np.repeat(gaps / cuts, cuts)
+    ticks = np.repeat(clock, cuts) - to_go * np.repeat(gaps / cuts, cuts)
+    if trades.model.graded_steps:
+        ticks = ticks**2 * np.repeat(trades.underliers.years[owners], cuts)
+        ticks[to_go == 0] = times
+    events["time"] = ticks
     events["dividend"][to_go == 0] = stops.dividends
     events["observed"][to_go == 0] = stops.observed
     events["observed"] |= np.repeat(plan.continuous[owners], cuts)

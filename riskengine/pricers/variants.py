@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskengine.backends.records import I32, I64, U32, Pointer, Record
+from riskengine.backends.records import F64, I32, I64, U32, Pointer, Record
 from riskengine.backends.source import Kernel
 from riskengine.columns import Array, groups_of
 from riskengine.models.base import Model
@@ -29,6 +29,7 @@ PATH_LAUNCH = Record(
     **dict.fromkeys(("constants", "steps", "dates", "recording"), Pointer("void", writable=True)),
     scalings=Pointer(SCALING, writable=True),
     status=Pointer(I32, writable=True),
+    repairs=Pointer(F64, writable=True),
     sums=Pointer(I64, writable=True),
     **dict.fromkeys(("first_path", "end_path"), U32),
     **dict.fromkeys(("tile", "chunks", "pilot"), I32),
@@ -72,6 +73,7 @@ class Variant:
     antithetic: bool
     irregular: bool
     thread_per_estimate: bool
+    guided: bool = False
 
     @property
     def extremes(self) -> bool:
@@ -98,8 +100,9 @@ class Variant:
     def kernel(self, request: Request, on_gpu: bool) -> Kernel:
         struct, real, scenarios = request.struct, self.real, scenarios_in(request)
         rng_headers, normals = normals_of(self.generator, real, self.antithetic)
-        priced = f"{real}, {struct}, {struct}::{self.payoff}<{real}>"
+        priced = f"{real}, {struct}, {struct}::{self.payoff}<{real}>" + "::Guided" * self.guided
         names = ["table_sizes", "prepare_cells", "simulate", *["prepare_steps"] * self.has_tables]
+        names += ["prepare_guides"] * self.guided
         if self.extremes:
             flags = f"{scenarios > 1}, {self.thread_per_estimate}".lower()
             paths = f"ExtremePaths<{priced}, {normals}, {flags}>"
@@ -141,7 +144,10 @@ def variants_of(request: Request, numerics: Numerics) -> Iterator[tuple[Variant,
     payoffs, codes = np.unique(trades.product.payoffs(trades), return_inverse=True)
     double = (plan.steps > _MOST_SINGLE_PRECISION_STEPS) | (numerics.precision == "double")
     few = numerics.rng != "wallace" and (numerics.paths or _FEW_PATHS) < _FEW_PATHS
-    for _, rows in groups_of(8 * codes + 4 * flat + 2 * double + plan.irregular):
+    # A price alone gains too little from a guide to repay its cost.
+    guided = trades.product.guided(trades) & (numerics.control_variates != "off")
+    guided &= scenarios_in(request) > 1
+    for _, rows in groups_of(16 * codes + 8 * guided + 4 * flat + 2 * double + plan.irregular):
         variant = Variant(
             trades.product.tuning,
             trades.model,
@@ -152,5 +158,6 @@ def variants_of(request: Request, numerics: Numerics) -> Iterator[tuple[Variant,
             antithetic=numerics.antithetic != "off" and numerics.rng != "sobol",
             irregular=bool(plan.irregular[rows[0]]),
             thread_per_estimate=numerics.layout == "thread" or (numerics.layout == "auto" and few),
+            guided=bool(guided[rows[0]]),
         )
         yield variant, rows

@@ -2,7 +2,7 @@
 
 from riskengine.backends.records import F64, Record
 from riskengine.inputs.rows import Rows
-from riskengine.products.base import Contract, Product, Today
+from riskengine.products.base import Contract, Product, Today, Tuning
 from riskengine.products.terms import OPTION_COLUMNS, option_contract, read_option
 
 
@@ -10,7 +10,9 @@ class American(Product):
     name, kernel = "american", "American"
     terms = Record("AmericanTerms", sign=F64, strike=F64)
     columns = OPTION_COLUMNS
+    on_the_smile = False
     methods = ("collocation", "pde", "lattice")
+    tuning = Tuning(ends_early=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:
         return option_contract(read_option(rows))

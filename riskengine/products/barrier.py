@@ -95,10 +95,6 @@ class Barrier(Product):
             return [(steep, "cannot resolve a barrier when the drift dwarfs the volatility")]
         return []
 
-    def prefers(self, trades: Trades, method: str) -> Array:
-        """A grid must restart at every date, so paths are quicker once scenarios share them."""
-        return np.asarray(~trades.observations.continuous & (method == "mc"))
-
     def can_condition(self, trades: Trades) -> Array:
         plain = trades.model.lognormal
         return np.asarray(

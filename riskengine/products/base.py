@@ -10,7 +10,7 @@ from riskengine.columns import Array, Columns
 from riskengine.inputs.rows import Rows
 from riskengine.market.factors import Kind
 from riskengine.market.fixings import Fixings
-from riskengine.models import MODELS
+from riskengine.models import BLACK_SCHOLES, model_names
 from riskengine.products.trades import Observations, Trades
 
 # Which trades a method cannot price, and why: "it <reason>".
@@ -63,6 +63,7 @@ class Tuning:
 
     jumps: bool = False  # under a small move of a path
     rough_on_grids: bool = False  # so it needs more nodes and steps
+    ends_early: bool = False  # at any time, so that a far expiry matters less and less
     path_dependent: bool = False  # paths stop at each observation
     steps_only_on_observations: bool = False  # so dividends move to the next one
     undated_payoffs: tuple[str, ...] = ()  # treat every observation alike
@@ -73,6 +74,7 @@ class Tuning:
     step_cost: float = 0  # beyond the model's
     greeks_method: str | None = None  # steadier than simulation, where the method was left open
     greek_slack: float = 1  # on the standard errors wanted of simulated Greeks
+    scenario_paths: int = 1  # for each path that the price needed
     most_greek_paths: int = 2**21
     # Ageing a daily simulation by a day moves it less than its own noise.
     simulated_theta_from_gamma: bool = False
@@ -89,6 +91,7 @@ class Product:
     methods: ClassVar[tuple[str, ...]]  # fastest first
     needs: ClassVar[frozenset[Kind]] = frozenset({Kind.SPOT, Kind.VOL, Kind.RATE})
     has_expiry: ClassVar[bool] = True
+    on_the_smile: ClassVar[bool] = True  # otherwise it is quoted by the volatility at its strike
     tuning: ClassVar[Tuning] = Tuning()
     outputs: ClassVar[tuple[Outputs, ...]] = ()
     results: ClassVar[tuple[Column, ...]] = ()  # its outputs, and what `derive` makes of them
@@ -103,10 +106,10 @@ class Product:
         """Which of the rows with this product's name are its own."""
         return np.ones(len(rows), bool)
 
-    def read_models(self, rows: Rows) -> Array:
-        """Each row's place among the registered models."""
-        names = list(MODELS)
-        return rows.choice("model", names, names[0], {"bs": names[0]})
+    def read_models(self, rows: Rows, default: str) -> Array:
+        """Each row's place among `model_names`."""
+        default = default if Kind.VOL in self.needs else BLACK_SCHOLES.key
+        return rows.choice("model", model_names(), default, {"bs": BLACK_SCHOLES.key})
 
     def read(self, rows: Rows, today: Today) -> Contract:
         raise NotImplementedError
@@ -119,12 +122,12 @@ class Product:
         """Limits of this product's own, beyond the method's."""
         return []
 
-    def prefers(self, trades: Trades, method: str) -> Array | bool:
-        """Which trades `auto` should give this method before the others."""
-        return False
-
     def can_condition(self, trades: Trades) -> Array:
         """Which trades have a payoff that draws its paths conditional on survival."""
+        return np.zeros(len(trades), bool)
+
+    def guided(self, trades: Trades) -> Array:
+        """Whose payoffs have a Guided form, with a control that quietens differences."""
         return np.zeros(len(trades), bool)
 
     def payoffs(self, trades: Trades) -> Array:

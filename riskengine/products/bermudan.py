@@ -16,6 +16,7 @@ class Bermudan(Product):
     name, kernel = "bermudan", "Bermudan"
     terms = Record("BermudanTerms", sign=F64, strike=F64, observations=I32, dates=SLICE)
     columns = (*OPTION_COLUMNS, "observations")
+    on_the_smile = False
     methods = ("pde",)
 
     def read(self, rows: Rows, today: Today) -> Contract:

@@ -62,13 +62,14 @@ def still_to_come(rows: Rows, name: str, schedule: Ragged, years: Array) -> Ragg
 class Bond(Product):
     name, synonyms = "convertible", ("convertible_bond", "cb")
     needs = Product.needs | {Kind.CREDIT}
+    on_the_smile = False
     results = (
         *map(Column, ("dirty_price", "clean_price", "accrued", "bond_floor", "parity", "premium")),
         Column("jump_to_default", additive=True),
         *map(Column, CHANCES),
     )
 
-    def read_models(self, rows: Rows) -> Array:
+    def read_models(self, rows: Rows, default: str) -> Array:
         """Its `model` column tells the two products apart, and the stock is lognormal in both."""
         return np.zeros(len(rows), int)
 

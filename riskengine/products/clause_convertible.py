@@ -40,6 +40,7 @@ class ClauseConvertible(bond.Bond):
         tile=1,
         step_cost=3,
         greek_slack=8,  # clauses make every Greek noisy
+        scenario_paths=4,  # a hedged bond's P&L is small beside its price
         most_greek_paths=2**17,
         simulated_theta_from_gamma=True,
     )
@@ -50,6 +51,10 @@ class ClauseConvertible(bond.Bond):
 
     def claims(self, rows: Rows) -> Array:
         return bond.is_clause_model(rows)
+
+    def guided(self, trades: Trades) -> Array:
+        triggers = (trades.terms[f"{clause}_trigger"] for clause in ("call", "put", "reset"))
+        return np.asarray(sum(triggers) > 0)
 
     def payoffs(self, trades: Trades) -> Array:
         short = (

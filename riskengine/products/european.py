@@ -10,6 +10,7 @@ class European(Product):
     name, kernel = "european", "European"
     terms = Record("EuropeanTerms", sign=F64, strike=F64)
     columns = (*OPTION_COLUMNS, "observations")
+    on_the_smile = False
     methods = ("analytic", "pde", "lattice", "mc")
     tuning = Tuning(has_fourier_formula=True, shares_samples=True)
 

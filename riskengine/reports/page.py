@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.files import published
+from riskengine.measures.buckets import TENORS
+from riskengine.measures.results import LEFT_OUT
 from riskengine.measures.risk import CONTRIBUTIONS
 from riskengine.reports import plots
 from riskengine.resolve.stress import LADDER_SPOTS, LADDER_VOLS, ladder_name
@@ -74,6 +76,25 @@ def _largest_trades(folder: RunFolder, title: str, column: str) -> Listing:
     return Listing(title, _listing(title, table, names, rank, _TOP).rows)
 
 
+def left_out_trades(folder: RunFolder, most: int) -> pa.Table:
+    columns = ["trade_id", "book", "product", "message"]
+    noted = folder.table("trades", columns=columns, filters=[("status", "=", "priced")])
+    return noted.filter(pc.match_substring(noted["message"], LEFT_OUT)).slice(0, most)
+
+
+def _sensitivities(table: pa.Table) -> list[Listing]:
+    """The total's, over all keys: vega by moneyness and tenor, and the rest by tenor."""
+    sums = table.group_by(["kind", "tenor", "moneyness"]).aggregate([("value", "sum")])
+    lines: dict[tuple[str, float], dict[str, Any]] = {}
+    for cell in sums.filter(pc.field("tenor").is_valid()).to_pylist():
+        band = cell["moneyness"] or 0
+        label = {"figure": f"{cell['kind']} at {band:.0%}" if band else cell["kind"]}
+        line = lines.setdefault((cell["kind"], band), label | dict.fromkeys(TENORS, 0.0))
+        line[cell["tenor"]] = cell["value_sum"]
+    rows = [line for _, line in sorted(lines.items(), reverse=True)]
+    return [Listing("For a point of volatility, or a basis point", rows)] if rows else []
+
+
 def _tail_sections(
     folder: RunFolder, summary: dict[str, Any], total: pa.Table
 ) -> list[dict[str, Any]]:
@@ -89,7 +110,7 @@ def _tail_sections(
             worst = _listing(
                 "Worst scenarios",
                 own,
-                ("scenario", "pnl", "delta_gamma_vega"),
+                ("scenario", "pnl", "std_error", "delta_gamma_vega"),
                 pc.negate(own["pnl"]),
                 _TOP,
             )
@@ -97,7 +118,7 @@ def _tail_sections(
                 _listing(
                     "Full revaluation, by book",
                     books,
-                    ("name", "figure", "value", "delta_gamma_vega"),
+                    ("name", "figure", "value", "std_error", "delta_gamma_vega"),
                     books["value"],
                     30,
                 ),
@@ -127,7 +148,7 @@ def _stress(total: pa.Table) -> dict[str, Any]:
         found["stress"] = _listing(
             "Scenarios, worst first",
             stress,
-            ("scenario", "pnl", "delta_gamma_vega"),
+            ("scenario", "pnl", "std_error", "delta_gamma_vega"),
             pc.negate(stress["pnl"]),
         )
     return found
@@ -150,7 +171,7 @@ def write_report(folder: RunFolder, summary: dict[str, Any]) -> Path:
         "warnings": summary.get("warnings", []),
         "open_warnings": _OPEN_WARNINGS,
         "headlines": [
-            (f"{KIND_NAMES[f['kind']]} {risk_label(f)}", f["value"])
+            (f"{KIND_NAMES[f['kind']]} {risk_label(f)}", f["value"], f.get("std_error"))
             for f in summary.get("risk", [])
         ],
         "totals": _totals(folder, ("book", *job.group_by, "product", "underlying")),
@@ -169,6 +190,11 @@ def write_report(folder: RunFolder, summary: dict[str, Any]) -> Path:
         columns = ("trade_id", "book", "product", "message")
         failed = folder.table("trades", columns=list(columns), filters=[("status", "=", "failed")])
         content["failures"] = _listing("Failed trades", failed, columns, most=_MOST_FAILURES)
+    if count := summary.get("left_out"):
+        shown = left_out_trades(folder, _MOST_FAILURES).to_pylist()
+        content["left_out"] = Listing("Left out of some measures", shown, count - len(shown))
+    if (total := folder.result("sensitivities", filters=[("level", "=", "total")])) is not None:
+        content["sensitivities"] = _sensitivities(total)
     if (total := folder.result("pnl", filters=[("level", "=", "total")])) is not None:
         content |= {"tails": _tail_sections(folder, summary, total), **_stress(total)}
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from riskengine.columns import Ragged
 from riskengine.market.factors import Kind, RiskFactor
 from riskengine.market.history import History
-from riskengine.market.scenarios import ScenarioSet
+from riskengine.market.scenarios import BY_TENOR_SUFFIX, ScenarioSet
 from riskengine.notices import some, warn
 from riskengine.resolve.portfolio import Portfolio
 
@@ -22,7 +23,9 @@ def warn_of_still_factors(history: History, portfolio: Portfolio, moves: Scenari
     currencies, underlyings = portfolio.currencies, portfolio.underlyings.to_pylist()
     for kind in (Kind.FX, Kind.VOL, Kind.CREDIT, Kind.RATE):
         names = currencies if kind.of_a_currency else underlyings
-        still = (moves.by_currency if kind.of_a_currency else moves.by_underlying)[kind.move] == 0
+        own = moves.by_currency if kind.of_a_currency else moves.by_underlying
+        tenors = own.get(kind.move + BY_TENOR_SUFFIX, Ragged.empty(len(names)))
+        still = (own[kind.move] == 0) & (tenors.counts == 0)
         depended_on = np.zeros(len(names), bool)
         for group in portfolio.groups:
             held = group.positions
@@ -68,9 +71,16 @@ def report_on(history: History, portfolio: Portfolio, notes: list[dict[str, Any]
             or any(re.match(p, name.upper()) for p in pairs)
         )
 
-    meant = [f for f in unused if f.tenor or (f.kind is Kind.SPOT and looks_meant(f.name))]
+    dated = {(f.kind, f.name.casefold()) for f in {*history.factors} - {*unused} if f.tenor}
+    meant = [
+        f
+        for f in unused
+        if f.strike is not None
+        or (f.kind, f.name.casefold()) in dated
+        or (f.kind is Kind.SPOT and looks_meant(f.name))
+    ]
     if meant:
         warn(
             f"{history.name}: no use is made of {some(meant, 10)}. Series are named like ALFA, "
-            "ALFA:vol, ALFA:credit, USD:rate and EUR:fx."
+            "ALFA:vol, ALFA:credit, USD:rate and EUR:fx, or else by tenor, like USD:rate:2y."
         )

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from riskengine.columns import Array
+from riskengine.columns import SAME_DATE, Array, Columns, Ragged
 from riskengine.errors import InputError
 from riskengine.market.factors import Kind, RiskFactor
 from riskengine.market.history import History
-from riskengine.market.scenarios import MISSING, ScenarioSet, check_scenarios
+from riskengine.market.scenarios import BY_TENOR_SUFFIX, MISSING, ScenarioSet, check_scenarios
 
 # A factor that has to be carried forward over more of its window than this has no history.
 _MOST_FILLED = 0.2
@@ -86,8 +87,41 @@ class FactorMoves:
             self.factors[present] = MISSING if required and holes.any() else len(self.series)
         return self.factors.get(present, MISSING if required else 0)
 
-    def _first_of(self, kind: Kind, *names: str) -> int:
-        return self.row(*(RiskFactor(kind, name) for name in names))
+    @cached_property
+    def _by_tenor(self) -> dict[tuple[Kind, str], list[RiskFactor]]:
+        """The history's term structures, in order of tenor."""
+        found: dict[tuple[Kind, str], list[RiskFactor]] = {}
+        dated = (f for f in self.history.factors if f.tenor and f.strike is None)
+        for factor in sorted(dated, key=lambda factor: factor.years):
+            own = found.setdefault((factor.kind, factor.name.casefold()), [])
+            if own and abs(own[-1].years - factor.years) < SAME_DATE:
+                raise InputError(f"{self.history.name} has both {own[-1]} and {factor}; keep one.")
+            own.append(factor)
+        return found
+
+    def _term_structure(self, kind: Kind, names: Sequence[str]) -> list[tuple[float, int]]:
+        """The tenors and rows of the first name that the history has; later ones stand in."""
+        for place, name in enumerate(names):
+            whole = RiskFactor(kind, name)
+            own = self._by_tenor.get((kind, name.casefold())) or [whole] * (whole in self.history)
+            if own:
+                later = [RiskFactor(kind, other) for other in names[place + 1 :]]
+                return [
+                    (f.years, self.row(f, *(replace(o, tenor=f.tenor) for o in later), *later))
+                    for f in own
+                ]
+        return []
+
+    def _moves_of(self, kind: Kind, candidates: Sequence[Sequence[str]]) -> Columns:
+        """For owners that each have some names to try. A lone series moves every tenor."""
+        found = [self._term_structure(kind, names) for names in candidates]
+        moves: Columns = {
+            kind.move: np.array([p[0][1] if len(p) == 1 else 0 for p in found], np.int32)
+        }
+        if listed := [point for own in found if len(own) > 1 for point in own]:
+            counts = np.array([len(own) * (len(own) > 1) for own in found], np.int32)
+            moves[kind.move + BY_TENOR_SUFFIX] = Ragged(counts, *np.array(listed).T)
+        return moves
 
     def scenario_set(
         self,
@@ -98,34 +132,30 @@ class FactorMoves:
         reporting: str,
     ) -> ScenarioSet:
         check_scenarios(len(underlyings), "underlyings", len(names))
-        rows: dict[str, list[int]] = {k.move: [] for k in Kind if not k.of_a_currency}
+        spots, candidates = [], []
         for name in underlyings:
             proxy = self.proxies.get(name, self.proxies.get("*", name))
             own, stand_in = RiskFactor(Kind.SPOT, name), RiskFactor(Kind.SPOT, proxy)
             if own not in self.history and stand_in in self.history:
                 self._note(own, "proxy", self.ends, f"moves of {proxy}")
-            rows[Kind.SPOT.move].append(self.row(own, stand_in, required=True))
-            for other in (Kind.VOL, Kind.CREDIT):
-                rows[other.move].append(self._first_of(other, name, proxy, "*"))
-        rates = [f for f in self.history.factors if f.kind is Kind.RATE and f.tenor is None]
+            spots.append(self.row(own, stand_in, required=True))
+            candidates.append((name, proxy, "*"))
+        by_underlying = {Kind.SPOT.move: np.array(spots, np.int32)}
+        by_underlying |= self._moves_of(Kind.VOL, candidates) | self._moves_of(
+            Kind.CREDIT, candidates
+        )
+        rates = sorted({f.name for f in self.history.factors if f.kind is Kind.RATE})
         if "" in currencies and len(rates) > 1:
             raise InputError(
                 f"{self.history.name} has rates of several currencies, and "
                 "the portfolio names none; "
                 "give --currency."
             )
-        by_currency = {
-            "rate": [
-                self._first_of(Kind.RATE, c, "*") if c else self.row(*rates) for c in currencies
-            ],
-            "fx": [0 if c == reporting else self._first_of(Kind.FX, c) for c in currencies],
-        }
-        return ScenarioSet(
-            kind,
-            names,
-            np.vstack([np.zeros(len(names)), *self.series]),
-            *({n: np.array(r, np.int32) for n, r in part.items()} for part in (rows, by_currency)),
-        )
+        by_currency = self._moves_of(Kind.RATE, [(c, "*") if c else rates for c in currencies])
+        fx = [0 if c == reporting else self.row(RiskFactor(Kind.FX, c)) for c in currencies]
+        by_currency[Kind.FX.move] = np.array(fx, np.int32)
+        series = np.vstack([np.zeros(len(names)), *self.series])
+        return ScenarioSet(kind, names, series, by_underlying, by_currency)
 
 
 def window_of(history: History, window: int, horizon: int) -> tuple[Array, Array]:
@@ -161,6 +191,9 @@ def _in_logs(observed: ScenarioSet) -> tuple[Array, Array]:
         observed.by_underlying["spot"],
         observed.by_underlying["vol_ratio"],
         observed.by_currency["fx"],
+        observed.by_underlying.get("vol_ratio" + BY_TENOR_SUFFIX, Ragged.empty(0)).values.astype(
+            int
+        ),
     ):
         ratios[rows[rows > 0]] = True
     returns = observed.series.copy()

@@ -22,7 +22,7 @@ from riskengine.market.factors import Kind
 from riskengine.market.pools import Pools
 from riskengine.market.snapshot import MarketSnapshot
 from riskengine.market.underliers import Underliers
-from riskengine.models import MODELS
+from riskengine.models import BLACK_SCHOLES, MODELS, model_names
 from riskengine.models.base import Model
 from riskengine.notices import some, warn
 from riskengine.pricers import PRICERS
@@ -32,6 +32,7 @@ from riskengine.products import PRODUCTS
 from riskengine.products.base import Product, Today
 from riskengine.products.trades import Choices, Observations, Positions, Trades
 from riskengine.resolve.columns import product_names, warn_of_meant_tags, warn_of_unused_terms
+from riskengine.resolve.smile import by_smile, on_repaired_surfaces
 from riskengine.resolve.underliers import MarketResolver
 from riskengine.settings import Job
 
@@ -56,6 +57,7 @@ class Portfolio:
     expired: Array
     groups: list[Trades] = field(default_factory=list)
     pools: Pools = field(default_factory=Pools)
+    notes: dict[int, str] = field(default_factory=dict)  # on rows that are priced all the same
 
     def drop_failed(self) -> None:
         good = self.rows.good
@@ -191,11 +193,19 @@ def _resolve(
     warn_of_unused_terms(rows, product)
     observations = contract.observations or Observations.none(len(rows))
     parts = contract.terms, observations, market, positions, Choices.unmade(len(rows))
-    return Trades(product, model, "", *parts).compacted()
+    trades = Trades(product, model, "", *parts)
+    if model.reads_whole_surface:
+        trades = on_repaired_surfaces(trades, rows, listings, resolver)
+    return trades.compacted()
+
+
+def _may_simulate(trades: Trades) -> bool:
+    """A formula for a path gives way to simulation in scenarios that bend a flat market."""
+    return PRICERS[trades.method].simulates or trades.product.tuning.path_dependent
 
 
 def _with_stream_keys(groups: list[Trades], portfolio: Portfolio, job: Job) -> list[Trades]:
-    simulated = [g.positions.row for g in groups if PRICERS[g.method].simulates]
+    simulated = [g.positions.row for g in groups if _may_simulate(g)]
     if not simulated:
         return groups
     rows = np.concatenate(simulated)
@@ -204,8 +214,7 @@ def _with_stream_keys(groups: list[Trades], portfolio: Portfolio, job: Job) -> l
     keys = np.zeros(len(portfolio.rows), np.uint64)
     keys[rows] = stream_keys(job.seed, texts)[codes]
     return [
-        g.with_choices(stream_key=keys[g.positions.row]) if PRICERS[g.method].simulates else g
-        for g in groups
+        g.with_choices(stream_key=keys[g.positions.row]) if _may_simulate(g) else g for g in groups
     ]
 
 
@@ -225,17 +234,22 @@ def _add_product(
         resolver.currencies[code] for code in book.positions.currency[rows.positions[no_rate]]
     )
     rows.fail(no_rate, [f"the market's fx table has no rate for {c}; add it" for c in currencies])
-    models, registered = product.read_models(rows), list(MODELS.values())
+    models, names = product.read_models(rows, job.model), model_names()
     live = np.flatnonzero((years >= 0) & rows.good)
-    for model, places in groups_of(models[live]):
-        part = rows.subset(live[places])
-        trades = _resolve(part, product, registered[model], years[live[places]], book, resolver)
+    for code, places in groups_of(models[live]):
+        part, model = rows.subset(live[places]), MODELS.get(names[code], BLACK_SCHOLES)
+        trades = _resolve(part, product, model, years[live[places]], book, resolver)
         if not part.good.all():
             trades, part = trades.take(part.good), part.subset(part.good)
-        groups, refusals = choose_methods(trades, book.methods[part.positions], job)
-        for where, reason in refusals:
-            part.fail(where, reason)
-        portfolio.groups += groups
+        listings, methods = book.listings[part.positions], book.methods[part.positions]
+        splits = [(trades, np.arange(len(trades)))]
+        if names[code] not in MODELS:
+            splits = list(by_smile(trades, listings, methods, resolver, job, portfolio.notes))
+        for own, among in splits:
+            groups, refusals = choose_methods(own, methods[among], job)
+            for where, reason in refusals:
+                part.subset(among).fail(where, reason)
+            portfolio.groups += groups
 
 
 def resolve_portfolio(

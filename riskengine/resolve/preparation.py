@@ -1,7 +1,7 @@
 """Reads and checks everything that a job needs, before any folder is touched."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -74,12 +74,12 @@ def _from_history(
         lacking[group.positions.row] &= Kind.SPOT in group.product.needs
     portfolio.rows.reject(lacking & ~portfolio.expired, "underlying", remedy)
     warn_of_still_factors(history, portfolio, found)
-    return found
+    return replace(found, vol_decay=prepared.job.vol_decay)
 
 
 def _stress_sets(prepared: Prepared, history: History | None) -> list[ScenarioSet]:
     job, underlyings = prepared.job, prepared.portfolio.underlyings
-    sets = [read_stress(job.stress, job, underlyings)] if job.stress else []
+    sets = [read_stress(job.stress, job, prepared.portfolio)] if job.stress else []
     for replay in job.replays if history else ():
         assert history is not None
         sets.append(

@@ -4,15 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
+from riskengine.columns import Array, Columns, Ragged, groups_of
 from riskengine.errors import InputError
 from riskengine.inputs.cells import distinct
-from riskengine.inputs.names import matched
 from riskengine.inputs.rows import RATE, Range, Rows
 from riskengine.inputs.tables import Headings, read_table
-from riskengine.market.scenarios import ScenarioSet, check_scenarios
-from riskengine.notices import some, warn
+from riskengine.market.factors import tenor_years
+from riskengine.market.records import BY_TENOR
+from riskengine.market.scenarios import BY_TENOR_SUFFIX, ScenarioSet, check_scenarios, owners_of
+from riskengine.notices import warn
+from riskengine.resolve.portfolio import Portfolio
+from riskengine.resolve.selectors import CURRENCY, Selection, select, tag_columns
 from riskengine.settings import MAX_SCENARIOS, Reading
 
 _SHIFT = replace(RATE, usual=(-0.2, 0.2))
@@ -24,16 +27,19 @@ _MOVES = {
     "relative_vol": ("vol_ratio", _RELATIVE),
     "rate": ("rate", _SHIFT),
     "credit_spread": ("spread", replace(RATE, usual=(-0.3, 0.3))),
+    "dividends": ("dividends", _RELATIVE),
+    "fx": ("fx", _RELATIVE),
+    "skew": ("skew", Range(-0.5, 0.5, "it is from -0.5 to 0.5: write one point as 0.01")),
 }
 _HEADINGS = Headings(
-    ("scenario", "underlying", *_MOVES),
+    ("scenario", "underlying", *_MOVES, "currency", "tenor"),
     {
         **dict.fromkeys(("name", "scenario_name"), "scenario"),
         **dict.fromkeys(("ticker", "symbol", "underlier"), "underlying"),
-        **{"volatility": "vol", "spread": "credit_spread"},
+        **{"volatility": "vol", "spread": "credit_spread", "ccy": "currency"},
     },
     keys=("scenario",),
-    labels=("scenario", "underlying"),
+    labels=("scenario", "underlying", "currency", "tenor"),
 )
 _WORTHLESS = -1 + 1e-10  # a stock at exactly zero has no logarithm
 LADDER_SPOTS = (-0.3, -0.2, -0.1, -0.05, 0.0, 0.05, 0.1, 0.2, 0.3)
@@ -55,47 +61,100 @@ def ladder(underlyings: int) -> ScenarioSet:
     return ScenarioSet("stress", np.array([ladder_name(*rung) for rung in rungs]), series, rows)
 
 
-def read_stress(path: Path, reading: Reading, underlyings: pa.Array) -> ScenarioSet:
+def _read_tenors(rows: Rows, entries: Array) -> Array:
+    """In years, and NaN where there is none."""
+    texts, codes = distinct(rows.column("tenor"))
+    years = np.array([*map(tenor_years, texts), np.nan])[codes]
+    rows.reject((codes >= 0) & ~(years <= 100), "tenor", "write it like 10d, 3m or 2y")
+    keys = np.column_stack([entries, np.nan_to_num(years, nan=-1).round(9)])
+    repeated = np.ones(len(rows), bool)
+    repeated[np.unique(keys, axis=0, return_index=True)[1]] = False
+    rows.reject(repeated, "scenario", "it names this underlying twice; merge the rows")
+    return years
+
+
+def _ranks(move: str, selection: Selection, gives: dict[str, Array]) -> Array:
+    """The narrowest row replaces the others, blanks included. But a rate and an FX rate are a
+    currency's: its own row's holds unless a narrower one gives another."""
+    ranks, of_currency = selection.ranks, selection.ranks == CURRENCY
+    if move == "fx":
+        return np.where(gives[move], ranks, -1)
+    if move == "rate":
+        silent = np.where(of_currency, -1, np.minimum(ranks, 1 - 1 / (1 + ranks)))
+        return np.where(gives[move], ranks, silent)
+    others = np.any([own for name, own in gives.items() if name not in ("rate", "fx")], axis=0)
+    return np.where(of_currency & ~others, -1, ranks)
+
+
+def _term_structures(
+    values: Array, years: Array, entries: Array, count: int
+) -> tuple[Array, Array]:
+    """Every tenor that some row has, and each entry's move there. The last entry is zero."""
+    tenors = np.unique(years)
+    moves = np.zeros((count + 1, len(tenors)))
+    for entry, own in groups_of(entries):
+        order = own[np.argsort(years[own])]
+        moves[entry] = np.interp(tenors, years[order], values[order])
+    return tenors, moves
+
+
+def read_stress(path: Path, reading: Reading, portfolio: Portfolio) -> ScenarioSet:
     file = read_table(path, _HEADINGS, reading)
     file.drop_totals(unless_given=("underlying",))
     rows = Rows(file, reading)
     rows.require_columns("scenario")
-    rows.warn_of_unknown_columns()
+    tags = tag_columns(rows, portfolio)
+    rows.warn_of_unknown_columns(used=tags)
     if not len(rows) or not _MOVES.keys() & rows.table.columns.keys():
         raise InputError(f"{path} moves nothing; give rows with any of {', '.join(_MOVES)}.")
     names, scenario = rows.labels("scenario")
     if len(names) > MAX_SCENARIOS:
         raise InputError(f"{path} has {len(names):,} scenarios; the limit is {MAX_SCENARIOS:,}.")
-    check_scenarios(len(underlyings), "underlyings", len(names))
-    written, codes = distinct(rows.column("underlying"))
-    held = underlyings.to_pylist()
-    named, spelling = np.unique(np.array(matched(written, held), object), return_inverse=True)
-    targets = named.tolist()
-    target = np.append(spelling, -1)[codes]
-    everything = (target < 0) | (target == (targets.index("*") if "*" in targets else -1))
-    target = np.where(everything, len(targets), target)
-    repeated = np.ones(len(rows), bool)
-    repeated[np.unique(np.column_stack([scenario, target]), axis=0, return_index=True)[1]] = False
-    rows.reject(repeated, "scenario", "it names this underlying twice; merge the rows")
-    moved = np.logical_or.reduce([rows.given(name) for name in _MOVES])
-    rows.reject(everything & ~moved, "scenario", "it has no moves; write 0 if none is meant")
-    moves = {field: rows.number(name, allowed, 0) for name, (field, allowed) in _MOVES.items()}
+    check_scenarios(len(portfolio.underlyings), "underlyings", len(names))
+    selection = select(rows, scenario, portfolio, tags)
+    entries, count = selection.entries, len(selection.ranks)
+    years = _read_tenors(rows, entries)
+    given = {move: rows.given(name) for name, (move, _) in _MOVES.items()}
+    moves = {move: rows.number(name, allowed, 0) for name, (move, allowed) in _MOVES.items()}
     moves["spot"] = np.maximum(moves["spot"], _WORTHLESS)
+    idle = (selection.ranks[entries] == 0) & ~np.any(list(given.values()), axis=0)
+    rows.reject(idle, "scenario", "it has no moves; write 0 if none is meant")
+    home = rows.says_one_of("currency", {portfolio.reporting_currency.lower()})
+    rows.reject(
+        home & (moves["fx"] != 0), "fx", "the reporting currency cannot move against itself"
+    )
+    dated = {
+        move: own & ~np.isnan(years) & (move in BY_TENOR.fields) for move, own in given.items()
+    }
+    parallel = {}
+    for name, (move, _) in _MOVES.items():
+        own, parallel[move] = given[move] & ~dated[move], np.zeros(count + 1)
+        parallel[move][entries[own]] = moves[move][own]
+        differs = own & (parallel[move][entries] != moves[move])
+        rows.reject(differs, name, "it has no tenors, and another row of this selection differs")
     rows.refuse_faults()
 
-    if absent := sorted(set(targets) - (holds := set(held)) - {"*"}):
-        warn(f"{path.name} shocks {some(absent, 10)}, which the portfolio does not hold.")
-    # Only names that are held get a row of moves. The last row is for all the others.
-    kept = np.flatnonzero([name in holds and name != "*" for name in targets])
-    row_of = {targets[place]: row for row, place in enumerate(kept)}
-    places = np.array([row_of.get(name, len(kept)) for name in held])
-    own = np.isin(target, kept)
-    series, by_underlying = [np.zeros((1, len(names)))], {}
-    for field, values in moves.items():
-        if values.any():
-            table = np.zeros((len(kept) + 1, len(names)))
-            table[:, scenario[everything]] = values[everything]
-            table[np.searchsorted(kept, target[own]), scenario[own]] = values[own]
-            by_underlying[field] = (places + sum(map(len, series))).astype(np.int32)
-            series.append(table)
-    return ScenarioSet("stress", np.array(names), np.vstack(series), by_underlying)
+    gives = {move: np.bincount(entries, own, count) > 0 for move, own in given.items()}
+    series, by_holding = [np.zeros((1, len(names)))], Columns()
+    for move in (move for move, values in moves.items() if values.any()):
+        winners = selection.winners(_ranks(move, selection, gives), rows, len(names))
+        if parallel[move].any():
+            by_holding[move] = (sum(map(len, series)) + selection.classes).astype(np.int32)
+            series.append(parallel[move][winners])
+        if (own := dated[move]).any():
+            tenors, curves = _term_structures(moves[move][own], years[own], entries[own], count)
+            bent: Array = np.any(curves[winners], axis=(1, 2))
+            check_scenarios(bent.sum() * len(tenors), "points of term structures", len(names))
+            places = sum(map(len, series)) + np.arange(bent.sum() * len(tenors), dtype=float)
+            listed = Ragged(
+                (bent * len(tenors)).astype(np.int32), np.tile(tenors, bent.sum()), places
+            )
+            by_holding[move + BY_TENOR_SUFFIX] = listed[selection.classes]
+            series.append(curves[winners[bent]].transpose(0, 2, 1).reshape(-1, len(names)))
+    if "fx" in by_holding:
+        reporting = portfolio.currencies.index(portfolio.reporting_currency)
+        by_holding["fx"][owners_of(selection.holdings)[1] == reporting] = 0
+        if len(portfolio.currencies) == 1:
+            warn(f"{path.name} moves fx, but the portfolio is all in the reporting currency.")
+    found = ScenarioSet("stress", np.array(names), np.vstack(series), {})
+    return replace(found, by_holding=by_holding, holdings=selection.holdings)

@@ -18,6 +18,7 @@ from riskengine.inputs.rows import (
 from riskengine.market.curves import Curve
 from riskengine.market.factors import Kind
 from riskengine.market.pools import PoolBuilder
+from riskengine.market.repair import NOTABLE_REPAIR, Repair, smallest_repair
 from riskengine.market.snapshot import MarketSnapshot, Underlying
 from riskengine.market.underliers import Curves, Slices, Underliers
 from riskengine.models import MODELS
@@ -41,7 +42,7 @@ class MarketResolver:
         self._names = [*self.market.underlyings, ""]
         self._carries: dict[int, Curve | None] = {}
         self.off_their_surfaces: dict[str, None] = {}
-        self._arbitrage: dict[int, list[tuple[float, str]]] = {}
+        self._repairs: dict[int, Repair] = {}
 
     def warn_of_names(self, held: list[str]) -> None:
         """Of what the market seems to say about these underlyings, but does not."""
@@ -80,14 +81,15 @@ class MarketResolver:
         """Adds what the product needs to the spots, expiries and strikes that are `given`."""
         found, years = given, given.years
         if Kind.RATE in needs:
-            rate, carry = self._rates(rows, currencies, years), self._carry(rows, listings, years)
-            flat = (rate.knots.count == 0) & (carry.knots.count == 0)
+            rate, level_rate = self._rates(rows, currencies, years)
+            carry, level_carry = self._carry(rows, listings, years)
+            flat = level_rate & level_carry
             dividends = self._dividends(rows, listings, years)
             found = replace(found, rate=rate, carry=carry, dividends=dividends, flat=flat)
         if Kind.VOL in needs:
             found = replace(found, parameters=_parameters(rows, model))
             if model.reads_vol:
-                found = self._with_vols(rows, found, model, listings)
+                found = self._with_vols(rows, found, listings)
             else:
                 found = replace(found, typical_vol=model.typical_vol(found.parameters))
         if Kind.CREDIT in needs:
@@ -100,34 +102,37 @@ class MarketResolver:
         remark = "the market's credit table has none of its issuer, so it is taken as 0"
         rows.warn_of(np.isnan(own) & unquoted, "credit_spread", remark)
         curves = [entry.credit or Curve.flat(0) for entry in self.entries]
-        return self._curves(own, curves, listings, years)
+        return self._curves(own, curves, listings, years)[0]
 
     def _curves(
         self, own: Array, curves: Sequence[Curve | None], which: Array, years: Array
-    ) -> Curves:
+    ) -> tuple[Curves, Array]:
+        """And whose is the same throughout its life."""
         flat, start, count = own.copy(), np.zeros(len(own), np.int32), np.zeros(len(own), np.int32)
-        blank = np.flatnonzero(np.isnan(own))
+        blank, level = np.flatnonzero(np.isnan(own)), np.ones(len(own), bool)
         for choice, places in groups_of(which[blank]):
             if (curve := curves[choice]) is not None:
                 users = blank[places]
-                flat[users] = curve.rates[0]
-                if len(users := users[years[users] > curve.flat_until]):
+                flat[users], level[users] = curve.rates[0], years[users] <= curve.flat_until
+                if len(curve.times) > 1:
                     start[users], count[users] = self.builder.start_of(curve), len(curve.times)
-        return Curves(flat, Slices(start, count))
+                    bent = users[~level[users]]
+                    flat[bent] = curve.integral(years[bent]) / years[bent]
+        return Curves(flat, Slices(start, count)), level
 
-    def _rates(self, rows: Rows, currencies: Array, years: Array) -> Curves:
+    def _rates(self, rows: Rows, currencies: Array, years: Array) -> tuple[Curves, Array]:
         curves = [self.market.curve_for(currency) for currency in self.currencies]
         own = rows.number("rate", RATE, np.where(years > 0, np.nan, 0))
-        found = self._curves(own, curves, currencies, years)
+        found, level = self._curves(own, curves, currencies, years)
         for number, currency in enumerate(self.currencies):
             where = np.isnan(found.flat) & (currencies == number)
             lack = (
                 f"the market's curves table has no {currency}" if currency else "no curve applies"
             )
             rows.reject(where, "rate", f"{lack}; give a rate in the row, or a curve in --market")
-        return found
+        return found, level
 
-    def _carry(self, rows: Rows, listings: Array, years: Array) -> Curves:
+    def _carry(self, rows: Rows, listings: Array, years: Array) -> tuple[Curves, Array]:
         borrow = np.array([entry.borrow for entry in self.entries])[listings]
         own = rows.number("dividend_yield", RATE, np.where(years > 0, np.nan, 0)) + borrow
         for listing in np.unique(listings[np.isnan(own)]).tolist():
@@ -136,12 +141,12 @@ class MarketResolver:
                     self.entries[listing], self._only_currency
                 )
         curves = [self._carries.get(n) for n in (*range(len(self.entries) - 1), -1)]
-        found = self._curves(own, curves, listings, years)
+        found, level = self._curves(own, curves, listings, years)
         remedy = (
             "its forwards imply a yield only with its spot and its currency's curve in --market"
         )
         rows.reject(np.isnan(found.flat), "underlying", remedy)
-        return found
+        return found, level
 
     @property
     def _only_currency(self) -> str | None:
@@ -157,13 +162,11 @@ class MarketResolver:
         due = (cash.times > SAME_DATE) & (cash.times < expiry + SAME_DATE) & (cash.values > 0)
         return Ragged(cash.counts, np.minimum(cash.times, expiry), cash.values).keep(due)
 
-    def _with_vols(
-        self, rows: Rows, trade: Underliers, model: Model, listings: Array
-    ) -> Underliers:
+    def _with_vols(self, rows: Rows, trade: Underliers, listings: Array) -> Underliers:
         vol = rows.number("vol", VOLATILITY, np.where(trade.years > 0, np.nan, 0))
         start, count = np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32)
         flat, blank = np.ones(len(rows), bool), np.flatnonzero(np.isnan(vol) & rows.good)
-        unevenness = np.ones(len(rows))
+        unevenness, skewed = np.ones(len(rows)), np.zeros(len(rows), bool)
         if self.realised_vol is not None:
             names, codes = rows.subset(blank).labels("underlying")
             vol[blank] = np.array([*map(self.realised_vol, names), np.nan])[codes]
@@ -173,47 +176,48 @@ class MarketResolver:
             users, surface = blank[places], self.entries[listing].surface
             if surface is None:
                 continue
+            quoted = np.concatenate([smile.strikes for smile in surface.smiles])
+            if len(quoted) > 1:  # even if they are equal, since scenarios move them one by one
+                start[users], count[users] = self.builder.start_of(surface), len(surface.smiles)
             if (constant := surface.constant) is not None:
                 vol[users] = constant
                 continue
             vol[users], flat[users] = surface.read(strikes[users], trade.years[users])
             unevenness[users] = surface.unevenness(strikes[users], trade.years[users])
-            start[users], count[users] = self.builder.start_of(surface), len(surface.smiles)
-            quoted = np.concatenate([smile.strikes for smile in surface.smiles])
+            skewed[users] = surface.skewed
             low, high, spots = quoted.min(), quoted.max(), trade.spot[users]
             if low < high and ((spots > 2 * high) | (spots < low / 2)).any():
                 self.off_their_surfaces[self._names[listing]] = None
-            for since, fault in self._arbitrage_of(listing):
-                if model.reads_whole_surface:
-                    remedy = f"its surface has {fault}, so it has no local volatility"
-                    rows.subset(users).reject(trade.years[users] > since, "underlying", remedy)
+            self._repair_of(listing)
         lacking = np.isnan(vol) & ~rows.given("market_price")
         if self.realised_vol is None:
             _missing(rows, lacking, "vol", "vols")
         rows.reject(lacking, "vol", "--history has fewer than 61 closes of this underlying")
         found = replace(trade, vol=vol, typical_vol=vol, smiles=Slices(start, count))
-        if model.reads_whole_surface:
-            remedy = f"{model.key} cannot take cash dividends; give forwards or a dividend_yield"
-            rows.reject(trade.has_dividends, "model", remedy)
-            found = replace(found, smile_times=self._smile_times(listings, trade.years, count > 0))
-        return replace(found, flat=trade.flat & flat, unevenness=unevenness)
+        return replace(found, flat=trade.flat & flat, unevenness=unevenness, skewed=skewed)
 
-    def _smile_times(self, listings: Array, years: Array, reads_surface: Array) -> Ragged:
-        """The surface's expiries within each trade's life, at which local volatility jumps."""
-        lists = [[s.time for s in e.surface.smiles] if e.surface else [] for e in self.entries]
-        times = np.array([time for own in lists for time in own], float)
-        listed = Ragged(np.array([len(own) for own in lists], np.int32), times, 0 * times)
-        own = listed[listings]
-        return own.keep(own.each(reads_surface) & (own.times < own.each(years) - SAME_DATE))
+    def without_arbitrage(self, market: Underliers, listings: Array) -> tuple[Underliers, Array]:
+        """The same on repaired surfaces, and for each trade the fault if it is beyond repair."""
+        start, faults = np.array(market.smiles.start), np.full(len(market), "", object)
+        readers = np.flatnonzero(market.smiles.count)
+        for listing, places in groups_of(listings[readers]):
+            users, repair = readers[places], self._repair_of(listing)
+            start[users] = self.builder.start_of(repair.surface)
+            faults[users[market.years[users] > repair.horizon]] = repair.fault
+        return replace(market, smiles=replace(market.smiles, start=start)), faults
 
-    def _arbitrage_of(self, listing: int) -> list[tuple[float, str]]:
-        if listing not in self._arbitrage:
-            found = self.market.arbitrage(self.entries[listing], self._only_currency)
-            self._arbitrage[listing] = found
-            if found:
-                more = f", and {len(found) - 1} more" if len(found) > 1 else ""
-                warn(f"The surface of {self._names[listing]} has {found[0][1]}{more}.")
-        return self._arbitrage[listing]
+    def _repair_of(self, listing: int) -> Repair:
+        if listing not in self._repairs:
+            entry = self.entries[listing]
+            assert entry.surface is not None
+            forwards = self.market.forwards(entry, self._only_currency)
+            self._repairs[listing] = repair = smallest_repair(entry.surface, forwards)
+            if (size := repair.sizes.max()) > NOTABLE_REPAIR:
+                outcome = f"The smallest repair moves a quote by {100 * size:.2f} volatility points"
+                if np.isfinite(repair.horizon):
+                    outcome = f"It is beyond repair after {repair.horizon:.4g} years"
+                warn(f"The surface of {self._names[listing]} has {repair.fault}. {outcome}.")
+        return self._repairs[listing]
 
 
 def _parameters(rows: Rows, model: Model) -> Columns:

@@ -126,7 +126,8 @@ class RunFolder:
         return manifest
 
     def job(self) -> Job:
-        return Job(**self.manifest()["settings"])
+        """A run that records no model ignored the skew."""
+        return Job(**{"model": "black_scholes"} | self.manifest()["settings"])
 
     def table_names(self) -> list[str]:
         """The manifest lists them, since an added measure may not be registered here."""

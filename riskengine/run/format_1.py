@@ -44,7 +44,7 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
     "underliers.smiles.start": ("smiles.start", _NONE),
     "underliers.smiles.count": ("smiles.count", _NONE),
     "underliers.smile_strike": ("smile_strike", 0.0),
-    "underliers.smile_times": ("smile_times", _NO_DATES),
+    "underliers.skewed": ("skewed", False),
     "underliers.typical_vol": ("typical_vol", 0.0),
     "underliers.unevenness": ("unevenness", 1.0),
     "underliers.flat": ("flat", False),
@@ -53,14 +53,23 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
     "choices.stream_key": ("stream_key", np.uint64(0)),
 }
 _TAKEN = {_GROUP, EARLIER_ROW, *(name for name, _ in _COLUMNS.values())}
+_RETIRED = ("smile_times",)  # in early runs, and no longer needed
 _TERM = "term."  # goes before a term whose name is taken
 _POOL_FIELDS = {
     "knots": ("time", "value"),
     "smiles": ("time", "quotes"),
-    "quotes": ("strike", "log_strike", "vol", "curvature"),
+    "quotes": ("strike", "log_strike", "vol"),
 }
 # The stored name of each move of a scenario.
-_MOVES = {name: name for name in ("spot", "vol", "vol_ratio", "rate", "spread", "fx")}
+_MOVES = {
+    name: name
+    for name in (
+        *("spot", "vol", "vol_ratio", "rate", "spread", "fx", "dividends", "skew"),
+        *("vol_by_tenor", "vol_ratio_by_tenor", "rate_by_tenor", "spread_by_tenor"),
+    )
+}
+_OWNERS = ("underlying", "currency", "holding")
+_RAGGED = ("counts", "times", "values")
 
 
 def _is_absent(column: Any, absent: Any) -> bool:
@@ -118,7 +127,7 @@ def _trades(label: str, table: pa.Table) -> Trades:
     terms = {
         name.removeprefix(_TERM): _column(stored, _REQUIRED, size)
         for name, stored in left.items()
-        if name not in (_GROUP, EARLIER_ROW) and not stored.null_count
+        if name not in (_GROUP, EARLIER_ROW, *_RETIRED) and not stored.null_count
     }
 
     def under(prefix: str) -> Columns:
@@ -174,8 +183,15 @@ def write_scenarios(path: Path, scenarios: Scenarios) -> None:
     arrays: dict[str, Array] = {}
     for number, one in enumerate(scenarios.sets):
         parts = {"kind": np.array(one.kind), "names": one.names, "series": one.series}
-        parts |= {f"underlying.{_MOVES[move]}": rows for move, rows in one.by_underlying.items()}
-        parts |= {f"currency.{_MOVES[move]}": rows for move, rows in one.by_currency.items()}
+        parts |= {"holdings": one.holdings, "vol_decay": np.array(one.vol_decay)}
+        maps = one.by_underlying, one.by_currency, one.by_holding
+        for owner, moves in zip(_OWNERS, maps, strict=True):
+            for move, rows in moves.items():
+                key = f"{owner}.{_MOVES[move]}"
+                if isinstance(rows, Ragged):
+                    parts |= {f"{key}.{part}": getattr(rows, part) for part in _RAGGED}
+                else:
+                    parts[key] = rows
         arrays |= {f"{number}.{name}": array for name, array in parts.items()}
     with path.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
@@ -184,15 +200,23 @@ def write_scenarios(path: Path, scenarios: Scenarios) -> None:
 def read_scenarios(path: Path) -> Scenarios:
     with np.load(path) as stored:
 
-        def moves(prefix: str) -> dict[str, Array]:
-            keys = ((move, f"{prefix}.{name}") for move, name in _MOVES.items())
-            return {move: stored[key] for move, key in keys if key in stored}
+        def moves(prefix: str) -> Columns:
+            found: Columns = {}
+            for move, name in _MOVES.items():
+                if (key := f"{prefix}.{name}") in stored:
+                    found[move] = stored[key]
+                elif f"{key}.counts" in stored:
+                    found[move] = Ragged(*(stored[f"{key}.{part}"] for part in _RAGGED))
+            return found
 
-        sets = (
-            ScenarioSet(
-                *(str(stored[f"{n}.kind"]), stored[f"{n}.names"], stored[f"{n}.series"]),
-                *(moves(f"{n}.underlying"), moves(f"{n}.currency")),
+        def scenario_set(n: int) -> ScenarioSet:
+            kind, names, series = (stored[f"{n}.{name}"] for name in ("kind", "names", "series"))
+            by_underlying, by_currency, by_holding = (moves(f"{n}.{owner}") for owner in _OWNERS)
+            return ScenarioSet(
+                *(str(kind), names, series, by_underlying, by_currency, by_holding),
+                holdings=stored.get(f"{n}.holdings", np.zeros(0, np.int64)),
+                vol_decay=float(stored.get(f"{n}.vol_decay", 0)),
             )
-            for n in range(sum(key.endswith(".kind") for key in stored))
-        )
-        return Scenarios(tuple(sets))
+
+        count = sum(key.endswith(".kind") for key in stored)
+        return Scenarios(tuple(map(scenario_set, range(count))))

@@ -12,7 +12,7 @@ from riskengine.settings import Job
 # The summary is written last and removed first: a folder that has one holds a finished run.
 RESULTS = (
     *("summary.json", "report.html", "trades.parquet", "totals.parquet", "vega_buckets.parquet"),
-    *("pnl.parquet", "risk.parquet", "backtest.parquet", "backtest.json"),
+    *("pnl.parquet", "risk.parquet", "sensitivities.parquet", "backtest.parquet", "backtest.json"),
 )
 FOLDERS = ("parts", "shards", "plan", "inputs", "attempts", "logs", "slurm")
 PLAN_FILES = ("rows.parquet", "books.parquet", "underlyings.parquet", "market.npz", "scenarios.npz")

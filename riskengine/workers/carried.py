@@ -17,13 +17,14 @@ from riskengine.measures.evaluation import evaluate
 from riskengine.pricers.engine import Engine
 from riskengine.products.trades import Trades
 from riskengine.run.folder import RunFolder
-from riskengine.workers.tasks import OpenRun, Task, open_run
+from riskengine.workers.tasks import OpenRun, Task, joined, open_run
 
 
 def _renumbered(table: pa.Table, earlier_rows: Array, rows: Array) -> pa.Table:
-    places = places_in(pa.array(earlier_rows), table["row"])
-    found = places >= 0
-    return table.take(places[found]).set_column(0, "row", pa.array(rows[found]))
+    """In the order of `rows`. A trade may have any number of entries."""
+    places = places_in(table["row"], pa.array(earlier_rows))
+    order = np.argsort(places, kind="stable")[(places < 0).sum() :]
+    return table.take(order).set_column(0, "row", pa.array(rows[places[order]]))
 
 
 @dataclass(frozen=True)
@@ -51,25 +52,30 @@ class CarryTask(Task):
             return super().compute(engine, run, groups)
         earlier, run_id, kinds = source
         stored = {kind: earlier.part(self.shard.origin, kind) for kind in kinds}
-        pnl = stored.pop("pnl", None)
+        sums = {kind: stored.pop(kind) for kind in kinds if "limbs" in stored[kind].column_names}
         if any(table.column_names[0] != "row" for table in stored.values()):
             return super().compute(engine, run, groups)  # it cannot be told apart by trade
         kept, rows = run.plan.earlier_places(self.shard.name), run.plan.places(self.shard.name)
         renumbered = {kind: _renumbered(table, kept, rows) for kind, table in stored.items()}
         tables = {kind: table for kind, table in renumbered.items() if len(table)}
-        if pnl is not None:
+        if sums:
             then = open_run(earlier.path, run_id)
             shard, places = then.plan.rows(self.shard.origin), then.plan.places(self.shard.origin)
             gone = ~np.isin(places, kept) & ~stored["trades"]["failed"].to_numpy()
             old_engine = Engine(engine.backend, then.scope.job, then.pools)
             less = [_negated_pnl(old_engine, g, then) for g in then.plan.groups(shard.filter(gone))]
-            tables["pnl"] = _regrouped(pa.concat_tables([pnl, *less]), then, run)
+            for kind, table in joined([sums, *less]).items():
+                tables[kind] = _regrouped(table, then, run)
         return tables
 
 
-def _negated_pnl(engine: Engine, trades: Trades, run: OpenRun) -> pa.Table:
-    pnl = evaluate(engine, trades, run.scope, [MEASURES["price"], MEASURES["pnl"]]).parts["pnl"]
-    return pnl.set_column(2, "limbs", lists_of(-matrix_of(pnl["limbs"])))
+def _negated_pnl(engine: Engine, trades: Trades, run: OpenRun) -> dict[str, pa.Table]:
+    parts = evaluate(engine, trades, run.scope, [MEASURES["price"], MEASURES["pnl"]]).parts
+    return {
+        kind: table.set_column(2, "limbs", lists_of(-matrix_of(table["limbs"])))
+        for kind, table in parts.items()
+        if "limbs" in table.column_names
+    }
 
 
 def _regrouped(pnl: pa.Table, then: OpenRun, now: OpenRun) -> pa.Table:

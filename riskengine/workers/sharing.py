@@ -40,7 +40,7 @@ class PathTask(Task):
     @property
     def name(self) -> str:
         request = self.request
-        arrays = (*request.trades.leaves().values(), request.shocks, request.bumps)
+        arrays = (*request.trades.leaves().values(), request.shocks, request.bumps, request.tenors)
         asked = b"".join(array.tobytes() for array in arrays if isinstance(array, np.ndarray))
         digest = hashlib.sha256(asked + request.struct.encode()).hexdigest()
         return f"{self.shard.name}-paths-{digest[:12]}-{self.first}-{self.end}"

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from riskengine.backends import open_backend
+from riskengine.columns import texts_at
 from riskengine.errors import EngineError
 from riskengine.extensions import Extension, register, registered
+from riskengine.market.factors import Kind
 from riskengine.market.pools import Pools
 from riskengine.measures.base import Figures, Measure, Scope
 from riskengine.measures.evaluation import evaluate
@@ -119,29 +121,29 @@ class SecondPassTask(Task):
             if len(own := own.filter(priced := ~own["failed"].to_numpy())):
                 group = group.take(priced).as_priced(own["vol"].to_numpy(), own["paths"].to_numpy())
                 parts = parts_of(group, evaluate(engine, group, run.scope, [self.measure]))
-                found.append({"trades": parts["trades"].drop_columns("method")})
+                found.append({"trades": parts["trades"].drop_columns(["method", "model_used"])})
         return joined(found)
 
     def failed(self, reason: str) -> dict[str, pa.Table]:
         raise EngineError(f"{self.name} was priced, but in its second pass, {reason}.")
 
 
-def _texts(size: int, default: str | None, by_place: dict[int, str]) -> pa.Array:
-    codes = np.zeros(size, np.int32)
-    codes[list(by_place)] = 1 + np.arange(len(by_place))
-    return pa.array([default, *by_place.values()], pa.string()).take(codes)
-
-
 def parts_of(trades: Trades, found: Figures) -> dict[str, pa.Table]:
     failed = np.zeros(len(trades), bool)
     failed[list(found.faults)] = True
+    model = trades.model.key if Kind.VOL in trades.product.needs else None
     columns = {
         "row": trades.positions.row,
         "failed": failed,
-        "message": _texts(len(trades), None, found.notes | found.faults),
-        "method": _texts(len(trades), PRICERS[trades.method].public_name, found.methods),
+        "message": texts_at(len(trades), found.notes | found.faults),
+        "method": texts_at(len(trades), found.methods, PRICERS[trades.method].public_name),
+        "model_used": texts_at(len(trades), {}, model),
     }
-    return {"trades": pa.table(columns | found.numbers)} | found.parts
+    parts = {"trades": pa.table(columns | found.numbers)} | found.parts
+    if pairs := [(what, place) for what, own in found.left_out.items() for place in own]:
+        whats, places = map(list, zip(*pairs, strict=True))
+        parts["left_out"] = pa.table({"row": trades.positions.row[places], "what": whats})
+    return parts
 
 
 def joined(pieces: list[dict[str, pa.Table]]) -> dict[str, pa.Table]:

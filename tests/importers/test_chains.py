@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import QuantLib as ql
-from helpers import book, command_here, priced, run, shared_file
+import skewed
+from helpers import black_scholes, book, command_here, priced, run, shared_file
 
 import riskengine
 from riskengine.analyses.calibrate import calibrate
@@ -99,6 +100,32 @@ def test_an_index_chain_with_far_wings_and_junk(tmp_path, caplog):
     )
     european, local, american = priced(book(*rows, **terms), market=folder).price
     assert local == pytest.approx(european, rel=0.01) and european < american < 1.1 * european
+
+
+def test_wings_quoted_at_noisy_cents_leave_no_arbitrage(tmp_path):
+    generator = np.random.default_rng(5)
+    lines = ["Index,Last: 100,Change: 1", '"Date: January 2, 2026 at 4:15 PM EST",Bid: 1']
+    lines.append("Expiration Date,Calls,Bid,Ask,Strike,Puts,Bid,Ask")
+    for days in (7, 35, 91, 364):
+        for strike in range(30, 205, 5):
+            vol, sides = skewed.smile(days / 365, strike), []
+            for side, sign in (("C", 1), ("P", -1)):
+                fair = black_scholes(100, strike, days / 365, vol, 0, sign)
+                noisy = fair + 0.01 * generator.integers(4) * (fair < 0.05)
+                sides.append("{},{},{}".format(*quoted("SPXW", days, side, strike, noisy, 0.01)))
+            lines.append(f"{(TODAY + days).to_date()},{sides[0]},{strike},{sides[1]}")
+    (path := tmp_path / "chain.csv").write_text("\n".join(lines))
+    import_file(path, tmp_path / "market", ImportOptions(rate=0))
+
+    vols = pd.read_csv(tmp_path / "market/vols.csv")
+    forwards = pd.read_csv(tmp_path / "market/forwards.csv").forward
+    variances = []
+    for forward, (years, smile) in zip(forwards, vols.groupby("years"), strict=True):
+        strikes = smile.strike.to_numpy() / forward
+        calls = black_scholes(1, strikes, years, smile.vol.to_numpy(), 0)
+        assert np.diff(np.diff(calls) / np.diff(strikes)).min() > -1e-7
+        variances.append(years * np.interp(np.geomspace(0.1, 10, 999), strikes, smile.vol**2))
+    assert np.diff(variances, axis=0).min() > 0
 
 
 def test_heston_is_recovered_from_its_own_surface(backend, tmp_path):

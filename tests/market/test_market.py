@@ -207,13 +207,14 @@ def test_path_payoffs_with_term_structure_and_dividends(underlying, market, devi
             option("lookback", strike_type="fixed", **shared),
             np.maximum(93 - watched.min(axis=0), 0),
         ),
-        (barrier, survives),
+        (barrier | {"method": "mc"}, survives),
         (barrier | {"method": "pde"}, survives),
     ]
     pairs = np.array(
         [paid.reshape(2, -1).mean(axis=0) for _, paid in cases]
     ) * discount_curve().discount(600 / 365)
-    found = priced(book(*(row for row, _ in cases)), device, target_error=1e-4, **market)
+    trades = book(*(row for row, _ in cases), model="black_scholes")
+    found = priced(trades, device, target_error=1e-4, **market)
     assert_accurate(found, pairs.mean(axis=1), 4 * pairs.std(axis=1) / 1000)
 
 
@@ -235,7 +236,8 @@ def test_continuous_barriers_with_term_structure_and_dividends(underlying, marke
         )
     )
     for method in ("pde", "mc"):
-        assert_accurate(priced(rows, device, method=method, **market), expected, 2e-3)
+        found = priced(rows, device, method=method, model="black_scholes", **market)
+        assert_accurate(found, expected, 2e-3)
 
 
 def test_convertibles_use_the_credit_curve(market, device):
@@ -299,8 +301,9 @@ def test_arbitrage_is_reported_and_fails_only_what_needs_it(market, caplog):
     write_market(market["market"], vols=vols)
     rows = [option(strike=100.0), option(model="local_vol"), option("american", strike=100.0)]
     found = price(book(*rows), **market)
-    assert found.status.tolist() == ["priced", "failed", "failed"]
-    assert "butterfly arbitrage" in found.message[1] and "calendar arbitrage" in found.message[2]
+    assert found.status.tolist() == ["priced", "failed", "priced"]
+    assert "butterfly arbitrage" in found.message[1] and "beyond repair" in found.message[1]
+    assert "Arbitrage was taken out of the volatilities of X" in caplog.text
     assert "The surface of X has butterfly arbitrage at 1 years, strike 100" in caplog.text
 
 

@@ -99,7 +99,9 @@ def test_a_scenario_equals_a_separate_run_on_the_shocked_market(device, tmp_path
     )
     expected = priced(moved, device, **pinned).price - result.trades.price
     found = result.pnl.query("level == 'book' and scenario == 'crash'").set_index("name").pnl
-    np.testing.assert_allclose(found[trades.trade_id], expected, atol=2e-5)
+    # The clause bond's scenarios have a control of their own, so they differ by sampling error.
+    allowed = 2e-5 + 4 * result.trades.std_error * (trades.trade_id == "clause_convertible")
+    assert ((found[trades.trade_id].to_numpy() - expected).abs() <= allowed).all()
 
 
 def test_a_crash_through_a_barrier(device, tmp_path):
@@ -116,23 +118,24 @@ def test_a_crash_through_a_barrier(device, tmp_path):
     np.testing.assert_allclose(after, [2, vanilla] * 3, atol=2e-3)
 
 
-def test_a_trade_that_fails_in_one_scenario_leaves_all_of_them(device, tmp_path):
+def test_a_trade_that_only_a_stress_defeats_keeps_its_price_and_its_var(device, tmp_path):
     trades = book(
-        {"vol": 0.4, "book": "A"}, {"vol": 0.1, "book": "B"}, {"vol": 0.4, "book": "B"}, **CALL
+        *({"vol": 0.4, "book": "A"}, {"vol": 0.1, "book": "B"}, {"vol": 0.4, "book": "B"}),
+        **CALL | {"underlying": "X"},
     )
-    rows = [{"scenario": "up", "spot": 0.1}, {"scenario": "calm", "vol": -0.2}]
-    result = stressed(trades, tmp_path, rows, device)
-    failed, pnl = result.trades.iloc[1], result.pnl.set_index(["level", "name"]).sort_index()
-    assert failed.status == "failed" and "'calm'" in failed.message and np.isnan(failed.price)
+    write_history(tmp_path / "history.csv")
+    (stress := tmp_path / "stress.csv").write_text("scenario,spot,vol\nup,0.1,0\ncalm,0,-0.2\n")
+    alone = with_var(trades, tmp_path, device, "alone")
+    result = with_var(trades, tmp_path, device, measures="var,stress", stress=stress)
+    defeated = result.trades.iloc[1]
+    assert defeated.status == "priced" and "'calm'" in defeated.message
+    assert result.summary["value"] == alone.summary["value"]
+    pd.testing.assert_frame_equal(result.risk, alone.risk)
+    assert result.risk.complete.all() and not result.summary["complete"]
+    pnl = result.pnl.query("kind == 'stress'").set_index(["level", "name"]).sort_index()
     assert pnl.pnl["book", "A"].tolist() == pnl.pnl["book", "B"].tolist()
-    assert (
-        pnl.complete["book", "A"].all()
-        and not pnl.complete["book", "B"].any()
-        and not pnl.complete["total"].any()
-    )
-    assert not result.summary["complete"] and result.summary["value"] == pytest.approx(
-        2 * result.trades.price[0]
-    )
+    assert pnl.complete["book", "A"].all()
+    assert not pnl.complete["book", "B"].any() and not pnl.complete["total"].any()
 
 
 def test_asking_for_one_measure_never_changes_another(device, tmp_path):

@@ -85,7 +85,7 @@ def test_a_trade_does_not_depend_on_the_others(device):
     "paths", [{"paths": 200_000}, {"target_error": 2e-5}], ids=["fixed", "doubling"]
 )
 def test_paths_split_over_shards(rng, paths, device, client, tmp_path):
-    heavy = book(EXAMPLES["barrier"])
+    heavy = book(EXAMPLES["barrier"], method="mc")
     whole = run(heavy, tmp_path / "whole", device, shards=1, rng=rng, **paths)
     way = {"executor": "dask", "client": client} if "paths" in paths else {}
     split = run(heavy, tmp_path / "split", device, shards=7, rng=rng, **way, **paths)

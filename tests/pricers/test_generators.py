@@ -184,7 +184,7 @@ BARRIER = CALL | {
     "spot": 170.01,
 }
 BARRIER |= {"vol": 0.309, "rate": 0.0721, "dividend_yield": 0.0, "observations": 52}
-BARRIER |= {"barrier_type": "up_out", "barrier": 200.63}
+BARRIER |= {"barrier_type": "up_out", "barrier": 200.63, "method": "mc"}
 BARRIER_PRICE = 2.198612905343  # open-barrier-046
 
 

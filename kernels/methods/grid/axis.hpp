@@ -2,8 +2,9 @@
 //
 // Unless a barrier pins the axis, its coordinate y follows the forward: S = growth (y - paid),
 // where `paid` holds the cash dividends so far. Then y is a martingale, so the equation has no
-// drift term, and a dividend moves the labels instead of the values. Nodes cluster around a focus,
-// in log y.
+// drift term, and a dividend moves the labels instead of the values. Such labels cannot resolve a
+// stock near zero, so where it may get there `paid` stays zero and the values move, as they do on
+// a pinned axis. Nodes cluster around a focus, in log y.
 #pragma once
 #include "core/market.hpp"
 
@@ -27,24 +28,31 @@ template <int M> struct Axis {
     using Row = Wide[M];
 
     Row node, below, above;  // y, and the weights of its neighbours in a second derivative
-    bool follows_forward;
+    bool follows_forward, follows_dividends;
     int wall;
     double growth = 1, paid = 0;
 
-    SHARED_CODE Axis(const Market& market, double deviation, const AxisShape& shape)
-        : follows_forward(shape.barrier == 0), wall(shape.wall) {
+    SHARED_CODE Axis(const Market& market, double deviation, const AxisShape& shape,
+                     double narrowing, bool nears_zero)
+        : follows_forward(shape.barrier == 0),
+          follows_dividends(follows_forward && !nears_zero),
+          wall(shape.wall) {
         deviation = max(deviation, 1e-6);
-        const double reach = deviation * (4.75 + 0.5 * deviation);
+        double reach = deviation * (4.75 + 0.5 * deviation);
+        if (follows_forward && reach > FAR) reach = min(reach, FAR + log_gearing(market));
         double low = -reach, high = reach;
+        if (!follows_dividends) {
+            const Schedule dividends = market.dividends();
+            double cash = 0;
+            for (int i = 0; i < dividends.count; ++i)
+                cash += market.dividend_scale() * dividends[i].value;
+            low += log(max(0.02, 1 - cash / (market.spot * exp(-0.5 * reach))));
+        }
         origin = market.spot;
         double half_step = 0;
         if (!follows_forward) {
             const double drift = market.log_growth(market.years);
-            double dividends = 0;
-            for (int i = 0; i < market.dividends().count; ++i)
-                dividends += market.dividends()[i].value;
-            low +=
-                min(drift, 0.0) + log(max(0.02, 1 - dividends / (market.spot * exp(-0.5 * reach))));
+            low += min(drift, 0.0);
             high += max(drift, 0.0);
             const double barrier = log(shape.barrier / market.spot);
             if (barrier > low && barrier < high) {
@@ -57,6 +65,7 @@ template <int M> struct Axis {
             }
         }
         width = deviation * (origin == market.spot && !wall && !half_step ? 0.7 : shape.tightness);
+        width *= narrowing;
         const double first = asinh(low / width);
         spacing = (asinh(high / width) - first) / (SIZE - 1);
         focus = int(0.5 - first / spacing) + half_step;
@@ -137,6 +146,15 @@ template <int M> struct Axis {
     };
 
 private:
+    // In log y. Whatever its variance, a martingale rises this far with a chance of exp(-FAR), and
+    // a stock that has fallen this far is worth nothing.
+    static constexpr double FAR = 16;
+    // How much negative rates and yields magnify what happens out there.
+    static INLINE double log_gearing(const Market& market) {
+        const double cash = market.log_discount(market.years);
+        return positive_part(max(cash, cash + market.log_growth(market.years)));
+    }
+
     double origin, width, spacing, focus;  // y = origin exp(width sinh((index - focus) spacing))
 };
 
@@ -155,7 +173,8 @@ struct GridRules {
     INLINE double date_before(double) const { return 0; }
     INLINE double wall_value(double) const { return 0; }
     template <class Axis, class Fields> INLINE void at_date(double, const Axis&, Fields&) const {}
-    template <class Fields> INLINE void decay(double, double, Fields&) const {}  // over each step
+    // Runs before each step, and returns the share of the second field that it took away.
+    template <class Fields> INLINE double decay(double, double, Fields&) const { return 0; }
     // The parts of the value that exercise is compared with, and that make the price.
     template <class Fields> static INLINE Wide worth(const Fields& fields, int i) {
         return fields[0][i];

@@ -84,21 +84,31 @@ private:
 
 // Operator splitting (Ikonen and Toivanen, 2004), for several fields or factors. `pressure` is the
 // rate at which exercise held each field up over the last step, and has just been applied again.
+//
+// The second field has just `lost` a share of itself, which may be all that makes exercise pay.
+// Clearing it at such a node would end the reason to, and the node would switch back and forth,
+// with a jump in the price each time. So it goes only in proportion to the shortfall, which is
+// what that switching averages to.
 template <class Rules, int M, int FIELDS>
-INLINE void hold_above(const Axis<M>& axis, const Linear& exercise, double length,
+INLINE void hold_above(const Axis<M>& axis, const Linear& exercise, double length, double lost,
                        Wide (&values)[FIELDS][M], Wide (&pressure)[FIELDS][M]) {
     const double per_length = reciprocal(length), shares = exercise.shares * axis.growth;
+    const double per_loss = reciprocal(max(lost, 1e-100));
     UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
         UNROLL for (int f = 0; f < FIELDS; ++f)
             values[f][i] = fma(pressure[f][i], Wide(-length), values[f][i]);
         const Wide proceeds = fma(axis.unpaid(i), Wide(shares), Wide(exercise.cash));
-        const Mask exercised = proceeds > Rules::worth(values, i);
+        const Wide shortfall = positive_part(proceeds - Rules::worth(values, i));
+        const Mask exercised = shortfall > 0.0;
         // Where exercise gains next to nothing, the holder is indifferent and waits. That cannot
         // move a price, but it decides the probabilities that fields beyond the second carry.
         const Mask eager = proceeds * (1 - 1e-3 * length) > Rules::worth(values, i);
+        Wide kept = 0;
+        if constexpr (FIELDS > 1)
+            if (lost > 0) kept = positive_part(values[1][i] - shortfall * per_loss);
         UNROLL for (int f = 0; f < FIELDS; ++f) {
-            const Wide held = values[f][i];
-            values[f][i] = select(f < 2 ? exercised : eager, f ? Wide(0) : proceeds, held);
+            const Wide held = values[f][i], settled = f == 0 ? proceeds - kept : f == 1 ? kept : 0;
+            values[f][i] = select(f < 2 ? exercised : eager, settled, held);
             pressure[f][i] = (values[f][i] - held) * per_length;
         }
     }

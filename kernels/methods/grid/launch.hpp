@@ -17,7 +17,10 @@ template <class Product, class Scheme> INLINE void by_grid(const GridLaunch& lau
             return March<Scheme, Rules>::run(market, layout, launch.plans[trade], rules);
         });
     sync_lanes();
-    once_per_warp([&]() LAMBDA { report(launch.results, cell, value); });
+    once_per_warp([&]() LAMBDA {
+        report(launch.results, cell, value);
+        if (launch.results.repair) launch.results.repair[cell] = Scheme::repair(market);
+    });
 }
 
 }  // namespace re

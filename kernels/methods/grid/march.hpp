@@ -2,6 +2,7 @@
 // contract date. A scheme supplies the step; a product's rules supply everything else.
 #pragma once
 #include "core/cells.hpp"
+#include "methods/grid/clock.hpp"
 #include "methods/grid/exercise.hpp"
 #include "methods/grid/tridiagonal.hpp"
 #include "records/GridPlan"
@@ -36,6 +37,7 @@ template <class Scheme, class Rules> class March {
     using Fields = Wide[FIELDS][M];
     static constexpr bool LIFTS = Rules::EXERCISES && FIELDS == 1 && Scheme::CAN_LIFT;
     static constexpr bool SPLITS = Rules::EXERCISES && !LIFTS;
+    static constexpr double SHORTEST_STEP = 1e-6;  // that is worth adding, in years
 
 public:
     // The grid is laid out for `layout`, which is the base market when bumping for Greeks.
@@ -43,19 +45,24 @@ public:
                             const Rules& rules) {
         Scheme scheme(market, layout, plan);
         if (scheme.status) return scheme.status;
-        Axis<M> axis(layout, scheme.deviation, rules.shape());
+        Axis<M> axis(layout, scheme.deviation, rules.shape(), plan.narrowing, plan.nears_zero);
+        const Clock clock = {plan.horizon};
         const Schedule dividends = market.dividends();
         const auto move_axis = [&](double time) LAMBDA {
             if (axis.follows_forward) axis.growth = market.growth(time);
         };
-        if (axis.follows_forward)
+        if (axis.follows_dividends)
             for (int i = 0; i < dividends.count; ++i)
                 axis.paid +=
                     market.dividend_scale() * dividends[i].value / market.growth(dividends[i].time);
 
         Fields values[ROWS], pressure[ROWS];
         ExerciseLift<M> lift;
-        double time = market.years;
+        const auto jump_before = [&](double time) LAMBDA {
+            const bool matters = Rules::EXERCISES && !plan.steps_fixed;
+            return matters ? rate_jump_before(market, time, market.years / plan.steps) : 0;
+        };
+        double time = market.years, jump = jump_before(time);
         move_axis(time);
         ROLLED for (int row = 0; row < ROWS; ++row) rules.at_expiry(axis, values[row]);
 
@@ -67,8 +74,8 @@ public:
             const double stop = max(max(rules.date_before(time), dividends.date_before(time)),
                                     scheme.date_before(time));
             const double length = market.remaining(time) - market.remaining(stop), start = time;
-            const int steps =
-                length > 0 ? scheme.steps_for((time - stop) / market.years, stop == 0) : 0;
+            const double share = clock.between(stop, time) / clock.between(0, market.years);
+            const int steps = length > 0 ? scheme.steps_for(share, stop == 0) : 0;
             ROLLED for (int row = 0; row < ROWS; ++row) {
                 axis.set_wall(values[row][0], rules.wall_value(time));
                 if (SPLITS) each_value([&](int f, int i) LAMBDA { pressure[row][f][i] = 0; });
@@ -77,16 +84,27 @@ public:
             // A short damped step at the very end keeps Crank-Nicolson's ripples out of gamma.
             const bool polishes = stop == 0 && steps && Scheme::DAMPED_STEPS;
             const double per_step = 1.0 / steps,
-                         graded = length * (polishes ? 1 - 0.4 * per_step : 1);
-            ROLLED for (int step = 1, half = 0; step <= steps + polishes; step += !half) {
+                         graded = clock.between(market.remaining(stop), market.remaining(start)) *
+                                  (polishes ? 1 - 0.4 * per_step : 1);
+            ROLLED for (int step = 1, half = 0; step <= steps + polishes;) {
                 const bool damped = step <= Scheme::DAMPED_STEPS || step > steps;
-                const double target =
-                    start - (step > steps ? length : graded * Scheme::progress(step * per_step));
-                half = damped && !half;  // a damped step is two implicit halves (Rannacher, 1984)
-                const double earlier = half ? 0.5 * (time + target) : target;
+                const double ticks = graded * Scheme::progress(step * per_step);
+                double earlier =
+                    start -
+                    (step > steps ? length : clock.years_back(market.remaining(start), ticks));
+                if (jump > 0 && jump > time - SHORTEST_STEP)
+                    jump = jump_before(time - SHORTEST_STEP);
+                // A damped step is two implicit halves (Rannacher, 1984).
+                if (damped && !half) earlier = 0.5 * (time + earlier);
+                if (jump > earlier + SHORTEST_STEP) {
+                    earlier = jump;  // an extra step
+                } else {
+                    half = damped && !half;
+                    step += !half;
+                }
                 const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0,
                                            damped};
-                rules.decay(earlier, time, values[0]);
+                const double lost = rules.decay(earlier, time, values[0]);
                 scheme.template step_back<SPLITS>(axis, interval, values, pressure);
                 if (scheme.status) return scheme.status;
                 if constexpr (Rules::EXERCISES) {
@@ -98,7 +116,7 @@ public:
                             values[0][0]);
                     } else {
                         ROLLED for (int row = 0; row < ROWS; ++row)
-                            hold_above<Rules>(axis, exercise, time - earlier, values[row],
+                            hold_above<Rules>(axis, exercise, time - earlier, lost, values[row],
                                               pressure[row]);
                     }
                 }
@@ -124,9 +142,11 @@ private:
 
     static INLINE void undo_dividend(Axis<M>& axis, double cash, double time, const Rules& rules,
                                      Fields (&values)[ROWS]) {
-        if (axis.follows_forward) axis.paid -= cash / axis.growth;
+        if (axis.follows_dividends) axis.paid -= cash / axis.growth;
         ROLLED for (int row = 0; row < ROWS; ++row) {
             Fields& fields = values[row];
+            if (!axis.follows_dividends)
+                UNROLL for (int f = 0; f < FIELDS; ++f) drop(axis, cash / axis.growth, fields[f]);
             if constexpr (Rules::EXERCISES) {  // the last moment with the dividend
                 const Linear exercise = rules.exercise(time);
                 Wide gain[M];
@@ -138,17 +158,16 @@ private:
                     UNROLL for (int f = 1; f < FIELDS; ++f) fields[f][i] *= 1 - share;
                     fields[0][i] += total - Rules::worth(fields, i);
                 });
-            } else if (!axis.follows_forward) {
-                const typename Axis<M>::Interpolator after(axis, fields[0]);
-                UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
-                    const Wide dropped = positive_part(axis.node[i] - cash);
-                    // A drop through a lower wall ends on it.
-                    fields[0][i] =
-                        after.at(axis.wall < 0 ? max(dropped, Wide(after.nodes[0])) : dropped)
-                            .value;
-                }
             }
         }
+    }
+
+    // Gives each node the value at y - fall. A drop through a lower wall ends on it.
+    static INLINE void drop(const Axis<M>& axis, double fall, Wide (&row)[M]) {
+        const typename Axis<M>::Interpolator after(axis, row);
+        const Wide lowest = axis.wall < 0 ? after.nodes[0] : 0;
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            row[i] = after.at(max(lowest, axis.node[i] - fall)).value;
     }
 };
 

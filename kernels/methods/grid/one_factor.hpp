@@ -1,7 +1,7 @@
 // Steps for one-factor equations: Crank-Nicolson, and the explicit stencil.
 #pragma once
 #include "methods/grid/march.hpp"
-#include "models/local_vol.hpp"
+#include "models/local_variance.hpp"
 
 namespace re {
 
@@ -28,15 +28,14 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
     INLINE OneFactor(const Market& market, const Market& layout, const GridPlan& plan)
         : GradedSteps{plan},
           market(market),
-          status(market.check_term_structure()),
+          status(market.check()),
           // A skew fattens one tail beyond what the volatility at the strike suggests.
           deviation(sqrt(layout.variance(layout.years)) * (LOCAL_VOL ? 1.5 : 1)) {}
 
-    // Local volatility jumps at each smile's expiry.
-    INLINE double date_before(double time) const {
-        const int earlier = LOCAL_VOL ? market.smiles_before(time - SAME_DATE) : 0;
-        return earlier ? market.smile(earlier - 1).time : 0;
+    static INLINE double repair(const Market& market) {
+        return LOCAL_VOL ? LocalVariance::repair(market) : market.repair;
     }
+    INLINE double date_before(double) const { return 0; }
     template <class Read> INLINE Wide today(Read read) const { return read(0); }
 
     // Half the variance that the last weights stood for, at each node if it varies.
@@ -60,18 +59,15 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
                                  });
         };
         if constexpr (LOCAL_VOL) {
-            const double middle = 0.5 * (step.earlier + step.later),
-                         length = step.later - step.earlier;
-            const LocalVariance local(market, middle);
-            const double forward = axis.follows_forward ? market.spot : market.forward(middle);
-            fill([&](int i) LAMBDA {
-                const Wide moneyness = log(axis.node[i] / forward);
-                const Wide half =
-                    per_lane([&](int lane) { return local.at(lane_value(moneyness, lane)); }) *
-                    (0.5 * share * length);
-                half_variances[i] = convert<float>(half);
-                return half;
-            });
+            const LocalVariance local(market, step.earlier, step.later);
+            const double middle = 0.5 * (step.earlier + step.later);
+            const double unit = 1 / (axis.follows_forward ? market.spot : market.forward(middle));
+            const double paid = axis.follows_forward ? 0 : local.first->paid;
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+                half_variances[i] =
+                    local.at(convert<float>(fma(axis.node[i], Wide(unit), Wide(paid)))) *
+                    float(0.5 * share);
+            fill([&](int i) LAMBDA { return convert<double>(half_variances[i]); });
         } else {
             const double variance = market.variance(step.later) - market.variance(step.earlier);
             const double half = 0.5 * share * positive_part(variance);

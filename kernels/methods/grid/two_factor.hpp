@@ -30,6 +30,7 @@ template <int M> struct HestonSplitting : GradedSteps {
         for (int j = 0; j < ROWS; ++j) variances[j] = cluster * sinh(j * spacing);
     }
 
+    static INLINE double repair(const Market&) { return 0; }
     INLINE double date_before(double) const { return 0; }
 
     // Cubic interpolation to today's variance.
