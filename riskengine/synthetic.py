@@ -51,6 +51,7 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
     product.iloc[: len(MIX)] = list(MIX)[:count]
     owner = names.iloc[generator.integers(len(names), size=count)].reset_index(drop=True)
     bond, barrier = product == "convertible", product == "barrier"
+    clauses = bond & (bond.cumsum() % 4 == 0)
     option = ~bond & (product != "stock")
     days = np.where(bond, 182 * generator.integers(1, 3, count), generator.integers(14, 550, count))
     down = generator.random(count) < 0.6
@@ -91,9 +92,10 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
             ),
             "coupons": only(bond, pd.Series(days).map(coupons)),
             "call_trigger": only(bond, 1.3),
-            "put_trigger": only(bond, 0.7),
-            "reset_trigger": only(bond, 0.85),
-            "reset_probability": only(bond, 0.1),
+            "calls": only(bond & ~clauses, f"{np.datetime64(DATE) + 91}:102"),
+            "put_trigger": only(clauses, 0.7),
+            "reset_trigger": only(clauses, 0.85),
+            "reset_probability": only(clauses, 0.1),
             "sector": owner["sector"],
         }
     )
@@ -116,7 +118,7 @@ def _market(names: pd.DataFrame, generator: np.random.Generator) -> dict[str, pd
             dividend_yield=names["dividend_yield"].where(~pays_cash, 0)
         ),
         "curves": pd.DataFrame(
-            {"currency": "USD", "years": [0.25, 1, 3], "rate": [0.037, 0.04, 0.042]}
+            {"currency": "USD", "years": [0.02, 0.25, 1, 3], "rate": [0.036, 0.037, 0.04, 0.042]}
         ),
         "vols": quotes[["underlying", "years"]].assign(strike=strikes.round(2), vol=smile.round(5)),
         "credit": names[["underlying"]].assign(years=3.0, spread=spreads),

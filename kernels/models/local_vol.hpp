@@ -80,10 +80,7 @@ template <class Real> struct LocalVol {
         const V place = fma(u * reciprocal(sqrt(fma(u, u, V(1)))), V(Real(0.49999 * CELLS)),
                             V(Real(0.5 * CELLS)));
         const Lanes<i32> index = convert<i32>(clamp(place, V(0), V(CELLS - 1)));
-        const auto read = [&](Real Cell::* field) LAMBDA {
-            return per_lane(
-                [&](int lane) LAMBDA { return step.cells[lane_value(index, lane)].*field; });
-        };
+        const auto read = [&](auto field) LAMBDA { return gather(step.cells, index, field); };
         const V b = fma(place - convert<Real>(index), read(&Cell::slope), read(&Cell::deviation));
         const V c = read(&Cell::bend), on_the_way = fma(c, z[0], b);
         const V convexity = fma(c, fma(c, V(2), V(1)), V(Real(0.5)));  // 1 / (2 - 4c)

@@ -25,7 +25,7 @@ def demo(
     out_folder: Annotated[
         Path | None, typer.Option("--out", help="Run folder; by default a new one under runs/.")
     ] = None,
-    trades: TradesOption = 200,
+    trades: TradesOption = 80,
     seed: SeedOption = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
     **options: Any,
@@ -39,7 +39,7 @@ def demo(
         )
     options["executor"] = options["executor"] or "dask"
     with tempfile.TemporaryDirectory() as scratch:
-        job_file = write_sample(Path(scratch), trades, seed, window=250)
+        job_file = write_sample(Path(scratch), trades, seed, window=100)
         run_and_show(make_job(job_file, out=out_folder, overwrite=overwrite, **options))
 
 

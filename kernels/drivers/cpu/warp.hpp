@@ -82,6 +82,15 @@ template <class T> INLINE T sum_lanes(const Lanes<T>& values) {
 template <class T> INLINE Lanes<T> gather(const T* table, const Lanes<i32>& index) {
     return per_lane([&](int lane) LAMBDA { return table[lane_value(index, lane)]; });
 }
+#ifdef HAS_X86_VECTORS
+INLINE Lanes<float> gather(const float* table, const Lanes<i32>& index) {
+    EACH_PART(Lanes<float>, x86::gather(table, index.part[p]));
+}
+#endif
+template <class Row, class T>
+INLINE Lanes<T> gather(const Row* table, const Lanes<i32>& index, T Row::* field) {
+    return gather(&(table->*field), index * i32(sizeof(Row) / sizeof(T)));
+}
 template <class T> INLINE void scatter(T* table, const Lanes<i32>& index, const Lanes<T>& values) {
     each_lane([&](int lane) LAMBDA { table[lane_value(index, lane)] = lane_value(values, lane); });
 }

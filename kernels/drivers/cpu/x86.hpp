@@ -49,6 +49,8 @@ INSTRUCTION(Longs multiply_low_words(Longs a, Longs b), _mm512_mul_epu32(a, b),
             __builtin_ia32_pmuludq512_mask((Ints)a, (Ints)b, a, ALL_LANES))
 INSTRUCTION(bool any_bit(Longs a), _mm512_test_epi32_mask(a, a),
             __builtin_ia32_ptestmd512((Ints)a, (Ints)a, ALL_LANES))
+INSTRUCTION(Floats gather(const float* table, Ints at), _mm512_i32gather_ps(at, table, 4),
+            __builtin_ia32_gathersiv16sf(Floats{}, table, at, ALL_LANES, 4))
 #else
 INSTRUCTION(Floats fma(Floats a, Floats b, Floats c), _mm256_fmadd_ps(a, b, c),
             __builtin_ia32_vfmaddps256(a, b, c))
@@ -59,6 +61,8 @@ INSTRUCTION(Doubles sqrt(Doubles a), _mm256_sqrt_pd(a), __builtin_ia32_sqrtpd256
 INSTRUCTION(Longs multiply_low_words(Longs a, Longs b), _mm256_mul_epu32(a, b),
             __builtin_ia32_pmuludq256((Ints)a, (Ints)b))
 INSTRUCTION(bool any_bit(Longs a), !_mm256_testz_si256(a, a), !__builtin_ia32_ptestz256(a, a))
+INSTRUCTION(Floats gather(const float* table, Ints at), _mm256_i32gather_ps(table, at, 4),
+            __builtin_ia32_gathersiv8sf(Floats{}, table, at, (Floats)(Ints{} - 1), 4))
 
 // Within each half: its first or last two words twice over, and the even or odd words of two.
 INSTRUCTION(Longs first_words(Ints a), _mm256_unpacklo_epi32(a, a),

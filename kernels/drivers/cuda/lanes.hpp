@@ -81,6 +81,9 @@ INLINE i64 sum_lanes(i64 value) {
 #endif
 
 template <class T> INLINE T gather(const T* table, int index) { return table[index]; }
+template <class Row, class T> INLINE T gather(const Row* table, int index, T Row::* field) {
+    return table[index].*field;
+}
 template <class T> INLINE void scatter(T* table, int index, T value) { table[index] = value; }
 template <class T> INLINE T load_lanes(const T* first) { return first[lane_index()]; }
 template <class T> INLINE void store_lanes(T* first, T value) { first[lane_index()] = value; }
