@@ -54,6 +54,7 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
     clauses = bond & (bond.cumsum() % 4 == 0)
     option = ~bond & (product != "stock")
     days = np.where(bond, 182 * generator.integers(1, 3, count), generator.integers(14, 550, count))
+    days = np.where(product.isin(["asian", "barrier", "lookback"]), 14 + days // 4, days)
     down = generator.random(count) < 0.6
 
     def only(where: pd.Series, values: object) -> pd.Series:

@@ -88,7 +88,7 @@ public:
         if (time <= variance_start) return 0;
         double total = quoted_variance(time);
         if (repair > 0)
-            ROLLED for (int i = knots_before(years); i >= 0 && knot(i) > time; --i)
+            for (int i = knots_before(years); i >= 0 && knot(i) > time; --i)
                 total = min(total, quoted_variance(min(years, knot(i))));
         return variance_start > 0 ? total * (1 - variance_start / time) : total;
     }

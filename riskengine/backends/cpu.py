@@ -78,13 +78,21 @@ def find_compiler() -> str:
     )
 
 
+@functools.cache
+def _own_flags(compiler: str) -> list[str]:
+    """GCC's early inliner would undo what WHOLE saves (see drivers/cpu/lanes.hpp)."""
+    done = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=False)
+    return ["-fno-early-inlining"] if "Free Software Foundation" in done.stdout else []
+
+
 def compile_for_cpu(kernel: Kernel, level: str) -> Path:
     """The compiler is left out of the digest: every one gives the same bits, and a compute node
     that has none must still find what the login node built."""
     source, flags = flatten(kernel, "cpu"), [*_FLAGS, *LEVELS[level]]
 
     def build(source_file: Path, output: Path) -> None:
-        command = [find_compiler(), *flags, str(source_file), "-o", str(output)]
+        compiler = find_compiler()
+        command = [compiler, *flags, *_own_flags(compiler), str(source_file), "-o", str(output)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             raise EngineError(

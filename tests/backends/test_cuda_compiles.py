@@ -44,6 +44,8 @@ def every_kernel():
     options = [terms for terms in EXAMPLES.values() if "strike" in terms]
     for model in (HESTON, GARCH, {"model": "local_vol"}):
         kernels |= kernels_of([terms | model for terms in options], wide=False)
+    sampled = [EXAMPLES[name] for name in ("asian", "barrier", "lookback", "clause_convertible")]
+    kernels |= kernels_of(sampled, model="local_vol", method="mc")
     asian = [EXAMPLES["asian"]]
     for rng in ("philox", "tausworthe", "wallace", "sobol"):
         kernels |= kernels_of(asian, rng=rng, precision="double") | kernels_of(

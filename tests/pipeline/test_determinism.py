@@ -142,7 +142,7 @@ def test_every_vector_width(name):
 )
 @pytest.mark.parametrize("reach", [0.05, 0.7, 1], ids=["near", "far", "to zero vol"])
 def test_scenarios_that_share_extremes_have_the_bits_of_each_alone(terms, reach, backend):
-    engine, trades = resolved(backend, terms, paths=4096)
+    engine, trades = resolved(backend, terms, method="mc", paths=4096)
     moves = [{"vol_ratio": x, "rate": x / 5, "spot": x / 10} for x in np.linspace(-reach, reach, 7)]
 
     def prices(trades, moves):
@@ -163,7 +163,10 @@ def test_scenarios_that_share_extremes_have_the_bits_of_each_alone(terms, reach,
             for case in (
                 (EXAMPLES["clause_convertible"], {}),
                 (EXAMPLES["asian"], {"rng": "wallace", "precision": "double"}),
-                (EXAMPLES["barrier"] | {"dividends": "0.3:2"}, {"layout": "thread"}),
+                (
+                    EXAMPLES["barrier"] | {"dividends": "0.3:2", "method": "mc"},
+                    {"layout": "thread"},
+                ),
             )
         ),
     ],

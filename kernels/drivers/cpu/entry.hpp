@@ -15,8 +15,8 @@ struct FlushSubnormals {
 
 }  // namespace re
 
-#define ENTRY(name, Arguments, ...)                                             \
-    extern "C" void name(const Arguments* arguments, i64 first, i64 end) {      \
-        [[maybe_unused]] const re::FlushSubnormals flush;                       \
+#define ENTRY(name, Arguments, ...)                                               \
+    extern "C" WHOLE void name(const Arguments* arguments, i64 first, i64 end) {  \
+        [[maybe_unused]] const re::FlushSubnormals flush;                         \
         for (i64 warp = first; warp < end; ++warp) __VA_ARGS__(*arguments, warp); \
     }

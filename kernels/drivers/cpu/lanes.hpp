@@ -2,11 +2,19 @@
 // Every operation is exact or correctly rounded, so all vector widths give the same bits.
 #pragma once
 
-#define INLINE inline __attribute__((always_inline))
-// For code with many callers: inlining it would triple the time to compile.
-#define SHARED_CODE inline __attribute__((noinline))
-#define OUTLINE inline __attribute__((noinline))
+// GCC optimises an always_inline function again inside each caller, which doubles the time to
+// compile. So it inlines everything at once instead, into the functions marked WHOLE.
+#ifdef __clang__
 #define LAMBDA __attribute__((always_inline))
+#define WHOLE
+#else
+#define LAMBDA
+#define WHOLE __attribute__((flatten))
+#endif
+#define INLINE inline LAMBDA
+// For code with many callers: inlining it would triple the time to compile.
+#define SHARED_CODE inline __attribute__((noinline)) WHOLE
+#define OUTLINE inline __attribute__((noinline)) WHOLE
 #define UNROLL _Pragma("GCC unroll 32")
 #define ROLLED _Pragma("GCC unroll 1")
 #define UNROLL_ON_GPU _Pragma("GCC unroll 1")
