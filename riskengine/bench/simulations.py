@@ -16,7 +16,7 @@ from riskengine.pricers.request import Request, shock_table
 
 GENERATORS = ("philox", "tausworthe", "wallace", "sobol")
 # Every path is drawn and counted, with nothing to reduce the variance.
-_PLAIN = {"antithetic": "off", "control_variates": "off", "conditioning": "off"}
+_PLAIN = {"method": "mc", "antithetic": "off", "control_variates": "off", "conditioning": "off"}
 _CALL = {
     "option_type": "call",
     "spot": 100.0,

@@ -65,8 +65,10 @@ def _roughness(expiries: int, count: int) -> Matrix:
         return np.asarray(differences.T @ differences)
 
     own = sum(weight**2 * squared(count, n) for n, weight in enumerate((_SIZE, _SLOPE, _BEND)))
-    drift = sparse.kron(squared(expiries, 1), _DRIFT**2 * squared(count, 1), "csr")
-    return sparse.csr_array(sparse.kron(np.eye(expiries), own, "csr") + drift)
+    drift = sparse.kron(
+        sparse.csr_array(squared(expiries, 1)), _DRIFT**2 * squared(count, 1), "csr"
+    )
+    return sparse.csr_array(sparse.kron(sparse.csr_array(np.eye(expiries)), own, "csr") + drift)
 
 
 def _reader(one: Slice, grid: Grid) -> Matrix:

@@ -12,8 +12,10 @@ from helpers import (
     mpiexec,
 )
 
+from riskengine.bench.harness import Bench
 from riskengine.bench.projection import makespan
 from riskengine.bench.scaling import SPANS
+from riskengine.bench.simulations import BARRIER, _plain_speed
 
 
 def bench_rows(out, *arguments, launch=command_here):
@@ -45,6 +47,12 @@ def test_bench_compares_generators_and_products_on_the_cpu(tmp_path):
         assert errors(f"{product}, philox") and errors(f"{product}, constant")
     assert max(errors("Inverse normal")) < 2e-6
     assert max(errors("American")) < 0.01  # a cent, on strikes near 100
+
+
+def test_the_barrier_is_timed_on_paths_though_auto_takes_a_grid(backend):
+    bench = Bench(backend, quick=True)
+    fewer, more = (_plain_speed(bench, BARRIER, "philox", paths)[0] for paths in (1024, 2048))
+    assert fewer != more
 
 
 @pytest.mark.gpu
