@@ -59,7 +59,7 @@ class Headings:
         if not self.first_is_key:
             return known
         filled = sum(bool(cell.strip()) for cell in cells[1:])
-        is_data = not filled or any(character.isdigit() for character in cells[0])
+        is_data = not filled or (not known and any(map(str.isdigit, cells[0])))
         return 0 if is_data else 2 * filled + known
 
     @functools.cached_property

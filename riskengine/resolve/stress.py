@@ -1,5 +1,6 @@
 """Stress scenarios: the user's file, and the built-in ladder."""
 
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -98,6 +99,15 @@ def _term_structures(
     return tenors, moves
 
 
+def _warn_of_respellings(path: Path, names: list[str]) -> None:
+    """One scenario's rows under two spellings would each move only a part of the market."""
+    first: dict[str, str] = {}
+    for name in names:
+        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := first.setdefault(key, name)) != name:
+            warn(f"{path.name} has scenarios '{other}' and '{name}', which are run apart.")
+
+
 def read_stress(path: Path, reading: Reading, portfolio: Portfolio) -> ScenarioSet:
     file = read_table(path, _HEADINGS, reading)
     file.drop_totals(unless_given=("underlying",))
@@ -111,6 +121,7 @@ def read_stress(path: Path, reading: Reading, portfolio: Portfolio) -> ScenarioS
     if len(names) > MAX_SCENARIOS:
         raise InputError(f"{path} has {len(names):,} scenarios; the limit is {MAX_SCENARIOS:,}.")
     check_scenarios(len(portfolio.underlyings), "underlyings", len(names))
+    _warn_of_respellings(path, names)
     selection = select(rows, scenario, portfolio, tags)
     entries, count = selection.entries, len(selection.ranks)
     years = _read_tenors(rows, entries)

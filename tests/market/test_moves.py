@@ -155,3 +155,17 @@ def test_a_tag_that_differs_within_an_underlying_cannot_select(tmp_path):
     stress = saved(tmp_path, "scenario,desk,spot\ns,a,0.1\n")
     with pytest.raises(InputError, match="differs among the trades of X"):
         run(trades, tmp_path / "run", measures="stress", stress=stress)
+
+
+def test_a_scenario_spelt_two_ways_is_pointed_out(tmp_path):
+    stress = saved(tmp_path, "scenario,tenor,rate\nsteeper,3m,-0.01\nSteeper.,2y,0.01\n")
+    found = run(book(CALL), tmp_path / "run", measures="stress", stress=stress)
+    assert any("'steeper' and 'Steeper.'" in text for text in found.summary["warnings"])
+
+
+def test_a_history_by_tenor_may_have_its_dates_last(tmp_path):
+    history = saved(tmp_path, "X:vol:3m,X,date\n0.2,100,2026-01-01\n0.22,100,2026-01-02\n")
+    options = {"measures": "var", "history": history, "window": 1, "date": "2026-01-02"}
+    found = run(book(CALL, underlying="X"), tmp_path / "run", **options)
+    moved, base = (priced(book(CALL | {"vol": CALL["vol"] * x})).price for x in (1.1, 1))
+    assert pnl_by_book(found).iloc[0, 0] == pytest.approx((moved - base).item())
