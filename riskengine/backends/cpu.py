@@ -36,6 +36,7 @@ _FLAGS = (
     *("-std=c++17", "-O2", "-shared", "-fPIC", "-fno-exceptions", "-fno-math-errno"),
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-Wno-psabi"),
 )
+_INLINE_LATE = ("-DINLINE_LATE", "-fno-early-inlining")  # see drivers/cpu/lanes.hpp
 _CLAIMS_A_THREAD = 32
 _FEWEST_CHAINED_WARPS = 64  # fewer are not worth waking a thread for
 
@@ -79,10 +80,9 @@ def find_compiler() -> str:
 
 
 @functools.cache
-def _own_flags(compiler: str) -> list[str]:
-    """GCC's early inliner would undo what WHOLE saves (see drivers/cpu/lanes.hpp)."""
+def _is_gcc(compiler: str) -> bool:
     done = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=False)
-    return ["-fno-early-inlining"] if "Free Software Foundation" in done.stdout else []
+    return "Free Software Foundation" in done.stdout
 
 
 def compile_for_cpu(kernel: Kernel, level: str) -> Path:
@@ -92,7 +92,8 @@ def compile_for_cpu(kernel: Kernel, level: str) -> Path:
 
     def build(source_file: Path, output: Path) -> None:
         compiler = find_compiler()
-        command = [compiler, *flags, *_own_flags(compiler), str(source_file), "-o", str(output)]
+        late = _INLINE_LATE if kernel.inlines_late and _is_gcc(compiler) else ()
+        command = [compiler, *flags, *late, str(source_file), "-o", str(output)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             raise EngineError(

@@ -21,6 +21,8 @@ class Kernel:
     entries: tuple[tuple[str, str], ...]  # an entry's name, and its C++ function
     resident_blocks: int = 1  # blocks that must fit on a multiprocessor, which caps registers
     definitions: tuple[Definition, ...] = ()  # that its headers include, beyond its arguments'
+    # Halves GCC's time to compile. It costs a grid little, but would halve the speed of paths.
+    inlines_late: bool = False
 
 
 def warps_for(items: int) -> int:

@@ -1,5 +1,6 @@
 """Finite differences, a warp for each cell."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,8 @@ class Pde(Pricer):
         grid = grid_of(request.trades)
         scheme = grid.schemes[numerics.pde_scheme].format(nodes=per_lane)
         entries = (("value", f"by_grid<{request.struct}, {scheme}>"),)
-        return request.kernel(
-            "grid", (grid.header, "methods/grid/launch.hpp"), GRID_LAUNCH, entries
-        )
+        headers = (grid.header, "methods/grid/launch.hpp")
+        return replace(request.kernel("grid", headers, GRID_LAUNCH, entries), inlines_late=True)
 
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
         trades = request.trades

@@ -3,13 +3,13 @@
 #pragma once
 
 // GCC optimises an always_inline function again inside each caller, which doubles the time to
-// compile. So it inlines everything at once instead, into the functions marked WHOLE.
-#ifdef __clang__
-#define LAMBDA __attribute__((always_inline))
-#define WHOLE
-#else
+// compile. With INLINE_LATE it inlines everything at once instead, into the functions marked WHOLE.
+#ifdef INLINE_LATE
 #define LAMBDA
 #define WHOLE __attribute__((flatten))
+#else
+#define LAMBDA __attribute__((always_inline))
+#define WHOLE
 #endif
 #define INLINE inline LAMBDA
 // For code with many callers: inlining it would triple the time to compile.
