@@ -81,6 +81,8 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
             "observations": only(product.isin(["asian", "barrier", "lookback"]), days // 7).astype(
                 "Int64"
             ),
+            "running_min": only(product == "lookback", (0.95 * owner["spot"]).round(2)),
+            "running_max": only(product == "lookback", (1.05 * owner["spot"]).round(2)),
             "payoff": only(product == "digital", "cash"),
             "cash": only(product == "digital", 10.0),
             "barrier_type": only(
