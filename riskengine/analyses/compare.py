@@ -72,14 +72,24 @@ def _size_effects(old: Trades, new: Trades, price: Array) -> dict[str, Array]:
     return {"fx": (moved - before.size) * price, "resized": resized * price}
 
 
+def _with_factors_of(old: Trades, new: Trades, kind: Kind) -> Trades:
+    """The model goes with the volatilities: under auto, their skew chooses it."""
+    new = replace(new, underliers=new.underliers.with_factors_of(old.underliers, kind))
+    if kind is not Kind.VOL or new.model == old.model:
+        return new
+    new = replace(new, model=old.model, method=old.method, choices=old.choices)
+    market = old.underliers
+    return new.with_market(smile_strike=market.smile_strike, unevenness=market.unevenness)
+
+
 def _market_effects(engine: Engine, old: Trades, new: Trades, price: Array) -> dict[str, Array]:
     """Only the spot carries over to a trade that has become something else."""
-    kinds = ((t.product, t.model, PRICERS[t.method].piecewise_linear) for t in (old, new))
+    kinds = ((t.product, PRICERS[t.method].piecewise_linear) for t in (old, new))
     shared = new.product.needs & ({*Kind} if next(kinds) == next(kinds) else {Kind.SPOT})
     effects = {}
     for name, kind in _STEPS.items():
         if kind in shared:
-            new = replace(new, underliers=new.underliers.with_factors_of(old.underliers, kind))
+            new = _with_factors_of(old, new, kind)
             before = _prices(engine, new)
             effects[name], price = (price - before) * old.positions.size, before
     return effects

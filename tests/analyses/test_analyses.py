@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import skewed
 from helpers import (
     CALL,
     DATE,
@@ -113,6 +114,23 @@ def test_compare_finds_each_cause(device, tmp_path):
     assert found.time["spot"] == pytest.approx(aged[1] - aged[0])
     assert found.time["expires"] == -found.before["expires"]
     assert command_here("compare", tmp_path / "a", tmp_path / "b").returncode == 0
+
+
+@pytest.mark.parametrize("skew_comes", [True, False])
+def test_compare_follows_a_skew_that_changes_the_model(skew_comes, tmp_path):
+    trades = skewed.trades("digital", "barrier", "european", quantity=1)
+    flat, higher = {"vols": lambda v: 0.22 + 0 * v.vol}, {"curves": lambda c: c.rate + 0.01}
+    first, second = (flat, {}) if skew_comes else ({}, flat)
+    a, mixed, b = (
+        run(trades, tmp_path / name, **skewed.market(tmp_path / f"m{name}", False, **moves)).trades
+        for name, moves in {"a": first, "mixed": second, "b": second | higher}.items()
+    )
+    assert a.model_used[0] != b.model_used[0]
+    found = compare(RunFolder(tmp_path / "a"), RunFolder(tmp_path / "b"))
+    found = found.set_index("trade_id").loc[a.trade_id]
+    assert found.vol.tolist() == pytest.approx(list(mixed.value - a.value), abs=1e-3)
+    assert found.rates.tolist() == pytest.approx(list(b.value - mixed.value), abs=1e-3)
+    assert found.residual.abs().max() < 1e-3
 
 
 def test_compare_moves_whole_curves_and_surfaces(tmp_path):
