@@ -25,7 +25,8 @@ class Window:
         self._client, self._function, self._unfit = client, function, unfit
         self._fit = [worker for worker in client.nthreads() if worker not in unfit]
         self._waiting: deque[tuple[Task, Permit]] = deque()
-        self._running: dict[Any, tuple[Task, Permit, str]] = {}
+        # With the worker that each counts against, and those that it may be waiting for.
+        self._running: dict[Any, tuple[Task, Permit, str, set[str]]] = {}
         # A SimpleQueue can wait for ever if its deadline passes just as the wait begins.
         self._ended: queue.Queue[tuple[Task, Any]] = queue.Queue()
         self._free: Counter[str] = Counter()  # threads, by worker
@@ -42,7 +43,7 @@ class Window:
             with self._lock:
                 self._free = Counter({w: n for w, n in threads.items() if w not in self._unfit})
                 self._fit = list(self._free) or self._fit
-                self._free.subtract(w for *_, w in self._running.values() if w in self._free)
+                self._free.subtract(w for *_, w, _ in self._running.values() if w in self._free)
             self._unpin_stranded()
         self._deal()
         try:
@@ -54,7 +55,8 @@ class Window:
         """Dask moves a task whose worker dies only if another is there at that moment, and never
         to one that joins later."""
         with self._lock:
-            lost = [f for f, (*_, w) in self._running.items() if w and w not in self._free]
+            pins = ((future, pinned) for future, (*_, pinned) in self._running.items())
+            lost = [future for future, pinned in pins if pinned and pinned.isdisjoint(self._free)]
         if not lost or not self._free:
             return
         under_way = {key for keys in self._client.processing().values() for key in keys}
@@ -84,7 +86,7 @@ class Window:
         place = {"workers": workers, "allow_other_workers": bool(workers and not self._unfit)}
         future = self._client.submit(self._function, task, permit, key=key, **place)
         self._waiting.popleft()
-        self._running[future] = task, permit, worker
+        self._running[future] = task, permit, worker, {worker} if worker else {*(workers or ())}
         future.add_done_callback(self._on_end)
 
     def _on_end(self, future: Any) -> None:
@@ -92,7 +94,7 @@ class Window:
         with self._lock:
             if future not in self._running:
                 return
-            task, _, worker = self._running.pop(future)
+            task, _, worker, _ = self._running.pop(future)
             if worker in self._free:
                 self._free[worker] += 1
             self._ended.put((task, future))

@@ -36,6 +36,17 @@ def test_a_task_waits_in_dask_and_never_runs_on_an_unfit_worker(client):
     window.close()
 
 
+def test_a_task_finds_the_fit_workers_replacement(client):
+    fit, unfit = client.nthreads()
+    window = Window(client, where, {unfit})
+    client.retire_workers([fit], close_workers=True)
+    window.add(TASK, PERMIT, urgent=False)
+    assert window.next_ended(0.5) is None
+    client.cluster.scale(3)
+    _, future = wait_until(lambda: window.next_ended(0.5), 30)
+    assert future.result() not in (fit, unfit)
+
+
 def test_a_task_runs_once_a_worker_returns(client):
     window = Window(client, where, set())
     client.cluster.scale(0)
