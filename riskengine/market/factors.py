@@ -1,4 +1,4 @@
-"""The one key of a risk factor, for histories, scenarios and attribution alike."""
+"""The kinds of risk factor, and the key of a history's series."""
 
 import math
 import re
@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from enum import Enum
 
 _YEARS_IN = {"d": 1 / 365, "w": 7 / 365, "m": 1 / 12, "y": 1.0}
+_COUNT = r"\d+(?:[.,]\d+)?"
 
 
 def tenor_years(text: str) -> float:
     """Of 10d, 2w, 3m, 1.5y or a plain number of years. NaN for anything else."""
-    found = re.fullmatch(r"(\d+(?:[.,]\d+)?)\s*([dwmy]?)", text.strip().lower())
+    found = re.fullmatch(rf"({_COUNT})\s*([dwmy]?)", text.strip().lower())
     return float(found[1].replace(",", ".")) * _YEARS_IN[found[2] or "y"] if found else math.nan
 
 
@@ -51,7 +52,7 @@ class RiskFactor:
     def parse(cls, text: str) -> "RiskFactor":
         kinds = "|".join(kind.value for kind in Kind if kind is not Kind.SPOT)
         found = re.fullmatch(
-            rf"(.*?)\s*:\s*({kinds})(?::(\d+[dwmy])(?::(\d+\.?\d*))?)?", text, re.I
+            rf"(.*?)\s*:\s*({kinds})(?:\s*:\s*({_COUNT}\s*[dwmy])(?::(\d+\.?\d*))?)?", text, re.I
         )
         if found is None:
             return cls(Kind.SPOT, text)

@@ -74,7 +74,7 @@ def test_a_stress_equals_a_run_on_moved_files(scenario, stressed, device, tmp_pa
     [
         (
             {
-                **{"X:vol:3m": (0.2, 0.22), "X:vol:2y": (0.25, 0.26)},
+                **{"X:vol:0.25y": (0.2, 0.22), "X:vol:2y": (0.25, 0.26)},
                 **{"USD:rate:3m": (0.03, 0.026), "USD:rate:2y": (0.04, 0.05)},
                 **{"X:credit:3m": (0.01, 0.012), "X:credit:2y": (0.02, 0.035)},
             },
