@@ -3,12 +3,14 @@
 import os
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from helpers import CALL, EXAMPLES, HESTON, ROOT, black_scholes, book, command_here, price, run
 from outside import PADDED, Crash, Power
 
 import riskengine
 from riskengine.measures import MEASURES
+from riskengine.measures.base import Merged
 from riskengine.models import MODELS
 from riskengine.products import PRODUCTS
 from riskengine.products.base import Column, Contract
@@ -90,6 +92,79 @@ def test_a_measure_cannot_take_anothers_column():
 
     with pytest.raises(ValueError, match=r"'price' has \['value'\]"):
         riskengine.register(Revalued())
+
+
+def test_results_keep_their_own_columns():
+    class Overvalued(European):
+        name, header, results = "overvalued", European.header, (Column("value"),)
+
+    class Graded(Crash):
+        key, columns = "graded", (Column("status"),)
+
+    for extension, column in ((Overvalued(), "value"), (Graded(), "status")):
+        with pytest.raises(ValueError, match=rf"\['{column}'\]; choose other names"):
+            riskengine.register(extension)
+
+
+def test_a_term_may_differ_in_type_from_anothers():
+    class Settled(European):
+        name, header = "settled", European.header
+
+        def read(self, rows, today):
+            return Contract(super().read(rows, today).terms | {"cash": np.ones(len(rows), bool)})
+
+    riskengine.register(Settled())
+    found = price(book(CALL | {"product": "settled"}, CALL, EXAMPLES["digital"]), shards=1)
+    assert found.price[0] == found.price[1]
+    assert found.price[2] == price(book(EXAMPLES["digital"])).price[0]
+
+
+def spoilt(name, strike, figure):
+    """Counts trades, but gives this figure to those of one strike."""
+
+    class Spoilt(Crash):
+        key, columns = name, (Column(f"{name}_count", additive=True),)
+
+        def collect(self, trades, prices, known, scope):
+            return {f"{name}_count": np.where(trades.terms["strike"] == strike, figure, 1.0)}
+
+    return Spoilt()
+
+
+def test_a_figure_that_is_no_number_leaves_its_totals_incomplete(tmp_path):
+    riskengine.register(spoilt("first", 90, np.inf))
+    riskengine.register(spoilt("second", 100, np.nan))
+    rows = (CALL | {"strike": k, "book": b} for k, b in ((90.0, "A"), (100.0, "B"), (110.0, "C")))
+    result = run(book(*rows), tmp_path, measures="first,second", shards=1)
+    books = result.totals.query("level == 'book'")
+    assert books.complete.tolist() == [False, False, True]
+    assert books.first_count.tolist() == [0, 1, 1]
+    assert books.second_count.tolist() == [1, 0, 1]
+    assert "left out of first" in result.trades.message[0]
+
+
+def test_a_measure_gets_the_numbers_that_it_requires():
+    class Hedge(Crash):
+        key, columns, requires = "hedge", (Column("shares"),), ("greeks",)
+
+        def collect(self, trades, prices, known, scope):
+            return {"shares": -known["delta"]}
+
+    riskengine.register(Hedge())
+    call = {"product": "european", "option_type": "call", "strike": 100.0}
+    up, down = (black_scholes(spot, 100, 1, 0.3, 0.04) for spot in (100.01, 99.99))
+    found = price(book(call, **MARKET), measures="hedge")
+    assert found.shares[0] == pytest.approx((down - up) / 0.02, rel=1e-4)
+
+
+def test_a_table_must_be_declared(tmp_path):
+    class Tabled(Crash):
+        def merge(self, results, scope):
+            return Merged((lambda: {"worst": pa.table({"loss": [1.0]})},))
+
+    riskengine.register(Tabled())
+    with pytest.raises(TypeError, match=r"declares the tables \['worst'\]"):
+        run(book(CALL), tmp_path, measures="crash")
 
 
 def test_resuming_without_its_measure_is_refused(tmp_path):

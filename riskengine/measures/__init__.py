@@ -17,7 +17,11 @@ MEASURES: Registry[Measure] = Registry(
 
 
 def measures_of(job: Job) -> list[Measure]:
-    return [measure for measure in MEASURES.values() if measure.is_wanted(job)]
+    wanted: set[str] = set()
+    for measure in reversed(MEASURES.values()):
+        if measure.key in wanted or measure.is_wanted(job):
+            wanted |= {measure.key, *measure.requires}
+    return [measure for measure in MEASURES.values() if measure.key in wanted]
 
 
 def check_measures(job: Job) -> None:

@@ -64,6 +64,7 @@ class Measure:
     key: str  # its name in --measures
     fails_trades: ClassVar[bool] = False  # otherwise a fault only leaves a trade out of it
     kernels: ClassVar[tuple[Kernel, ...]] = ()  # its own, beyond the pricers'
+    requires: ClassVar[tuple[str, ...]] = ()  # keys of earlier measures whose numbers it reads
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -101,7 +102,8 @@ class Measure:
             cells = engine.backend.download(valuation.price)
             prices.append(np.where(worst[:, None] == 0, cells, np.nan))
         numbers = self.collect(trades, prices, known, scope)
-        return Figures(numbers, faults_of(status))
+        totalled = (numbers[c.name] for c in self.columns if c.additive and c.name in numbers)
+        return Figures(numbers, faults_of(np.where(status, status, overflows(*totalled))))
 
     def collect(self, trades: Trades, prices: list[Array], known: Columns, scope: Scope) -> Columns:
         """Its columns, from each need's prices by trade and scenario."""

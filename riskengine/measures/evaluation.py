@@ -50,7 +50,9 @@ def evaluate(
         total.parts |= found.parts
         total.faults |= _moved(found.faults, places)
         total.methods |= _moved(found.methods, places)
-        total.left_out |= {what: _moved(own, places) for what, own in found.left_out.items() if own}
+        for what, own in found.left_out.items():
+            if own:
+                total.left_out.setdefault(what, {}).update(_moved(own, places))
         for said in (found.notes, *found.left_out.values()):
             for place, text in _moved(said, places).items():
                 total.notes[place] = "; ".join(filter(None, (total.notes.get(place), text)))

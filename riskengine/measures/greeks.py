@@ -139,10 +139,6 @@ class Greeks(Measure):
         Column("greek_paths", whole=True),
     )
 
-    def is_wanted(self, job: Job) -> bool:
-        """Sensitivities build on them."""
-        return self.key in job.measures or "sensitivities" in job.measures
-
     def tables(self, job: Job) -> Mapping[str, str]:
         return {"vega_buckets": "level name bucket vega_1pt"}
 

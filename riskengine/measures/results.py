@@ -19,6 +19,10 @@ TOTALS = "totals"  # what a trade is left out of when an additive column lacks i
 LEFT_OUT = "it is left out of"  # begins the reason in its message
 _TEXTS = ("message", "method", "model_used")
 _LABELS = ("trade_id", "book", "product", "underlying")
+# Of the tables of trades and totals, and of their parts, whatever the measures.
+FIXED_COLUMNS = frozenset(
+    (*_LABELS, *_TEXTS, *STATUSES, "row", "status", "quantity", "currency")
+) | {"level", "name", "trades", "complete", "left_out"}
 
 
 @dataclass(frozen=True)

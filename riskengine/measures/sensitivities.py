@@ -60,6 +60,7 @@ def _entries(rows: Array, amounts: Array, first: int) -> pa.Table:
 class Sensitivities(Measure):
     key = "sensitivities"
     columns = ()
+    requires = ("greeks",)
 
     def tables(self, job: Job) -> Mapping[str, str]:
         return {self.key: "level name kind key tenor moneyness value complete"}

@@ -22,6 +22,7 @@ from riskengine.pipeline.warnings import saving_warnings, warnings_so_far
 from riskengine.reports.page import write_report
 from riskengine.reports.plots import import_plotting
 from riskengine.run.folder import RunFolder, read_parquet, write_json, write_parquet
+from riskengine.run.layout import tables_of
 from riskengine.run.shards import Shard, StoredPlan, read_shards
 from riskengine.workers.attempts import permitted
 from riskengine.workers.carried import CarryTask
@@ -78,7 +79,10 @@ def _price_and_reduce(
         with stages("reduce"):
             results.gather((folder.part(task.name, "trades") for task in tasks), again.columns)
     with stages("reduce"):
-        return _write_tables(folder, [make for one in merged for make in one.tables])
+        tables = _write_tables(folder, [make for one in merged for make in one.tables])
+    if undeclared := tables.keys() - tables_of(scope.job).keys():
+        raise TypeError(f"No measure declares the tables {sorted(undeclared)}")
+    return tables
 
 
 def _report(

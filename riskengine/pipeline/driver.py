@@ -1,4 +1,4 @@
-"""Takes a job from its inputs to its results: validate, plan, compile, execute, reduce, report."""
+"""Takes a job from its inputs to its results: validate, compile, plan, execute, reduce, report."""
 
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from typing import Any

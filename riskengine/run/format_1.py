@@ -17,6 +17,7 @@ from riskengine.market.scenarios import Scenarios, ScenarioSet
 from riskengine.market.underliers import Curves, Slices, Underliers
 from riskengine.models import MODELS
 from riskengine.products import PRODUCTS
+from riskengine.products.base import Product
 from riskengine.products.trades import Choices, Observations, Positions, Trades
 
 _GROUP, ROW = "group", "row"
@@ -54,7 +55,7 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
 }
 _TAKEN = {_GROUP, EARLIER_ROW, *(name for name, _ in _COLUMNS.values())}
 _RETIRED = ("smile_times",)  # in early runs, and no longer needed
-_TERM = "term."  # goes before a term whose name is taken
+_TERM = "term."  # goes before a term whose name is taken, or may be another product's
 _POOL_FIELDS = {
     "knots": ("time", "value"),
     "smiles": ("time", "quotes"),
@@ -78,6 +79,13 @@ def _is_absent(column: Any, absent: Any) -> bool:
     return absent is not _REQUIRED and np.array_equal(column, repeated(absent, len(column)), True)
 
 
+def _term_column(product: Product, name: str) -> str:
+    """Built-in products agree on the types of the terms that they share. Others need not."""
+    if any(product.key == added.key for added in PRODUCTS.added):
+        return f"{_TERM}{product.key}.{name}"
+    return _TERM * (name in _TAKEN) + name
+
+
 def shard_table(groups: Sequence[Trades]) -> pa.Table:
     """Of any mix of products. A column that a group does without is null in its rows."""
     tables = []
@@ -89,7 +97,7 @@ def shard_table(groups: Sequence[Trades]) -> pa.Table:
             if not _is_absent(leaves[path], absent)
         }
         columns |= {f"{model}.{name}": own for name, own in trades.underliers.parameters.items()}
-        columns |= {_TERM * (name in _TAKEN) + name: own for name, own in trades.terms.items()}
+        columns |= {_term_column(trades.product, name): own for name, own in trades.terms.items()}
         arrays = {
             name: column.to_arrow() if isinstance(column, Ragged) else np.ascontiguousarray(column)
             for name, column in columns.items()
@@ -125,7 +133,9 @@ def _trades(label: str, table: pa.Table) -> Trades:
         if f"{model}.{name}" in left and not left[f"{model}.{name}"].null_count
     }
     terms = {
-        name.removeprefix(_TERM): _column(stored, _REQUIRED, size)
+        name.removeprefix(f"{_TERM}{product}.").removeprefix(_TERM): _column(
+            stored, _REQUIRED, size
+        )
         for name, stored in left.items()
         if name not in (_GROUP, EARLIER_ROW, *_RETIRED) and not stored.null_count
     }
