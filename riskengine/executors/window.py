@@ -10,12 +10,19 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from riskengine.workers.attempts import Permit
 from riskengine.workers.tasks import Outcome, Task
 
 _CENSUS_SECONDS = 1.0  # workers may join and leave
+
+
+class _Submitted(NamedTuple):
+    task: Task
+    permit: Permit
+    worker: str  # whose thread it takes, or "" if none was free
+    pinned: set[str]  # the workers that it may be waiting for
 
 
 class Window:
@@ -25,8 +32,7 @@ class Window:
         self._client, self._function, self._unfit = client, function, unfit
         self._fit = [worker for worker in client.nthreads() if worker not in unfit]
         self._waiting: deque[tuple[Task, Permit]] = deque()
-        # With the worker that each counts against, and those that it may be waiting for.
-        self._running: dict[Any, tuple[Task, Permit, str, set[str]]] = {}
+        self._running: dict[Any, _Submitted] = {}  # by future
         # A SimpleQueue can wait for ever if its deadline passes just as the wait begins.
         self._ended: queue.Queue[tuple[Task, Any]] = queue.Queue()
         self._free: Counter[str] = Counter()  # threads, by worker
@@ -43,7 +49,8 @@ class Window:
             with self._lock:
                 self._free = Counter({w: n for w, n in threads.items() if w not in self._unfit})
                 self._fit = list(self._free) or self._fit
-                self._free.subtract(w for *_, w, _ in self._running.values() if w in self._free)
+                busy = (sent.worker for sent in self._running.values())
+                self._free.subtract(worker for worker in busy if worker in self._free)
             self._unpin_stranded()
         self._deal()
         try:
@@ -55,15 +62,19 @@ class Window:
         """Dask moves a task whose worker dies only if another is there at that moment, and never
         to one that joins later."""
         with self._lock:
-            pins = ((future, pinned) for future, (*_, pinned) in self._running.items())
-            lost = [future for future, pinned in pins if pinned and pinned.isdisjoint(self._free)]
+            lost = [
+                future
+                for future, sent in self._running.items()
+                if sent.pinned and sent.pinned.isdisjoint(self._free)
+            ]
         if not lost or not self._free:
             return
         under_way = {key for keys in self._client.processing().values() for key in keys}
         with self._lock:
             for future in lost:
                 if future in self._running and future.key not in under_way and not future.done():
-                    self._waiting.appendleft(self._running.pop(future)[:2])
+                    sent = self._running.pop(future)
+                    self._waiting.appendleft((sent.task, sent.permit))
                     future.release()
                     self._submit("")
 
@@ -86,7 +97,8 @@ class Window:
         place = {"workers": workers, "allow_other_workers": bool(workers and not self._unfit)}
         future = self._client.submit(self._function, task, permit, key=key, **place)
         self._waiting.popleft()
-        self._running[future] = task, permit, worker, {worker} if worker else {*(workers or ())}
+        pinned = {worker} if worker else set(workers or ())
+        self._running[future] = _Submitted(task, permit, worker, pinned)
         future.add_done_callback(self._on_end)
 
     def _on_end(self, future: Any) -> None:
@@ -94,10 +106,10 @@ class Window:
         with self._lock:
             if future not in self._running:
                 return
-            task, _, worker, _ = self._running.pop(future)
-            if worker in self._free:
-                self._free[worker] += 1
-            self._ended.put((task, future))
+            sent = self._running.pop(future)
+            if sent.worker in self._free:
+                self._free[sent.worker] += 1
+            self._ended.put((sent.task, future))
             if future.status == "finished":
                 self._deal()
 

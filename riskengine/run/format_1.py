@@ -86,6 +86,11 @@ def _term_column(product: Product, name: str) -> str:
     return _TERM * (name in _TAKEN) + name
 
 
+def _term_name(product: str, column: str) -> str:
+    """Undoes `_term_column`."""
+    return column.removeprefix(f"{_TERM}{product}.").removeprefix(_TERM)
+
+
 def shard_table(groups: Sequence[Trades]) -> pa.Table:
     """Of any mix of products. A column that a group does without is null in its rows."""
     tables = []
@@ -133,9 +138,7 @@ def _trades(label: str, table: pa.Table) -> Trades:
         if f"{model}.{name}" in left and not left[f"{model}.{name}"].null_count
     }
     terms = {
-        name.removeprefix(f"{_TERM}{product}.").removeprefix(_TERM): _column(
-            stored, _REQUIRED, size
-        )
+        _term_name(product, name): _column(stored, _REQUIRED, size)
         for name, stored in left.items()
         if name not in (_GROUP, EARLIER_ROW, *_RETIRED) and not stored.null_count
     }
