@@ -10,7 +10,7 @@ from outside import PADDED, Crash, Power
 
 import riskengine
 from riskengine.measures import MEASURES
-from riskengine.measures.base import Merged
+from riskengine.measures.base import Figures, Merged
 from riskengine.models import MODELS
 from riskengine.products import PRODUCTS
 from riskengine.products.base import Column, Contract
@@ -141,6 +141,19 @@ def test_a_figure_that_is_no_number_leaves_its_totals_incomplete(tmp_path):
     assert books.first_count.tolist() == [0, 1, 1]
     assert books.second_count.tolist() == [1, 0, 1]
     assert "left out of first" in result.trades.message[0]
+
+
+def test_so_does_one_from_a_measure_that_steers_its_own_valuations(tmp_path):
+    class Steered(Crash):
+        key, columns = "steered", (Column("strikes", additive=True),)
+
+        def compute(self, engine, trades, known, scope):
+            strikes = trades.terms["strike"]
+            return Figures({"strikes": np.where(strikes == 90, np.inf, strikes)})
+
+    riskengine.register(Steered())
+    result = run(book(CALL | {"strike": 90.0}, CALL), tmp_path, measures="steered")
+    assert (result.totals.strikes[0], result.totals.complete[0]) == (100, False)
 
 
 def test_a_measure_gets_the_numbers_that_it_requires():

@@ -282,8 +282,7 @@ protected:
                 const V variance = models[s].advance(tables.constants[s].model, step, z);
                 V level = models[s].noise + step.drift;
                 if (event.dividend > 0) {
-                    const Real drop = Real(event.dividend) * tables.constants[s].dividend_scale;
-                    level = log2(max(V(Real(1e-30)), exp2(level) - drop));
+                    level = after_dividend(level, event, tables.constants[s]);
                     models[s].noise = level - step.drift;
                 }
                 if (event.observed) after(s, date, level, levels[s], variance, z[0]);
@@ -307,6 +306,12 @@ protected:
             UNROLL for (int f = 0; f < FACTORS; ++f)
                 UNROLL for (int i = 0; i < 3; ++i) draws[f][i] = draws[f][i + 1];
         }
+    }
+
+    static INLINE V after_dividend(const V& log2_level, const Event& event,
+                                   const Constants& constants) {
+        const Real drop = Real(event.dividend) * constants.dividend_scale;
+        return log2(max(V(Real(1e-30)), exp2(log2_level) - drop));
     }
 
     // Small steps of neighbouring scenarios come in one 16-byte read.

@@ -40,6 +40,8 @@ template <class Real> struct Settlement {
     Lanes<Real> amount, control;
 };
 
+// A payoff that the adjoint takes also has by_observation() and by_last_level(): a settled path's
+// slopes by the log of one level.
 struct PathPayoff {
     static constexpr int MEMORY = 0;            // values that need a run-time index
     static constexpr int OBSERVATIONS = 0;      // if their number is fixed when compiling

@@ -34,14 +34,22 @@ public:
         last_share = share(*last);
     }
 
-    template <class V> INLINE V at(const V& y) const {
+    // Among the nodes.
+    template <class V> static INLINE V place_of(const V& y) {
         const V distance = log2(max(V(1e-6f), y)) * float(LN2 / LOCAL_CLUSTER);
-        const V place = clamp(fma(asinh(distance), V(float(1 / LOCAL_SPACING)), V(LOCAL_MIDDLE)),
-                              V(0), V(LOCAL_NODES - 1.001f));
+        return clamp(fma(asinh(distance), V(float(1 / LOCAL_SPACING)), V(LOCAL_MIDDLE)), V(0),
+                     V(LOCAL_NODES - 1.001f));
+    }
+    INLINE float share_of(const LocalSlice* slice) const {
+        return slice == first ? first_share : slice == last ? last_share : 1.f;
+    }
+
+    template <class V> INLINE V at(const V& y) const {
+        const V place = place_of(y);
         const auto node = convert<i32>(place);
         V below = 0, above = 0;
         ROLLED for (const LocalSlice* slice = first; slice <= last; ++slice) {
-            const V share = slice == first ? first_share : slice == last ? last_share : 1.f;
+            const V share = share_of(slice);
             below = fma(gather(slice->variance, node), share, below);
             above = fma(gather(slice->variance + 1, node), share, above);
         }

@@ -29,12 +29,15 @@ template <class Real> struct LocalVol {
     }
     static INLINE double repair(const Market& market) { return LocalVariance::repair(market); }
 
-    // The whole warp makes one step, with a lane for each node.
-    static INLINE void tabulate_step(const Market& market, double start, double end, Step& step) {
+    // The whole warp makes one step, with a lane for each node. With a `layout`, its cells lie
+    // where that market's do.
+    static INLINE void tabulate_step(const Market& market, double start, double end, Step& step,
+                                     const Market* layout = nullptr) {
         using F = Lanes<float>;
         const LocalVariance local(market, start, end);
         const float paid = float(local.first->paid);
-        const float span = float(SPAN) * sqrt(local.last->at_the_money) + 1e-6f;
+        const LocalSlice* last = layout ? LocalVariance(*layout, start, end).last : local.last;
+        const float span = float(SPAN) * sqrt(last->at_the_money) + 1e-6f;
         const float centre = log(max(1e-4f, 1 - paid));
         const auto variance = [&](const F& x) LAMBDA { return local.at(exp(x) + paid); };
 
@@ -76,18 +79,53 @@ template <class Real> struct LocalVol {
 
     INLINE void start(const Constants&) { noise = 0; }
     INLINE V advance(const Constants&, const Step& step, const V (&z)[FACTORS]) {
-        const V u = fma(noise, V(step.per_span), V(step.offset));
-        const V place = fma(u * reciprocal(sqrt(fma(u, u, V(1)))), V(Real(0.49999 * CELLS)),
-                            V(Real(0.5 * CELLS)));
-        const Lanes<i32> index = convert<i32>(clamp(place, V(0), V(CELLS - 1)));
-        const auto read = [&](auto field) LAMBDA { return gather(step.cells, index, field); };
-        const V b = fma(place - convert<Real>(index), read(&Cell::slope), read(&Cell::deviation));
-        const V c = read(&Cell::bend), on_the_way = fma(c, z[0], b);
-        const V convexity = fma(c, fma(c, V(2), V(1)), V(Real(0.5)));  // 1 / (2 - 4c)
-        const V move = fma(on_the_way, z[0], fma(b * b, -convexity, read(&Cell::constant)));
+        const Reading at(step, noise);
+        const V on_the_way = fma(at.c, z[0], at.b);
+        const V move = fma(on_the_way, z[0], fma(at.b * at.b, -at.convexity, at.constant));
         noise = fma(move, V(Real(LOG2E)), noise);
         return square(on_the_way * Real(LOG2E));
     }
+
+    // How the next move of log S depends on the cell that it reads, and on log S itself.
+    static constexpr int COEFFICIENTS = 3;
+    struct Derivatives {
+        Lanes<i32> cell;
+        V by_coefficient[COEFFICIENTS], by_level;
+    };
+    INLINE Derivatives derivatives(const Step& step, const V (&z)[FACTORS]) const {
+        const Reading at(step, noise);
+        const V by_b = z[0] - 2 * at.b * at.convexity;
+        const V by_c = square(z[0]) - square(at.b) * fma(at.c, V(4), V(1)) - 2 * at.convexity;
+        const V cells_a_level =
+            at.squeeze * square(at.squeeze) * (step.per_span * Real(LOG2E * REACH));
+        return {at.cell, {by_b, by_b * at.within, by_c}, by_b * at.slope * cells_a_level};
+    }
+    static INLINE V coefficient(const Step& step, const Lanes<i32>& cell, int which) {
+        return gather(step.cells, cell,
+                      which == 0 ? &Cell::deviation : which == 1 ? &Cell::slope : &Cell::bend);
+    }
+
+private:
+    static constexpr double REACH = 0.49999 * CELLS;
+
+    struct Reading {
+        Lanes<i32> cell;
+        V squeeze, within, slope, b, c, constant, convexity;
+
+        INLINE Reading(const Step& step, const V& noise) {
+            const V u = fma(noise, V(step.per_span), V(step.offset));
+            squeeze = reciprocal(sqrt(fma(u, u, V(1))));
+            const V place = fma(u * squeeze, V(Real(REACH)), V(Real(0.5 * CELLS)));
+            cell = convert<i32>(clamp(place, V(0), V(CELLS - 1)));
+            const auto read = [&](auto field) LAMBDA { return gather(step.cells, cell, field); };
+            within = place - convert<Real>(cell);
+            slope = read(&Cell::slope);
+            b = fma(within, slope, read(&Cell::deviation));
+            c = read(&Cell::bend);
+            constant = read(&Cell::constant);
+            convexity = fma(c, fma(c, V(2), V(1)), V(Real(0.5)));  // 1 / (2 - 4c)
+        }
+    };
 };
 
 }  // namespace re

@@ -148,16 +148,30 @@ struct Asian {
             log2_sum = WEIGHTED ? fma(path.log2_level, V(date.weight), log2_sum)
                                 : log2_sum + path.log2_level;
         }
+        INLINE V geometric_part(const Constants& c) const {
+            return exp2(log2_sum * c.equal_weight * (c.geometric ? c.share : 1));
+        }
+        INLINE V mean(const Constants& c) const {
+            return c.geometric ? geometric_part(c) * c.past
+                               : fma(sum * c.equal_weight, V(c.share), V(c.past));
+        }
         INLINE Settlement<Real> settle(const Constants& c, const Date&, const V& log2_level) const {
-            const V arithmetic = sum * c.equal_weight, log2_geometric = log2_sum * c.equal_weight;
             const V last = exp2(log2_level) * c.last_weight;
-            const V geometric = exp2(log2_geometric * (c.geometric ? c.share : 1));
-            const V mean =
-                c.geometric ? geometric * c.past : fma(arithmetic, V(c.share), V(c.past));
-            const V control =
-                positive_part((geometric * c.control_scale - last - c.control_strike) * c.sign);
-            return {positive_part((mean - last - c.strike) * c.sign),
-                    c.geometric_control ? control : arithmetic};
+            const V control = positive_part(
+                (geometric_part(c) * c.control_scale - last - c.control_strike) * c.sign);
+            return {positive_part((mean(c) - last - c.strike) * c.sign),
+                    c.geometric_control ? control : sum * c.equal_weight};
+        }
+
+        INLINE Settlement<Real> by_observation(const Constants& c, const Date& date,
+                                               const V& log2_level, const V& paid) const {
+            const V stock = exp2(log2_level), weight = WEIGHTED ? date.weight : c.equal_weight;
+            const V slope = (c.geometric ? mean(c) : stock) * weight * (c.share * c.sign);
+            return {select(paid > V(0), slope, V(0)), stock * weight};
+        }
+        INLINE Settlement<Real> by_last_level(const Constants& c, const V& log2_level,
+                                              const V& paid) const {
+            return {select(paid > V(0), exp2(log2_level) * (-c.last_weight * c.sign), V(0)), 0};
         }
     };
     template <class Real> using Payoff = Averaging<Real, false>;

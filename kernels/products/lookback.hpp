@@ -116,6 +116,17 @@ struct Lookback {
             return {positive_part((exp2(extreme * c.side) - other) * c.side),
                     positive_part((last - c.record) * sign)};
         }
+
+        INLINE Settlement<Real> by_observation(const Constants& c, const Date&, const V& log2_level,
+                                               const V& paid) const {
+            static_assert(!CONTINUOUS, "a bridge's extreme depends on the step's variance too");
+            const Mask counts = (log2_level * c.side == extreme) & (paid > V(0));
+            return {select(counts, exp2(log2_level) * c.side, V(0)), 0};
+        }
+        INLINE Settlement<Real> by_last_level(const Constants& c, const V& log2_level,
+                                              const V& paid) const {
+            return {select(paid > V(0), exp2(log2_level) * (-c.last_weight * c.side), V(0)), 0};
+        }
     };
     template <class Real> using Payoff = Extreme<Real, false>;
     template <class Real> using ContinuousPayoff = Extreme<Real, true>;

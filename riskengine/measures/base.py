@@ -101,9 +101,7 @@ class Measure:
             status[rows] = np.maximum(status[rows], worst)
             cells = engine.backend.download(valuation.price)
             prices.append(np.where(worst[:, None] == 0, cells, np.nan))
-        numbers = self.collect(trades, prices, known, scope)
-        totalled = (numbers[c.name] for c in self.columns if c.additive and c.name in numbers)
-        return Figures(numbers, faults_of(np.where(status, status, overflows(*totalled))))
+        return Figures(self.collect(trades, prices, known, scope), faults_of(status))
 
     def collect(self, trades: Trades, prices: list[Array], known: Columns, scope: Scope) -> Columns:
         """Its columns, from each need's prices by trade and scenario."""

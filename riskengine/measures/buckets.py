@@ -108,16 +108,22 @@ def bucket_slopes(
     hats = size * np.eye(len(_TIMES)).ravel()
     tenors = points(np.tile(_TIMES, 2 * len(_TIMES)), np.append(hats, -hats))
 
-    for count, alike in groups_of(wanted.sum(axis=1)):
+    # It repays its cost over bands, and not over a few tenors.
+    has_adjoint = pricer.has_adjoint(trades, engine.numerics) & (len(bands) > 1)
+    for code, alike in groups_of(2 * wanted.sum(axis=1) + has_adjoint):
+        count, adjoint = code // 2, bool(code % 2)
         for chunk in chunks_of(np.full(len(alike), count), _CELLS_AT_ONCE) if count else ():
             rows = alike[chunk]
             buckets = np.nonzero(wanted[rows])[1].reshape(len(rows), count)
             patterns, shock_rows = np.unique(buckets, axis=0, return_inverse=True)
             shocks = _shocks(kind, patterns // len(bands), bands[patterns % len(bands)], central)
+            if adjoint:
+                shocks = np.insert(shocks, 0, np.zeros((), SHOCK.dtype), axis=1)
             asked = trades.take(rows), shocks, shock_rows, bumps[rows], tenors
-            valuation = pricer.value_cells(engine, Request(*asked, detail=pricer.has_nodes))
+            request = Request(*asked, detail=pricer.has_nodes and not adjoint, adjoint=adjoint)
+            valuation = pricer.value_cells(engine, request)
             status[rows] = download(valuation.status).max(axis=1)
-            prices = np.where(status[rows, None] == 0, download(valuation.price), 0)
+            prices = np.where(status[rows, None] == 0, download(valuation.price)[:, adjoint:], 0)
             spans = (ups - central * downs)[rows, None]
             slopes[rows[:, None], buckets] = (prices[:, :count] - prices[:, count:]) / spans
     return slopes.reshape(touched.shape), status

@@ -8,7 +8,7 @@ import numpy as np
 from riskengine.backends.source import Kernel
 from riskengine.columns import Array, Columns
 from riskengine.measures import measures_of
-from riskengine.measures.base import Figures, Measure, Scope
+from riskengine.measures.base import Figures, Measure, Scope, faults_of, overflows
 from riskengine.measures.results import LEFT_OUT, TOTALS
 from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine
@@ -18,6 +18,16 @@ from riskengine.products.trades import Trades
 
 def _moved(texts: dict[int, str], places: Array) -> dict[int, str]:
     return {int(places[n]): text for n, text in texts.items()}
+
+
+def _overflowing(measure: Measure, found: Figures) -> dict[int, str]:
+    """The trades with an amount that totals cannot hold."""
+    totalled = [
+        np.where(np.isnan(amounts) & column.may_be_blank, 0, amounts)
+        for column in measure.columns
+        if column.additive and (amounts := found.numbers.get(column.name)) is not None
+    ]
+    return faults_of(overflows(*totalled)) if totalled else {}
 
 
 def _without_failing(measure: Measure, found: Figures) -> Figures:
@@ -44,6 +54,7 @@ def evaluate(
         found = measure.compute(engine, trades, known, scope)
         if undeclared := found.numbers.keys() - {column.name for column in measure.columns}:
             raise TypeError(f"The measure {measure.key} does not declare {sorted(undeclared)}")
+        found.faults = _overflowing(measure, found) | found.faults
         if not measure.fails_trades:
             found = _without_failing(measure, found)
         known, trades = known | found.numbers, found.settled or trades

@@ -13,7 +13,10 @@ from riskengine.settings import Job
 
 
 def _wanted(trades: Trades, job: Job) -> list[Outputs]:
-    return [o for o in trades.product.outputs if "greeks" in job.measures or not o.with_greeks]
+    from riskengine.measures import measures_of  # which lists this measure
+
+    greeks = any(measure.key == "greeks" for measure in measures_of(job))
+    return [o for o in trades.product.outputs if greeks or not o.with_greeks]
 
 
 class ProductOutputs(Measure):

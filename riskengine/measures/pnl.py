@@ -20,7 +20,9 @@ from riskengine.settings import Job
 
 
 def _shares(names: Sequence[str]) -> list[Column]:
-    return [Column(name, additive=True, zero_when_expired=True) for name in names]
+    return [
+        Column(name, additive=True, zero_when_expired=True, may_be_blank=True) for name in names
+    ]
 
 
 class ScenarioPnl(Measure):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from riskengine.columns import Columns, lists_of
 from riskengine.market.factors import Kind
-from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
+from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of
 from riskengine.measures.group_totals import group_totals
 from riskengine.measures.implied import SEARCHES, implied_groups, implied_vols
 from riskengine.measures.repairs import notable, warn_of_repairs
@@ -86,7 +86,7 @@ def _prices(engine: Engine, trades: Trades) -> Figures:
             "vol": np.where(Kind.VOL in trades.product.needs, market.typical_vol, np.nan),
             "years": market.years,
         },
-        faults_of(np.maximum(estimates.status, overflows(value))),
+        faults_of(estimates.status),
         dict.fromkeys(np.flatnonzero(estimates.capped).tolist(), CAPPED),
         settled=trades.with_choices(paths=estimates.paths),
     )

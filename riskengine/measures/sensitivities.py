@@ -1,7 +1,7 @@
 """Vega by tenor and moneyness, rho and CS01 by tenor, cash delta and FX, for every group."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -67,8 +67,15 @@ class Sensitivities(Measure):
 
     def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
         for group, rows in _groups(trades, scope.job):
+            request = Request.of_width(group, 8)
+            adjoint = PRICERS[group.method].has_adjoint(group, scope.job)
             bands = len(BANDS) if group.model.reads_whole_surface else 2
-            yield Need(Request.of_width(group, 8), rows, bands + 1)
+            yield Need(request, rows)
+            if not adjoint.all():
+                yield Need(request.take(~adjoint), rows[~adjoint], bands)
+            if adjoint.any():
+                wide = Request.of_width(group.take(adjoint), 8 * bands)
+                yield Need(replace(wide, adjoint=True), rows[adjoint])
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
         status, tables = np.zeros(len(trades), np.int32), [_ENTRIES.empty_table()]

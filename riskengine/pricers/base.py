@@ -71,6 +71,10 @@ class Pricer:
         """The trades that it prices, but perhaps not to the promised accuracy, and why."""
         return []
 
+    def has_adjoint(self, trades: Trades, numerics: Numerics) -> Array:
+        """The trades for which it takes a request with `adjoint`."""
+        return np.zeros(len(trades), bool)
+
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
         """Everything that `value` will launch, to be compiled beforehand."""
         raise NotImplementedError

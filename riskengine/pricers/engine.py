@@ -32,7 +32,7 @@ class Valuation:
     def results(self) -> dict[str, DeviceArray]:
         return {name: getattr(self, name) for name in RESULTS.fields}
 
-    def assign(self, rows: DeviceArray, part: "Valuation") -> None:
+    def assign(self, rows: DeviceArray | slice, part: "Valuation") -> None:
         for name in (*RESULTS.fields, "batches"):
             if (own := getattr(self, name)) is not None and getattr(part, name) is not None:
                 own[rows] = getattr(part, name)

@@ -75,6 +75,26 @@ def grid_plans(trades: Trades, numerics: Numerics) -> Array:
     return plans
 
 
+def _stretches(trades: Trades) -> Array:
+    dates = trades.observations.count + trades.underliers.dividends.counts
+    return np.asarray(1 + dates + trades.product.event_counts(trades), np.int64)
+
+
+def usual_steps(trades: Trades, numerics: Numerics) -> Array:
+    plans, stretches = grid_plans(trades, numerics), _stretches(trades)
+    return np.asarray(
+        np.maximum(plans["steps"] * np.sqrt(stretches), plans["least_steps"] * stretches)
+    )
+
+
+def most_steps(trades: Trades, numerics: Numerics) -> Array:
+    """Of a grid without exercise. Each stretch rounds up, and has two steps in halves. The last has
+    more, and a damped one to end."""
+    plans, stretches = grid_plans(trades, numerics), _stretches(trades)
+    least = plans["least_steps"] * (stretches + 2) + 3 * stretches + 2
+    return np.asarray(least + np.ceil(plans["steps"] * np.sqrt(stretches)), np.int64)
+
+
 def doubts(trades: Trades, numerics: Numerics) -> Obstacles:
     """The trades whose grid may miss the promise, and why."""
     market = trades.underliers

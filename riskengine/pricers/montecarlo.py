@@ -6,6 +6,7 @@ from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, groups_of
 from riskengine.pricers.base import BumpSizes, Estimates, Pricer
 from riskengine.pricers.engine import Engine, Valuation
+from riskengine.pricers.path_adjoint import path_changes
 from riskengine.pricers.records import (
     BATCHES,
     SCALING,
@@ -20,6 +21,7 @@ from riskengine.settings import Numerics
 
 PATH_MULTIPLE = BATCHES * LANES
 FIRST_PATHS = 8192
+_ADJOINT_SCENARIOS = 12  # what it costs, roughly
 
 
 def rounded_paths(paths: int) -> int:
@@ -47,7 +49,8 @@ def expected_paths(trades: Trades, numerics: Numerics) -> Array:
 
 def seconds_a_path(request: Request, numerics: Numerics) -> Array:
     """Roughly, on one core, for all the scenarios."""
-    trades, scenarios = request.trades, scenarios_in(request)
+    trades = request.trades
+    scenarios = _ADJOINT_SCENARIOS if request.adjoint else scenarios_in(request)
     weight = trades.model.step_cost + trades.product.tuning.step_cost
     per_step = 2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios
     steps = stepping(trades, numerics).steps + 10
@@ -64,6 +67,11 @@ class MonteCarlo(Pricer):
         stepless = trades.model.steps_on_observations & (trades.observations.count == 0)
         reason = f"steps {trades.model.key} once an observation, so the row needs observations"
         return [(stepless, reason)]
+
+    def has_adjoint(self, trades: Trades, numerics: Numerics) -> Array:
+        payoffs = trades.product.payoffs(trades)
+        smooth = np.isin(payoffs, trades.product.tuning.differentiable_payoffs)
+        return np.asarray(smooth & trades.model.reads_whole_surface)
 
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
         return {ESTIMATE, *(v.kernel(request, on_gpu) for v, _ in variants_of(request, numerics))}
@@ -93,6 +101,8 @@ class MonteCarlo(Pricer):
 
     def value(self, engine: Engine, request: Request) -> Valuation:
         """Runs the number of paths that was settled for each trade."""
+        if request.adjoint:
+            return path_changes(engine, request)
         valuation = engine.valuation(request, batches=request.detail)
         for paths, rows in groups_of(request.trades.choices.paths // BATCHES):
             for simulation, chunk in Simulation.chunks(engine, request.take(rows)):

@@ -10,7 +10,15 @@ from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, groups_of
 from riskengine.pricers.base import BumpSizes, Pricer
 from riskengine.pricers.engine import Engine, Valuation
-from riskengine.pricers.grid_plans import GRID_PLAN, doubts, grid_of, grid_plans, nodes_per_lane
+from riskengine.pricers.grid_adjoint import adjoint_kernel, grid_changes, has_grid_adjoint
+from riskengine.pricers.grid_plans import (
+    GRID_PLAN,
+    doubts,
+    grid_of,
+    grid_plans,
+    nodes_per_lane,
+    usual_steps,
+)
 from riskengine.pricers.records import (
     CELLS,
     RESULTS,
@@ -28,6 +36,7 @@ GRID_LAUNCH = Record(
     frozen_grid=I32,
     only_handed_over=I32,
 )
+_ADJOINT_MARCHES = 3  # what it costs, roughly
 
 
 class Pde(Pricer):
@@ -44,6 +53,9 @@ class Pde(Pricer):
     def doubts(self, trades: Trades, numerics: Numerics) -> Obstacles:
         return doubts(trades, numerics)
 
+    def has_adjoint(self, trades: Trades, numerics: Numerics) -> Array:
+        return has_grid_adjoint(trades, numerics)
+
     def _kernel(self, request: Request, numerics: Numerics, per_lane: int) -> Kernel:
         grid = grid_of(request.trades)
         scheme = grid.schemes[numerics.pde_scheme].format(nodes=per_lane)
@@ -52,17 +64,16 @@ class Pde(Pricer):
         return replace(request.kernel("grid", headers, GRID_LAUNCH, entries), inlines_late=True)
 
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
+        if request.adjoint:
+            return {adjoint_kernel(request)}
         trades = request.trades
         sizes = {*np.unique(nodes_per_lane(trades)), grid_of(trades).coarse_nodes_per_lane}
         return {self._kernel(request, numerics, size) for size in sizes if size}
 
     def cost(self, request: Request, numerics: Numerics) -> Array | float:
-        trades, plans = request.trades, grid_plans(request.trades, numerics)
-        dates = trades.observations.count + trades.underliers.dividends.counts
-        stretches = 1 + dates + trades.product.event_counts(trades)
-        steps = np.maximum(plans["steps"] * np.sqrt(stretches), plans["least_steps"] * stretches)
+        trades, marches = request.trades, _ADJOINT_MARCHES if request.adjoint else request.width
         nodes = grid_of(trades).cost * LANES * nodes_per_lane(trades)
-        return np.asarray(3e-9 * nodes * steps * request.width)
+        return np.asarray(3e-9 * nodes * usual_steps(trades, numerics) * marches)
 
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         return BumpSizes(0.05, 1e-2, 1e-4, 1e-4)
@@ -76,6 +87,8 @@ class Pde(Pricer):
         return super().describe(trade, numerics) | {"scheme": scheme} | grid
 
     def value(self, engine: Engine, request: Request) -> Valuation:
+        if request.adjoint:
+            return grid_changes(engine, request)
         valuation = engine.valuation(request, nodes=request.detail)
         self.fill(engine, request, valuation, only_handed_over=False)
         return valuation

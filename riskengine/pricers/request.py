@@ -41,6 +41,8 @@ class Request:
     outputs: Outputs | None = None  # in place of the price
     detail: bool = False  # node Greeks or batch estimates, whichever the method has
     repairs: bool = False  # how much arbitrage was taken out of each cell's volatilities
+    # In place of the price, its first-order change from the first scenario. Only volatilities move.
+    adjoint: bool = False
 
     @classmethod
     def for_outputs(cls, trades: Trades, outputs: Outputs) -> "Request":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -100,7 +100,7 @@ class Simulation:
         self.prepare()
 
     @classmethod
-    def chunks(cls, engine: Engine, request: Request) -> Iterator[tuple["Simulation", Array]]:
+    def chunks(cls, engine: Engine, request: Request) -> Iterator[tuple[Self, Array]]:
         """Cuts trades into launches whose tables fit the device, and gives each one's rows."""
         backend, scenarios = engine.backend, scenarios_in(request)
         for variant, rows in variants_of(request, engine.numerics):
@@ -111,7 +111,8 @@ class Simulation:
             constant_bytes, step_bytes, date_bytes = _table_sizes(
                 engine, variant.kernel(request, backend.on_gpu), variant.model
             )
-            date_bytes = 2 * variant.has_tables * (step_bytes + date_bytes)
+            # An adjoint's slopes take less than two more steps would.
+            date_bytes = (2 + 4 * variant.adjoint) * variant.has_tables * (step_bytes + date_bytes)
             cell_bytes = 64.0 * BATCHES + constant_bytes + date_bytes * steps[order].astype(float)
             if group.local is None:
                 cell_bytes += LOCAL_SLICE.dtype.itemsize * slice_counts(group)[order]

@@ -33,6 +33,11 @@ PATH_LAUNCH = Record(
     sums=Pointer(I64, writable=True),
     **dict.fromkeys(("first_path", "end_path"), U32),
     **dict.fromkeys(("tile", "chunks", "pilot"), I32),
+    pilot_paths=I32,  # the rest are the adjoint's
+    pilot_sums=Pointer(I64),
+    slopes=Pointer(I64, writable=True),
+    slopes_apart=I64,
+    changes=Pointer(F64, writable=True),
 )
 
 # Beyond this many steps, a sum in single precision could drift by the accuracy that we promise.
@@ -74,6 +79,7 @@ class Variant:
     irregular: bool
     thread_per_estimate: bool
     guided: bool = False
+    adjoint: bool = False
 
     @property
     def extremes(self) -> bool:
@@ -117,6 +123,9 @@ class Variant:
         if self.records_draws(on_gpu, scenarios):
             paths, names = f"Recorded{paths}", [*names, "record"]
             method.append("methods/recorded.hpp")
+        if self.adjoint:
+            paths, names = f"Adjoint{paths}", [*names, "differentiate", "contract"]
+            method.append("methods/path_adjoint.hpp")
         headers = (*method, *rng_headers)
         entries = tuple((name, f"{paths}::{name}") for name in names)
         # These spend their time waiting on memory, so more warps beat more registers.
@@ -125,8 +134,8 @@ class Variant:
 
 
 def scenarios_in(request: Request) -> int:
-    """One simulation gives all of a product's outputs."""
-    return 1 if request.outputs else request.width
+    """One simulation gives all of a product's outputs, or all of an adjoint's changes."""
+    return 1 if request.outputs or request.adjoint else request.width
 
 
 def steps_alike(request: Request, numerics: Numerics) -> Array:
@@ -159,5 +168,6 @@ def variants_of(request: Request, numerics: Numerics) -> Iterator[tuple[Variant,
             irregular=bool(plan.irregular[rows[0]]),
             thread_per_estimate=numerics.layout == "thread" or (numerics.layout == "auto" and few),
             guided=bool(guided[rows[0]]),
+            adjoint=request.adjoint,
         )
         yield variant, rows

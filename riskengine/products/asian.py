@@ -36,7 +36,9 @@ class Asian(Product):
         *("average", "strike_type", "observations", "past_observations", "past_average"),
     )
     methods = ("analytic", "mc")
-    tuning = Tuning(path_dependent=True, undated_payoffs=("Payoff",))
+    tuning = Tuning(
+        path_dependent=True, undated_payoffs=("Payoff",), differentiable_payoffs=("WeightedPayoff",)
+    )
 
     def read(self, rows: Rows, today: Today) -> Contract:
         geometric = rows.choice("average", ("arithmetic", "geometric"), "arithmetic") == 1

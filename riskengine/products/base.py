@@ -44,6 +44,7 @@ class Column:
     additive: bool = False  # so it is totalled
     zero_when_expired: bool = False  # and otherwise null; every run of its measure has it
     whole: bool = False
+    may_be_blank: bool = False  # though additive, for a trade that it does not apply to
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ class Tuning:
 
     jumps: bool = False  # under a small move of a path
     rough_on_grids: bool = False  # so it needs more nodes and steps
+    # How many grids its price takes at most, if none has exercise. That allows an adjoint.
+    affine_grids: int = 0
+    differentiable_payoffs: tuple[str, ...] = ()  # have the slopes that the paths' adjoint needs
     ends_early: bool = False  # at any time, so that a far expiry matters less and less
     path_dependent: bool = False  # paths stop at each observation
     steps_only_on_observations: bool = False  # so dividends move to the next one

@@ -38,7 +38,12 @@ class Lookback(Product):
         *("strike_type", "observations", "running_min", "running_max", "start_date"),
     )
     methods = ("analytic", "mc")
-    tuning = Tuning(path_dependent=True, undated_payoffs=("Payoff",), watches_extremes=True)
+    tuning = Tuning(
+        path_dependent=True,
+        undated_payoffs=("Payoff",),
+        watches_extremes=True,
+        differentiable_payoffs=("Payoff",),
+    )
 
     def read(self, rows: Rows, today: Today) -> Contract:
         kind = rows.choice("strike_type", ("fixed", "floating", "sum"), "floating")

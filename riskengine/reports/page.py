@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.files import published
+from riskengine.measures import MEASURES, measures_of
 from riskengine.measures.buckets import TENORS
 from riskengine.measures.results import LEFT_OUT
 from riskengine.measures.risk import CONTRIBUTIONS
@@ -168,6 +169,7 @@ def write_report(folder: RunFolder, summary: dict[str, Any]) -> Path:
     content: dict[str, Any] = {
         "summary": summary,
         "manifest": folder.manifest(),
+        "has_greeks": MEASURES["greeks"] in measures_of(job),
         "warnings": summary.get("warnings", []),
         "open_warnings": _OPEN_WARNINGS,
         "headlines": [

@@ -25,7 +25,7 @@ from riskengine.settings import Job
 
 
 def kernels_of(rows, wide=True, **options):
-    job = Job(measures="greeks,stress" if wide else "price", **options)
+    job = Job(**{"measures": "greeks,stress" if wide else "price"} | options)
     prepared = prepare(job, table_from_arrow("book", pa.table(book(*rows)), portfolio_headings()))
     return evaluation.kernels_of(prepared.portfolio.groups, prepared.scope, "gpu")
 
@@ -46,6 +46,8 @@ def every_kernel():
         kernels |= kernels_of([terms | model for terms in options], wide=False)
     sampled = [EXAMPLES[name] for name in ("asian", "barrier", "lookback", "clause_convertible")]
     kernels |= kernels_of(sampled, model="local_vol", method="mc")
+    smooth = [EXAMPLES[name] for name in ("digital", "barrier", "asian", "lookback")]
+    kernels |= kernels_of(smooth, model="local_vol", measures="sensitivities")
     asian = [EXAMPLES["asian"]]
     for rng in ("philox", "tausworthe", "wallace", "sobol"):
         kernels |= kernels_of(asian, rng=rng, precision="double") | kernels_of(

@@ -105,6 +105,12 @@ def test_buckets_add_up_to_the_parallel_greeks(everything):
         np.testing.assert_allclose(totals[level], totals["total"], rtol=1e-9)
 
 
+def test_the_greeks_that_it_brings_are_whole(everything):
+    bonds = everything[0].table("trades").query("product == 'convertible'")
+    assert bonds.call_probability.notna().all()
+    assert "Value and Greeks" in (everything[0].path / "report.html").read_text()
+
+
 def test_a_trade_has_rows_only_where_it_reads_the_market(everything):
     rows = everything[1].query("name == 'european' and kind == 'vega'")
     assert set(rows.moneyness) == {0.9, 1.0} and not set(rows.tenor) & {"5y", "10y"}

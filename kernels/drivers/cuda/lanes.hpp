@@ -99,6 +99,8 @@ template <class Body> INLINE void once_per_warp(Body body) {
     if (lane_index() == 0) body();
 }
 INLINE void atomic_add(i64* total, i64 amount) { atomicAdd((u64*)total, u64(amount)); }
+// Lanes may name the same place. On the CPU, no other warp may be adding to the table.
+INLINE void scatter_add(i64* table, int index, i64 amount) { atomic_add(table + index, amount); }
 INLINE void atomic_max(i32* highest, i32 value) { atomicMax(highest, value); }
 
 }  // namespace re

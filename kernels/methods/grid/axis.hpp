@@ -123,13 +123,22 @@ template <int M> struct Axis {
         }
 
         SHARED_CODE Interpolated at(const Wide& point) const {
+            const Lanes<i32> first = first_node(point);
+            return cubic(point, first, [&](int k) LAMBDA { return gather(values + k, first); });
+        }
+        // Of the four that a point is read from.
+        INLINE Lanes<i32> first_node(const Wide& point) const {
             const Wide y = max(Wide(nodes[0]), point);
             const Wide place = asinh(log(y / axis.origin) / axis.width) / axis.spacing + axis.focus;
-            const Lanes<i32> first = convert<i32>(min(Wide(SIZE - 4), positive_part(place - 1)));
+            return convert<i32>(min(Wide(SIZE - 4), positive_part(place - 1)));
+        }
+        template <class Read>
+        INLINE Interpolated cubic(const Wide& point, const Lanes<i32>& first, Read read) const {
+            const Wide y = max(Wide(nodes[0]), point);
             Wide x[4], f[4];
             UNROLL for (int k = 0; k < 4; ++k) {
                 x[k] = gather(nodes + k, first);
-                f[k] = gather(values + k, first);
+                f[k] = read(k);
             }
             UNROLL for (int order = 1; order < 4; ++order)  // Newton's divided differences
                 UNROLL for (int k = 3; k >= order; --k)
@@ -142,6 +151,10 @@ template <int M> struct Axis {
             }
             result.value = fma(result.slope, point - y, result.value);
             return result;
+        }
+        // Where a fall takes node i. One through a lower wall ends on it.
+        INLINE Wide fallen(int i, double fall) const {
+            return max(Wide(axis.wall < 0 ? nodes[0] : 0), axis.node[i] - fall);
         }
     };
 

@@ -14,6 +14,14 @@ struct TimeStep {
     double earlier, later;
     double wall_value;  // at `earlier`
     bool damped;        // fully implicit, to smooth what a date has left
+    bool from_date;     // whether `later` is one
+};
+
+// Sees each step of a march, and its end.
+struct NoWatcher {
+    template <class... Seen> INLINE void before_step(const Seen&...) {}
+    template <class... Seen> INLINE void after_step(const Seen&...) {}
+    template <class... Seen> INLINE void finish(const Seen&...) {}
 };
 
 // The weights of node i's neighbours, for a variance of log S and a drift over one step.
@@ -41,8 +49,9 @@ template <class Scheme, class Rules> class March {
 
 public:
     // The grid is laid out for `layout`, which is the base market when bumping for Greeks.
+    template <class Watcher = NoWatcher>
     static INLINE Value run(const Market& market, const Market& layout, const GridPlan& plan,
-                            const Rules& rules) {
+                            const Rules& rules, Watcher&& watcher = {}) {
         Scheme scheme(market, layout, plan);
         if (scheme.status) return scheme.status;
         Axis<M> axis(layout, scheme.deviation, rules.shape(), plan.narrowing, plan.nears_zero);
@@ -103,10 +112,12 @@ public:
                     step += !half;
                 }
                 const TimeStep interval = {earlier, time, axis.wall ? rules.wall_value(earlier) : 0,
-                                           damped};
+                                           damped, time == start};
                 const double lost = rules.decay(earlier, time, values[0]);
+                watcher.before_step(values[0][0]);
                 scheme.template step_back<SPLITS>(axis, interval, values, pressure);
                 if (scheme.status) return scheme.status;
+                watcher.after_step(axis, interval, values[0][0]);
                 if constexpr (Rules::EXERCISES) {
                     move_axis(earlier);
                     const Linear exercise = rules.exercise(earlier);
@@ -129,7 +140,9 @@ public:
         Wide answer[M];
         UNROLL_ON_GPU for (int i = 0; i < M; ++i)
             answer[i] = scheme.today([&](int row) LAMBDA { return rules.answer(values[row], i); });
-        const Interpolated at_spot = typename Axis<M>::Interpolator(axis, answer).at(market.spot);
+        const typename Axis<M>::Interpolator today(axis, answer);
+        const Interpolated at_spot = today.at(market.spot);
+        watcher.finish(scheme, axis, today, rules);
         return {broadcast(at_spot.value, 0), broadcast(at_spot.slope, 0),
                 broadcast(at_spot.curvature, 0)};
     }
@@ -162,12 +175,10 @@ private:
         }
     }
 
-    // Gives each node the value at y - fall. A drop through a lower wall ends on it.
+    // Gives each node the value at y - fall.
     static INLINE void drop(const Axis<M>& axis, double fall, Wide (&row)[M]) {
         const typename Axis<M>::Interpolator after(axis, row);
-        const Wide lowest = axis.wall < 0 ? after.nodes[0] : 0;
-        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-            row[i] = after.at(max(lowest, axis.node[i] - fall)).value;
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i) row[i] = after.at(after.fallen(i, fall)).value;
     }
 };
 

@@ -41,6 +41,15 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
     // Half the variance that the last weights stood for, at each node if it varies.
     Lanes<float> half_variances[LOCAL_VOL ? M : 1];
 
+    // Gives each node's coordinate in a table of local variance.
+    INLINE auto table_levels(const Axis<M>& axis, const LocalSlice& slice, double time) const {
+        const double unit = 1 / (axis.follows_forward ? market.spot : market.forward(time));
+        const double paid = axis.follows_forward ? 0 : slice.paid;
+        return [&axis, unit, paid](int i) LAMBDA {
+            return convert<float>(fma(axis.node[i], Wide(unit), Wide(paid)));
+        };
+    }
+
     // The weights for `share` of the step.
     INLINE void weights(const Axis<M>& axis, const TimeStep& step, double share, Wide (&lower)[M],
                         Wide (&upper)[M]) {
@@ -60,13 +69,9 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
         };
         if constexpr (LOCAL_VOL) {
             const LocalVariance local(market, step.earlier, step.later);
-            const double middle = 0.5 * (step.earlier + step.later);
-            const double unit = 1 / (axis.follows_forward ? market.spot : market.forward(middle));
-            const double paid = axis.follows_forward ? 0 : local.first->paid;
+            const auto level = table_levels(axis, *local.first, 0.5 * (step.earlier + step.later));
             UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                half_variances[i] =
-                    local.at(convert<float>(fma(axis.node[i], Wide(unit), Wide(paid)))) *
-                    float(0.5 * share);
+                half_variances[i] = local.at(level(i)) * float(0.5 * share);
             fill([&](int i) LAMBDA { return convert<double>(half_variances[i]); });
         } else {
             const double variance = market.variance(step.later) - market.variance(step.earlier);

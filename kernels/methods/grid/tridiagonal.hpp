@@ -5,15 +5,16 @@
 
 namespace re {
 
-// Row i is x[i] + lower[i] (x[i] - x[i-1]) + upper[i] (x[i] - x[i+1]) = rhs[i]. The first lower and
+// Row i is diagonal_of(i) x[i] - lower[i] x[i-1] - upper[i] x[i+1] = rhs[i]. The first lower and
 // the last upper must be zero. Each right-hand side becomes its solution; the coefficients are
 // lost.
-template <int M, int SIDES>
-INLINE void solve_tridiagonal(Wide (&lower)[M], Wide (&upper)[M], Wide (&rhs)[SIDES][M]) {
+template <int M, int SIDES, class Diagonal>
+INLINE void solve_tridiagonal(Wide (&lower)[M], Diagonal diagonal_of, Wide (&upper)[M],
+                              Wide (&rhs)[SIDES][M]) {
     // Afterwards x[i] = rhs[i] + upper[i] x[i+1] + lower[i] (the previous lane's last x).
     UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
         const int before = max(i - 1, 0);
-        const Wide diagonal = 1 + lower[i] + upper[i];
+        const Wide diagonal = diagonal_of(i);
         const Wide pivot = reciprocal(i ? fma(-lower[i], upper[before], diagonal) : diagonal);
         UNROLL for (int s = 0; s < SIDES; ++s)
             rhs[s][i] = (i ? fma(lower[i], rhs[s][before], rhs[s][i]) : rhs[s][i]) * pivot;
@@ -56,6 +57,12 @@ INLINE void solve_tridiagonal(Wide (&lower)[M], Wide (&upper)[M], Wide (&rhs)[SI
         UNROLL_ON_GPU for (int i = M - 2; i >= 0; --i)
             rhs[s][i] = fma(upper[i], rhs[s][i + 1], fma(lower[i], previous, rhs[s][i]));
     }
+}
+
+// Row i is x[i] + lower[i] (x[i] - x[i-1]) + upper[i] (x[i] - x[i+1]) = rhs[i].
+template <int M, int SIDES>
+INLINE void solve_tridiagonal(Wide (&lower)[M], Wide (&upper)[M], Wide (&rhs)[SIDES][M]) {
+    solve_tridiagonal(lower, [&](int i) LAMBDA { return 1 + lower[i] + upper[i]; }, upper, rhs);
 }
 
 }  // namespace re
