@@ -110,6 +110,9 @@ class Risk(Options):
     vol_decay: float = option(
         0.0, "Damp a lone vol series' moves by (one month / expiry) to this power.", ge=0, le=2
     )
+    revaluation: Literal["auto", "direct"] = option(
+        "auto", "auto reads VaR's scenarios from a few exact valuations, where a check allows."
+    )
     var_confidence: Confidences = option((0.99,), "Confidence levels of VaR.")
     es_confidence: Confidences = option((0.975,), "Confidence levels of expected shortfall.")
     proxies: dict[str, str] = option({}, "Stand-ins for short histories, as NAME=PROXY,...")

@@ -17,6 +17,7 @@ from riskengine.measures.evaluation import evaluate
 from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine
 from riskengine.products.trades import Trades
+from riskengine.reports.revaluation import trade_in_words
 from riskengine.run.folder import RunFolder
 from riskengine.run.manifest import code_digest
 from riskengine.run.shards import StoredPlan
@@ -93,6 +94,8 @@ def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanati
             "Market": _market(trade, pools),
             "Method": method,
         }
+        if scenarios := trade_in_words(result):
+            found.sections["Scenarios"] = scenarios
         again = evaluate(engine, trade, Scope(job), [MEASURES["price"]])
         if found.stored is not None and not again.faults:
             found.reproduced = float(again.numbers["price"][0])

@@ -14,6 +14,7 @@ from riskengine.executors.base import Executor
 from riskengine.notices import printable
 from riskengine.pipeline.stages import Observer
 from riskengine.reports.page import KIND_NAMES, left_out_trades, risk_label
+from riskengine.reports.revaluation import run_in_words
 from riskengine.run.folder import RunFolder
 
 
@@ -109,6 +110,9 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
     for risk in summary.get("risk", []):
         error = f" (standard error {risk['std_error']:,.2f})" if risk.get("std_error") else ""
         out.print(f"{KIND_NAMES[risk['kind']]} {risk_label(risk)}: {risk['value']:,.2f}{error}")
+    for figures in summary.get("revaluation", []):
+        if figures["interpolated"]:
+            out.print(run_in_words(figures))
     out.print(
         f"{summary['priced']:,} priced, {summary['expired']:,} expired, "
         f"{summary['failed']:,} failed, in "

@@ -27,6 +27,7 @@ class Scope:
 
     job: Job
     scenarios: Scenarios = field(default_factory=Scenarios)
+    parts: Mapping[str, pa.Table] = field(default_factory=dict)  # that a second pass reads
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Need:
     request: Request
     rows: Array | None = None  # of the measured trades, if it is not for all
     times: float = 1  # roughly how often it is made
+    kernels: tuple[Kernel, ...] = ()  # of the measure's own, that go with it
 
 
 @dataclass
@@ -78,6 +80,11 @@ class Measure:
     @property
     def later_columns(self) -> Sequence[Column]:
         """Those that its second pass may add."""
+        return ()
+
+    @property
+    def reads_parts(self) -> tuple[str, ...]:
+        """As a second pass: those of its shard's first pass that it wants, if they were made."""
         return ()
 
     def is_wanted(self, job: Job) -> bool:

@@ -84,7 +84,7 @@ def kernels_of(groups: Iterable[Trades], scope: Scope, device: str) -> set[Kerne
         for need in measure.needs(trades, scope):
             pricer = PRICERS[need.request.trades.method]
             found |= pricer.kernels(need.request, scope.job, device == "gpu")
-            found |= {*local_kernels(need.request), *measure.kernels}
+            found |= {*local_kernels(need.request), *measure.kernels, *need.kernels}
     return found
 
 

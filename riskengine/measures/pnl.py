@@ -1,28 +1,42 @@
-"""P&L in stress, historical and simulated scenarios, and each trade's share of the tail."""
+"""P&L in stress, historical and simulated scenarios."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from riskengine.columns import Array, Columns
+from riskengine.market.scenarios import Scenarios
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope
+from riskengine.measures.contributions import Contributions, Tail, tail_columns
+from riskengine.measures.interpolation import FIT, USUAL_COUNT, node_counts, round_widths
+from riskengine.measures.nodes import NODES
 from riskengine.measures.repairs import warn_of_repairs
 from riskengine.measures.results import LEFT_OUT, TradeResults
-from riskengine.measures.revaluation import TOTALS, fitted_to, group_pnl, weighted_pnl
-from riskengine.measures.risk import CONTRIBUTIONS, ScenarioResults, scenario_tables
+from riskengine.measures.revaluation import TOTALS, Revalued, add_group
+from riskengine.measures.risk import CONTRIBUTIONS, ScenarioResults, column_of, scenario_tables
+from riskengine.measures.scenario_prices import fitted_to
 from riskengine.pricers.engine import Engine
+from riskengine.pricers.records import FAULTS, Status
 from riskengine.pricers.request import Request
 from riskengine.products.base import Column
 from riskengine.products.trades import Trades
 from riskengine.settings import Job
 
+VALUATIONS, INTERPOLATION_ERROR = "exact_valuations", "interpolation_error"
 
-def _shares(names: Sequence[str]) -> list[Column]:
-    return [
-        Column(name, additive=True, zero_when_expired=True, may_be_blank=True) for name in names
-    ]
+
+def _interpolates(kind: str, job: Job) -> bool:
+    """Stress scenarios are few, far apart and each read for itself."""
+    return kind in CONTRIBUTIONS and job.revaluation == "auto"
+
+
+def _groups(
+    trades: Trades, kind: str, scenarios: Scenarios, job: Job
+) -> Iterator[tuple[Trades, Array, list[int]]]:
+    """With their rows, and the counts of nodes to try."""
+    for group, rows in fitted_to(scenarios, trades, job):
+        yield group, rows, node_counts(group, len(scenarios)) if _interpolates(kind, job) else []
 
 
 class ScenarioPnl(Measure):
@@ -30,11 +44,15 @@ class ScenarioPnl(Measure):
 
     key, names = "pnl", ("stress", "var", "mcvar")
     kernels = (TOTALS,)
-    columns = ()
+    columns = tuple(
+        Column(column_of(kind, name), whole=name == VALUATIONS)
+        for kind in CONTRIBUTIONS
+        for name in (VALUATIONS, INTERPOLATION_ERROR)
+    )
 
     @property
     def later_columns(self) -> Sequence[Column]:
-        return _shares(list(CONTRIBUTIONS.values()))
+        return tail_columns(list(CONTRIBUTIONS))
 
     def tables(self, job: Job) -> Mapping[str, str]:
         tail = {"risk": "level name kind measure confidence value complete"}
@@ -42,20 +60,37 @@ class ScenarioPnl(Measure):
         return (tail if wants_tail else {}) | {"pnl": "level name kind scenario pnl complete"}
 
     def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
-        for scenarios in scope.scenarios.by_kind().values():
-            for group, rows in fitted_to(scenarios, trades, scope.job):
-                yield Need(Request.of_width(group, 1 + len(scenarios)), rows)
+        for kind, scenarios in scope.scenarios.by_kind().items():
+            for group, rows, counts in _groups(trades, kind, scenarios, scope.job):
+                yield Need(Request.of_width(group, 1 + len(scenarios)), rows, times=not counts)
                 # The second pass takes the worst few, and is planned by the cost of the first.
                 yield Need(Request.of_width(group, 1 + min(len(scenarios), 2)), rows, times=0)
+                for width in {2, *round_widths(counts)} if counts else ():
+                    times = USUAL_COUNT / width if width == counts[1] else 0
+                    yield Need(Request.of_width(group, width), rows, times, (NODES, FIT))
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
         figures, parts = Figures(), dict[str, list[pa.Table]]()
         for kind, scenarios in scope.scenarios.by_kind().items():
-            found = group_pnl(engine, trades, scenarios)
+            found, unfitted = Revalued.empty(len(trades)), np.ones(len(trades), bool)
+            for group, places, counts in _groups(trades, kind, scenarios, scope.job):
+                add_group(engine, group, scenarios, counts, places, found)
+                unfitted[places] = False
+            found.faults |= dict.fromkeys(
+                np.flatnonzero(unfitted).tolist(), FAULTS[Status.NO_METHOD]
+            )
             parts |= {f"pnl_{kind}": found.sums, f"noise_{kind}": found.noise}
+            parts[f"fits_{kind}"] = found.fits
             parts.setdefault("shocked_repair", []).extend(found.repairs)
             outcome = f"{LEFT_OUT} the {kind.replace('_', ' ')} scenarios, since"
             figures.left_out[kind] = {n: f"{outcome} {why}" for n, why in found.faults.items()}
+            if _interpolates(kind, scope.job):
+                for name, own in (
+                    (VALUATIONS, found.valuations),
+                    (INTERPOLATION_ERROR, found.errors),
+                ):
+                    own[list(found.faults)] = np.nan
+                    figures.numbers[column_of(kind, name)] = own
         figures.parts = {name: pa.concat_tables(own) for name, own in parts.items() if own}
         return figures
 
@@ -66,28 +101,13 @@ class ScenarioPnl(Measure):
             for kind, scenarios in scope.scenarios.by_kind().items()
         ]
         tails = {
-            one.kind: (one.contribution_weights(), np.flatnonzero(results.left_out_of(one.kind)))
+            one.kind: Tail(
+                one.contribution_weights(),
+                int(one.pnl["total"][0].argmin()),
+                np.flatnonzero(results.left_out_of(one.kind)),
+            )
             for one in kinds
             if one.kind in CONTRIBUTIONS
         }
-        return Merged((lambda: scenario_tables(kinds),), Contributions(tails) if tails else None)
-
-
-@dataclass(frozen=True)
-class Contributions(Measure):
-    """Prices the worst scenarios again, for each trade's share of expected shortfall."""
-
-    tails: dict[str, tuple[Array, Array]]  # by kind: each scenario's weight, and the rows left out
-    key = "attribute"
-
-    @property
-    def columns(self) -> Sequence[Column]:
-        return _shares([CONTRIBUTIONS[kind] for kind in self.tails])
-
-    def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
-        found, scenarios = Figures(), scope.scenarios.by_kind()
-        for kind, (weights, left_out) in self.tails.items():
-            found.numbers[CONTRIBUTIONS[kind]] = shares = np.full(len(trades), np.nan)
-            if (kept := ~np.isin(trades.positions.row, left_out)).any():
-                shares[kept] = weighted_pnl(engine, trades.take(kept), scenarios[kind], weights)
-        return found
+        second_pass = Contributions(tails, scope.job.revaluation == "auto") if tails else None
+        return Merged((lambda: scenario_tables(kinds),), second_pass)

@@ -20,6 +20,11 @@ from riskengine.settings import Job
 CONTRIBUTIONS = {"historical": "es_contribution", "monte_carlo": "mc_es_contribution"}
 
 
+def column_of(kind: str, name: str) -> str:
+    """Of trades.parquet, for a kind of scenario that has a tail."""
+    return CONTRIBUTIONS[kind].replace("es_contribution", name)
+
+
 def _summed(trades: TradeResults, part: str, scenarios: int) -> dict[str, dict[int, Array]]:
     """Integers by scenario, for each level's groups that have any."""
     total, *groupings = trades.risk_groupings

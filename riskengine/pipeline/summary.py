@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.measures.prices import CAPPED
+from riskengine.reports.revaluation import revaluation_figures
 from riskengine.run.folder import FORMAT_VERSION, RunFolder
 
 _HEADLINES = ("trades", "priced", "expired", "failed", "left_out", "complete", "value", "std_error")
@@ -25,6 +26,7 @@ def summarise(folder: RunFolder, tables: dict[str, pa.Table]) -> dict[str, Any]:
     if "risk" in tables:
         risk = tables["risk"].filter(pc.field("level") == "total")
         summary["risk"] = risk.drop_columns(["level", "name", "complete"]).to_pylist()
+        summary["revaluation"] = revaluation_figures(tables, summary["priced"])
     return summary
 
 

@@ -43,6 +43,9 @@ class Analytic(Pricer):
         assert trades.model.formula is not None
         return trades.model.formula
 
+    def is_instant(self, trades: Trades) -> bool:
+        return self._formula(trades).seconds < 1e-6
+
     def _kernel(self, request: Request) -> Kernel:
         formula = self._formula(request.trades)
         entries = (("value", f"{formula.program}<{request.struct}>"),)

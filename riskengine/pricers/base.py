@@ -71,6 +71,10 @@ class Pricer:
         """The trades that it prices, but perhaps not to the promised accuracy, and why."""
         return []
 
+    def is_instant(self, trades: Trades) -> bool:
+        """Whether a valuation takes no longer than reading one off a fit."""
+        return False
+
     def has_adjoint(self, trades: Trades, numerics: Numerics) -> Array:
         """The trades for which it takes a request with `adjoint`."""
         return np.zeros(len(trades), bool)

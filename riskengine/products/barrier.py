@@ -114,6 +114,10 @@ class Barrier(Product):
     def fixed_payments(self, trades: Trades) -> Array:
         return np.asarray(trades.terms["cash"] + trades.terms["rebate"])
 
+    def spot_kinks(self, trades: Trades) -> Array:
+        watched = trades.observations.continuous & ~trades.terms["breached"]
+        return np.where(watched, trades.terms["barrier"], np.nan)
+
     def spot_limits(self, trades: Trades) -> tuple[Array, Array]:
         watched = trades.observations.continuous & ~trades.terms["breached"]
         return (

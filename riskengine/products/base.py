@@ -62,6 +62,7 @@ class Outputs:
 class Tuning:
     """What the methods should know about a product's payoff."""
 
+    accuracy: float = 5e-5  # that is promised, as a share of the error scale
     jumps: bool = False  # under a small move of a path
     rough_on_grids: bool = False  # so it needs more nodes and steps
     # How many grids its price takes at most, if none has exercise. That allows an adjoint.
@@ -149,6 +150,10 @@ class Product:
     def event_counts(self, trades: Trades) -> Array | int:
         """The dates at which a grid must stop, beyond observations and dividends."""
         return 0
+
+    def spot_kinks(self, trades: Trades) -> Array:
+        """The spot at which each trade's price has a corner; NaN if it has none."""
+        return np.full(len(trades), np.nan)
 
     def spot_limits(self, trades: Trades) -> tuple[Array, Array]:
         """Levels below and above the spot that a bump must not cross."""

@@ -33,6 +33,7 @@ CLAUSE_COLUMNS = (
 CHANCES = ("call_probability", "put_probability", "reset_probability")
 # An error of 0.1 per 100 face at the default target of 5e-4.
 _ERROR_SCALE = 200.0
+ACCURACY = 0.05 / _ERROR_SCALE
 
 
 def straight_bond(kernel: str) -> Outputs:

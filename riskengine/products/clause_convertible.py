@@ -35,6 +35,7 @@ class ClauseConvertible(bond.Bond):
     columns = (*bond.BOND_COLUMNS, *bond.CLAUSE_COLUMNS)
     methods = ("mc",)
     tuning = Tuning(
+        accuracy=bond.ACCURACY,
         jumps=True,
         steps_only_on_observations=True,
         tile=1,

@@ -76,6 +76,14 @@ class Lookback(Product):
             (extreme & ~trades.underliers.flat, "needs flat rates and volatility"),
         ]
 
+    def spot_kinks(self, trades: Trades) -> Array:
+        """Where the spot becomes the record. A fixed strike counts as one."""
+        terms = trades.terms
+        strike = np.where(terms["floating"], np.nan, terms["strike"])
+        looks_up = np.where(terms["floating"], -terms["sign"], terms["sign"]) > 0
+        records = np.fmax(terms["running_max"], strike), np.fmin(terms["running_min"], strike)
+        return np.where(terms["summed"], np.nan, np.where(looks_up, *records))
+
     def payoffs(self, trades: Trades) -> Array:
         stored = {
             f"Stored<{count}>::Payoff": trades.terms["summed"]

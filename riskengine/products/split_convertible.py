@@ -17,7 +17,7 @@ class SplitConvertible(bond.Bond):
     terms = Record("SplitConvertibleTerms", **bond.BOND_FIELDS, calls=SLICE, puts=SLICE)
     columns = (*bond.BOND_COLUMNS, *bond.SPLIT_COLUMNS)
     methods = ("pde",)
-    tuning = Tuning(rough_on_grids=True)
+    tuning = Tuning(accuracy=bond.ACCURACY, rough_on_grids=True)
     outputs = (
         bond.straight_bond(kernel),
         Outputs(bond.CHANCES[:2], "SplitConvertibleChances", with_greeks=True),

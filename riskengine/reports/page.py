@@ -14,6 +14,7 @@ from riskengine.measures.buckets import TENORS
 from riskengine.measures.results import LEFT_OUT
 from riskengine.measures.risk import CONTRIBUTIONS
 from riskengine.reports import plots
+from riskengine.reports.revaluation import run_in_words
 from riskengine.resolve.stress import LADDER_SPOTS, LADDER_VOLS, ladder_name
 from riskengine.run.folder import RunFolder
 
@@ -117,7 +118,7 @@ def _tail_sections(
             )
             listings = [
                 _listing(
-                    "Full revaluation, by book",
+                    "By book",
                     books,
                     ("name", "figure", "value", "std_error", "delta_gamma_vega"),
                     books["value"],
@@ -131,9 +132,9 @@ def _tail_sections(
             plot = plots.distribution(
                 own["pnl"].to_numpy(), {risk_label(f): f["value"] for f in figures}
             )
-            sections.append(
-                {"title": f"{name} VaR", "scenarios": len(own), "plot": plot, "listings": listings}
-            )
+            notes = [run_in_words(f) for f in summary.get("revaluation", []) if f["kind"] == kind]
+            section = {"title": f"{name} VaR", "scenarios": len(own), "notes": notes}
+            sections.append(section | {"plot": plot, "listings": listings})
     return sections
 
 

@@ -126,8 +126,9 @@ class RunFolder:
         return manifest
 
     def job(self) -> Job:
-        """A run that records no model ignored the skew."""
-        return Job(**{"model": "black_scholes"} | self.manifest()["settings"])
+        """A run that does not record these ignored the skew, and valued every scenario."""
+        unrecorded = {"model": "black_scholes", "revaluation": "direct"}
+        return Job(**unrecorded | self.manifest()["settings"])
 
     def table_names(self) -> list[str]:
         """The manifest lists them, since an added measure may not be registered here."""

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -112,6 +113,16 @@ class _Figure(BaseModel):
     value: float
 
 
+class _Revaluation(BaseModel):
+    kind: Literal["historical", "monte_carlo"]
+    scenarios: int
+    interpolated: int
+    share: float
+    worst_scenario: str
+    worst_pnl: float
+    gap: float
+
+
 class _Summary(BaseModel):
     trades: int
     priced: int
@@ -126,6 +137,7 @@ class _Summary(BaseModel):
     seconds: float
     stage_seconds: dict[str, float]
     risk: list[_Figure] = []
+    revaluation: list[_Revaluation] = []
     warnings: list[str] = []
 
 

@@ -3,7 +3,7 @@ run folder."""
 
 import functools
 import socket
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -113,14 +113,20 @@ class SecondPassTask(Task):
         return False
 
     def compute(self, engine: Engine, run: OpenRun, groups: list[Trades]) -> dict[str, pa.Table]:
-        results, start = RunFolder(self.folder).part(self.shard.name, "trades"), 0
+        folder, name = RunFolder(self.folder), self.shard.name
+        results, start = folder.part(name, "trades"), 0
+        made = folder.read_json(f"parts/{name}.json")["digests"]
+        earlier = {
+            kind: folder.part(name, kind) for kind in self.measure.reads_parts if kind in made
+        }
+        scope = replace(run.scope, parts=earlier)
         none = pa.schema({"row": pa.int64(), "failed": pa.bool_(), "message": pa.string()})
         found = [{"trades": none.empty_table()}]
         for group in groups:
             own, start = results.slice(start, len(group)), start + len(group)
             if len(own := own.filter(priced := ~own["failed"].to_numpy())):
                 group = group.take(priced).as_priced(own["vol"].to_numpy(), own["paths"].to_numpy())
-                parts = parts_of(group, evaluate(engine, group, run.scope, [self.measure]))
+                parts = parts_of(group, evaluate(engine, group, scope, [self.measure]))
                 found.append({"trades": parts["trades"].drop_columns(["method", "model_used"])})
         return joined(found)
 

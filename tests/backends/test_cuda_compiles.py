@@ -17,6 +17,8 @@ from riskengine.errors import EngineError, SetupError
 from riskengine.files import data_folder
 from riskengine.inputs.tables import table_from_arrow
 from riskengine.measures import evaluation
+from riskengine.measures.interpolation import FIT
+from riskengine.measures.nodes import NODES
 from riskengine.pricers import draws
 from riskengine.pricers.choice import METHODS
 from riskengine.resolve.columns import portfolio_headings
@@ -65,7 +67,7 @@ def every_kernel():
             [EXAMPLES["european"]], method="mc", shared_samples=True, precision=precision
         )
     return sorted(
-        {*kernels, draws.PRIMITIVES, draws.normals_kernel("constant")},
+        {*kernels, NODES, FIT, draws.PRIMITIVES, draws.normals_kernel("constant")},
         key=lambda kernel: kernel.entries,
     )
 

@@ -1,0 +1,124 @@
+"""The order in which scenarios are valued exactly; see kernels/scenarios/nodes.hpp."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from riskengine.backends.base import Backend
+from riskengine.backends.records import F64, I32, I64, Pointer, Record
+from riskengine.backends.source import LANES, Kernel, warps_for
+from riskengine.columns import Array, groups_of
+from riskengine.market.factors import Kind
+from riskengine.market.records import BY_TENOR
+from riskengine.market.scenarios import Shocks
+from riskengine.products.trades import Trades
+
+NODE_TABLES = Record(
+    "NodeTables",
+    basis=Pointer(F64, writable=True),
+    nodes=Pointer(I32, writable=True),
+    most=I32,
+    width=I32,  # the scenarios, padded with the base market to whole warps
+)
+NODES_LAUNCH = Record(
+    "NodesLaunch",
+    tables=NODE_TABLES,
+    moves=Pointer(F64),
+    kinks=Pointer(F64),
+    chosen=Pointer(I64),
+    scratch=Pointer(F64, writable=True),
+    gaps=Pointer(F64, writable=True),
+    factors=I32,
+    first=I32,
+    end=I32,
+)
+NODES = Kernel("nodes", ("scenarios/nodes.hpp",), NODES_LAUNCH, (("extend", "NodeOrder::extend"),))
+
+_NO_KINK = 1e300
+# Each move of a shock but the spot's: what reads it, and the size over which a price bends.
+_MOVES = {
+    "vol_ratio": (Kind.VOL, 0.95),
+    "vol": (Kind.VOL, 0.3),
+    "skew": (Kind.VOL, 0.1),
+    "rate": (Kind.RATE, 0.15),
+    "carry": (Kind.RATE, 0.15),
+    "dividends": (Kind.RATE, 2.0),
+    "spread": (Kind.CREDIT, 0.15),
+}
+
+
+def _nearly_log(moves: Array) -> Array:
+    """Of one plus a relative move. NumPy's own logarithm differs between processors."""
+    return np.asarray(2 * moves / (2 + moves))
+
+
+def _other_moves(shocks: Shocks, needs: frozenset[Kind]) -> Iterator[Array]:
+    """By holding and scenario. A term structure counts as much as one parallel move."""
+    for name, (kind, size) in _MOVES.items():
+        shape = _nearly_log if name == "vol_ratio" else np.asarray
+        if kind in needs and shocks.table[name].any():
+            yield shape(shocks.table[name]) / size
+        if kind in needs and name in BY_TENOR.fields:
+            slices = shocks.table["by_tenor"][name]
+            weight = 1 / (size * np.sqrt(np.maximum(1, slices["count"])))
+            for tenor in range(slices["count"].max()):
+                places = np.where(tenor < slices["count"], slices["start"] + tenor, 0)
+                yield shape(shocks.tenors["value"][places]) * weight
+
+
+def kinks_of(trades: Trades) -> Array:
+    """The move of the spot at which each trade's price has a corner; NaN if it has none."""
+    return _nearly_log(trades.product.spot_kinks(trades) / trades.underliers.spot - 1)
+
+
+class Nodes:
+    """Trades share an order if they share their shocks and their kink, and nothing else has a
+    bearing on it."""
+
+    def __init__(self, backend: Backend, trades: Trades, shocks: Shocks, most: int) -> None:
+        self._backend, xp = backend, backend.xp
+        spots, kinks = _nearly_log(shocks.table["spot"]), kinks_of(trades)
+        crossed = (spots.min(axis=1)[shocks.rows] < kinks) & (
+            kinks < spots.max(axis=1)[shocks.rows]
+        )
+        levels, codes = np.unique(np.where(crossed, kinks, _NO_KINK), return_inverse=True)
+        keys, self.orders = np.unique(shocks.rows * len(levels) + codes, return_inverse=True)
+        self.holdings = keys // len(levels)
+
+        factors, width = [spots, *_other_moves(shocks, trades.product.needs)], spots.shape[1]
+        moves = np.zeros((len(keys), len(factors), LANES * warps_for(width)))
+        for place, factor in enumerate(factors):
+            moves[:, place, :width] = factor[self.holdings]
+        self._made = np.zeros(len(keys), int)
+        self.tables: dict[str, Any] = {
+            "basis": xp.empty((len(keys), most, moves.shape[2])),
+            "nodes": xp.zeros((len(keys), most), np.int32),
+            "most": most,
+            "width": moves.shape[2],
+        }
+        self._arguments: dict[str, Any] = {
+            "tables": self.tables,
+            "moves": backend.upload(moves),
+            "kinks": backend.upload(levels[keys % len(levels)]),
+            "scratch": xp.empty((len(keys), 2, moves.shape[2])),
+            "gaps": xp.zeros((len(keys), most)),
+            "factors": len(factors),
+        }
+
+    def extend(self, orders: Array, end: int) -> None:
+        """Gives these distinct orders at least `end` nodes."""
+        for first, places in groups_of(self._made[orders]):
+            if first < end:
+                chosen = self._backend.upload(orders[places].astype(np.int64))
+                span = {"chosen": chosen, "first": first, "end": end}
+                self._backend.launch(NODES, "extend", len(places), self._arguments | span)
+                self._made[orders[places]] = end
+
+    def columns(self, orders: Array, first: int, end: int) -> Array:
+        """Of the table of shocks, for each order."""
+        return self._backend.download(self.tables["nodes"])[orders, first:end]
+
+    def gaps(self, count: int) -> Array:
+        """For each order, how far a scenario's spot may lie from that of the nearest node."""
+        return self._backend.download(self._arguments["gaps"])[:, count - 1]
