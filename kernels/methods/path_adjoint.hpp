@@ -59,11 +59,13 @@ struct AdjointPaths
             sync_lanes();
             const Step& unmoved = static_cast<const Step*>(launch.steps)[plan.first_date + n];
             const i64* slopes = launch.slopes + (plan.first_event + n) * SLOPES;
-            UNROLL for (int first = 0; first < SLOPES; first += LANES) {
-                const Lanes<i32> place = lane_index() + first % Model::CELLS;
-                const V move = Model::coefficient(step, place, first / Model::CELLS) -
-                               Model::coefficient(unmoved, place, first / Model::CELLS);
-                change += convert<double>(load_lanes(slopes + first)) * convert<double>(move);
+            ROLLED for (int first = 0; first < Model::CELLS; first += LANES) {
+                V before[4], after[4];
+                gather_rows(unmoved.cells, lane_index() + first, before);
+                gather_rows(step.cells, lane_index() + first, after);
+                UNROLL for (int k = 0; k < Model::COEFFICIENTS; ++k)
+                    change += convert<double>(load_lanes(slopes + k * Model::CELLS + first)) *
+                              convert<double>(after[k] - before[k]);
             }
         }
         const Scaling scaling = launch.scalings[trade];

@@ -16,12 +16,10 @@ template <class Real> struct LocalVol {
     static constexpr double SPAN = 3;
 
     struct Constants {};
-    struct alignas(4 * sizeof(Real)) Cell {
-        Real deviation, slope, bend, constant;  // the first two give b across the cell
-    };
+    enum Item { DEVIATION, SLOPE, BEND, CONSTANT };  // of a cell; the first two give b across it
     struct Step {
         Real drift, per_span, offset;
-        Cell cells[CELLS];
+        Quad<Real> cells[CELLS];
     };
 
     static INLINE Status prepare(const Market& market, double, Constants&) {
@@ -87,7 +85,7 @@ template <class Real> struct LocalVol {
     }
 
     // How the next move of log S depends on the cell that it reads, and on log S itself.
-    static constexpr int COEFFICIENTS = 3;
+    static constexpr int COEFFICIENTS = 3;  // the constant follows from the bend
     struct Derivatives {
         Lanes<i32> cell;
         V by_coefficient[COEFFICIENTS], by_level;
@@ -99,10 +97,6 @@ template <class Real> struct LocalVol {
         const V cells_a_level =
             at.squeeze * square(at.squeeze) * (step.per_span * Real(LOG2E * REACH));
         return {at.cell, {by_b, by_b * at.within, by_c}, by_b * at.slope * cells_a_level};
-    }
-    static INLINE V coefficient(const Step& step, const Lanes<i32>& cell, int which) {
-        return gather(step.cells, cell,
-                      which == 0 ? &Cell::deviation : which == 1 ? &Cell::slope : &Cell::bend);
     }
 
 private:
@@ -117,12 +111,13 @@ private:
             squeeze = reciprocal(sqrt(fma(u, u, V(1))));
             const V place = fma(u * squeeze, V(Real(REACH)), V(Real(0.5 * CELLS)));
             cell = convert<i32>(clamp(place, V(0), V(CELLS - 1)));
-            const auto read = [&](auto field) LAMBDA { return gather(step.cells, cell, field); };
+            V items[4];
+            gather_rows(step.cells, cell, items);
             within = place - convert<Real>(cell);
-            slope = read(&Cell::slope);
-            b = fma(within, slope, read(&Cell::deviation));
-            c = read(&Cell::bend);
-            constant = read(&Cell::constant);
+            slope = items[SLOPE];
+            b = fma(within, slope, items[DEVIATION]);
+            c = items[BEND];
+            constant = items[CONSTANT];
             convexity = fma(c, fma(c, V(2), V(1)), V(Real(0.5)));  // 1 / (2 - 4c)
         }
     };

@@ -10,6 +10,7 @@ from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
 _DIVIDEND_BUMP = 0.01
+GAMMA_SCENARIOS: tuple[dict[str, float], ...] = ({}, {"spot_bump": 1}, {"spot_bump": 2})
 
 
 def _decays_by_gamma(trades: Trades) -> bool:
@@ -53,16 +54,38 @@ def _shared(trades: Trades, sizes: Array) -> Array:
     return np.exp2(np.floor(np.log2(sizes))) if trades.model.reads_whole_surface else sizes
 
 
+def _with_spot_bumps(trades: Trades, sizes: Array) -> Array:
+    bumps, spot = np.zeros(len(trades), BUMPS.dtype), trades.underliers.spot
+    below, above = trades.product.spot_limits(trades)
+    near_below, near_above = spot * (1 - sizes) <= below, spot * (1 + sizes) >= above
+    bumps["spot_1"] = np.where(near_above, -sizes, sizes)
+    bumps["spot_2"] = np.select([near_above, near_below], [-2 * sizes, 2 * sizes], -sizes)
+    return bumps
+
+
+def gamma_bumps(trades: Trades, size: float) -> Array:
+    """They stop short of a kink, unless the usual bump already straddles it."""
+    market = trades.underliers
+    fraction, exponent = np.frexp(size * np.clip(market.deviation, 1e-2, 1))
+    wide = np.ldexp(np.round(4 * fraction) / 4, exponent)  # few sizes, so that tables are shared
+    room = np.abs(trades.product.spot_kinks(trades) / market.spot - 1)
+    clear = room > np.abs(bumps_of(trades)["spot_1"])
+    return _with_spot_bumps(trades, np.where(clear, np.minimum(wide, room), wide))
+
+
+def gammas(trades: Trades, bumps: Array, prices: Array) -> Array:
+    """From estimates by trade, GAMMA_SCENARIOS and batch."""
+    spot = trades.underliers.spot[:, None]
+    moves = (spot * (1 + bumps[f"spot_{n}"][:, None]) - spot for n in (1, 2))
+    return _parabola(*prices.swapaxes(0, 1), *moves)[1]
+
+
 def bumps_of(trades: Trades) -> Array:
     """Two moves of spot and of vol for each trade: opposite if there is room, else one-sided."""
     sizes, market = PRICERS[trades.method].bump_sizes(trades), trades.underliers
-    bumps = np.zeros(len(trades), BUMPS.dtype)
-
-    spot = _shared(trades, sizes.spot * np.clip(market.deviation, 1e-2, 1))
-    below, above = trades.product.spot_limits(trades)
-    near_below, near_above = market.spot * (1 - spot) <= below, market.spot * (1 + spot) >= above
-    bumps["spot_1"] = np.where(near_above, -spot, spot)
-    bumps["spot_2"] = np.select([near_above, near_below], [-2 * spot, 2 * spot], -spot)
+    bumps = _with_spot_bumps(
+        trades, _shared(trades, sizes.spot * np.clip(market.deviation, 1e-2, 1))
+    )
 
     bumps["vol_1"] = vol = _shared(trades, sizes.vol * np.maximum(1e-2, market.typical_vol))
     lowest = market.typical_vol

@@ -1,6 +1,6 @@
 """Greeks: from a grid's nodes where there are any, and otherwise by bumps with common draws."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,15 @@ import pyarrow as pa
 
 from riskengine.columns import Array, Columns, chunks_of, groups_of, lists_of
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
-from riskengine.measures.bumps import bump_scenarios, bumps_of, differences, reads_nodes
+from riskengine.measures.bumps import (
+    GAMMA_SCENARIOS,
+    bump_scenarios,
+    bumps_of,
+    differences,
+    gamma_bumps,
+    gammas,
+    reads_nodes,
+)
 from riskengine.measures.results import TradeResults
 from riskengine.measures.vega_buckets import steps_through_time, vega_by_tenor, vega_table
 from riskengine.pricers import PRICERS
@@ -38,7 +46,7 @@ _GREEK_ERRORS = {
     "theta": (0.01, 5e-4, 0),
 }
 _DISCRETE_THETA_SLACK = 20  # since theta between two observations is noisy
-_SIMULATED_ROUNDS = 4  # how much more the doublings cost, roughly
+_SIMULATED_ROUNDS = 3  # how much more the doublings cost, roughly
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -101,12 +109,35 @@ def _bump_and_value(engine: Engine, trades: Trades) -> _Slopes:
     return found
 
 
-def _excess_error(trades: Trades, price: Array, found: _Slopes, numerics: Numerics) -> Array:
+def _gamma_alone(engine: Engine, trades: Trades) -> _Slopes:
+    pricer, download = PRICERS[trades.method], engine.backend.download
+    bumps, found = gamma_bumps(trades, _gamma_bump(trades)), _Slopes.empty(len(trades))
+    request = Request(trades, shock_table(*GAMMA_SCENARIOS), bumps=bumps, detail=True)
+    valuation = pricer.value_cells(engine, request)
+    found.status, found.paths[:] = download(valuation.status).max(axis=1), trades.choices.paths
+    batches = np.where(found.status[:, None, None] == 0, download(valuation.batches), 0)
+    estimates = gammas(trades, bumps, batches)
+    found.values["gamma"], found.errors["gamma"] = (
+        estimates.mean(axis=1),
+        standard_errors(estimates),
+    )
+    return found
+
+
+def _gamma_bump(trades: Trades) -> float:
+    """Zero if gamma comes with the other Greeks."""
+    return PRICERS[trades.method].bump_sizes(trades).gamma or 0
+
+
+def _excess_error(
+    trades: Trades, price: Array, found: _Slopes, names: Sequence[str], numerics: Numerics
+) -> Array:
     """The largest ratio of a Greek's standard error to what is wanted of it."""
     spot, ratios = trades.underliers.spot, []
     scale = np.maximum(spot, price)
     slack = numerics.target_error / DEFAULT_TARGET_ERROR * trades.product.tuning.greek_slack
-    for name, (relative, absolute, power) in _GREEK_ERRORS.items():
+    for name in names:
+        relative, absolute, power = _GREEK_ERRORS[name]
         wanted = slack * (relative * np.abs(found.values[name]) + absolute * scale / spot**power)
         if name == "theta":
             wanted = wanted * np.where(trades.observations.count > 0, _DISCRETE_THETA_SLACK, 1)
@@ -114,20 +145,41 @@ def _excess_error(trades: Trades, price: Array, found: _Slopes, numerics: Numeri
     return np.asarray(np.max(ratios, axis=0))
 
 
-def _converged(engine: Engine, trades: Trades, price: Array) -> _Slopes:
-    found, numerics = _bump_and_value(engine, trades), engine.numerics
+def _converged(
+    engine: Engine,
+    trades: Trades,
+    price: Array,
+    estimate: Callable[[Engine, Trades], _Slopes],
+    names: Sequence[str],
+) -> _Slopes:
+    """With paths enough for these Greeks."""
+    found, numerics = estimate(engine, trades), engine.numerics
     if not PRICERS[trades.method].runs_paths or numerics.paths:
         return found
     cap = min(numerics.max_paths, trades.product.tuning.most_greek_paths)
     paths = np.array(trades.choices.paths)
     while True:
-        excess = _excess_error(trades, price, found, numerics)
+        excess = _excess_error(trades, price, found, names, numerics)
         if not len(rows := np.flatnonzero((excess > 1) & (2 * paths <= cap))):
             return found
         doublings = np.minimum(np.ceil(2 * np.log2(excess[rows])), np.log2(cap / paths[rows]))
         paths[rows] <<= np.clip(doublings, 1, 4).astype(np.int64)
         longer = trades.take(rows).with_choices(paths=paths[rows])
-        found.assign(rows, _bump_and_value(engine, longer))
+        found.assign(rows, estimate(engine, longer))
+
+
+def _slopes(engine: Engine, trades: Trades, price: Array) -> tuple[_Slopes, Array]:
+    """And the paths that vega took. A simulated gamma needs the most, and only three scenarios."""
+    apart = ["gamma"] if _gamma_bump(trades) else []
+    together = [name for name in MAIN_GREEKS if name not in apart]
+    found = _converged(engine, trades, price, _bump_and_value, together)
+    vega_paths = found.paths
+    if apart:
+        own = _converged(engine, trades, price, _gamma_alone, apart)
+        found.values["gamma"], found.errors["gamma"] = own.values["gamma"], own.errors["gamma"]
+        found.status = np.maximum(found.status, own.status)
+        found.paths = np.maximum(found.paths, own.paths)
+    return found, vega_paths
 
 
 class Greeks(Measure):
@@ -147,6 +199,8 @@ class Greeks(Measure):
             scenarios = bump_scenarios(group, bool(reads_nodes(group, scope.job).all()))
             times = _SIMULATED_ROUNDS if PRICERS[group.method].simulates else 1
             yield Need(Request(group, shock_table(*scenarios.values())), rows, times)
+            if _gamma_bump(group):
+                yield Need(Request(group, shock_table(*GAMMA_SCENARIOS)), rows, 2 * times)
             if steps_through_time(group):
                 bent = group.with_market(flat=np.zeros(len(group), bool))
                 yield Need(Request.of_width(bent, 4), rows, times)
@@ -155,11 +209,13 @@ class Greeks(Measure):
         found, by_tenor = _Slopes.empty(len(trades)), []
         for group, rows in greek_groups(trades, engine.numerics):
             weight = 16 * (BATCHES // 4 if PRICERS[group.method].simulates else 1)
+            vega_paths = np.zeros(len(group), np.int64)
             for chunk in chunks_of(np.full(len(group), weight), _CELLS_AT_ONCE):
                 price = known["price"][rows[chunk]]
-                found.assign(rows[chunk], _converged(engine, group.take(chunk), price))
+                part, vega_paths[chunk] = _slopes(engine, group.take(chunk), price)
+                found.assign(rows[chunk], part)
             if steps_through_time(group):
-                group = group.with_choices(paths=found.paths[rows])
+                group = group.with_choices(paths=vega_paths)
                 vega, status = vega_by_tenor(engine, group, found.values["vega"][rows])
                 found.status[rows] = np.maximum(found.status[rows], status)
                 amounts = lists_of(vega / 100 * group.positions.size[:, None])

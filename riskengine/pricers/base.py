@@ -29,6 +29,7 @@ class BumpSizes:
     vol: float  # relative
     rate: float
     time: float  # relative
+    gamma: float | None = None  # a wider move of the spot, where a second difference needs one
 
 
 @dataclass

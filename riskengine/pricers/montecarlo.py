@@ -84,7 +84,7 @@ class MonteCarlo(Pricer):
     def bump_sizes(self, trades: Trades) -> BumpSizes:
         if trades.product.tuning.jumps:
             return BumpSizes(0.08, 0.05, 2e-3, 0.01)
-        return BumpSizes(0.04, 0.02, 2e-4, 0.002)
+        return BumpSizes(0.04, 0.02, 2e-4, 0.002, gamma=0.16 if self.runs_paths else None)
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
         ((variant, _),) = variants_of(Request(trade), numerics)

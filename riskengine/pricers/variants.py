@@ -91,8 +91,8 @@ class Variant:
             return 1
         if not on_gpu:
             return min(_CPU_TILE, scenarios)
-        heavy = not self.model.lognormal or self.real == "double"
-        return 1 if scenarios < 3 else min(self.tuning.tile, 4 if heavy else 16)
+        narrow = not self.model.lognormal or self.real == "double" or scenarios <= 8
+        return 1 if scenarios < 3 else min(self.tuning.tile, 4 if narrow else 16)
 
     def records_draws(self, on_gpu: bool, scenarios: int) -> bool:
         """Whether it runs on kernels/methods/recorded.hpp."""

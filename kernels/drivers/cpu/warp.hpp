@@ -87,10 +87,31 @@ INLINE Lanes<float> gather(const float* table, const Lanes<i32>& index) {
     EACH_PART(Lanes<float>, x86::gather(table, index.part[p]));
 }
 #endif
-template <class Row, class T>
-INLINE Lanes<T> gather(const Row* table, const Lanes<i32>& index, T Row::* field) {
-    return gather(&(table->*field), index * i32(sizeof(Row) / sizeof(T)));
+// Each lane reads a row of four.
+template <class T>
+INLINE void gather_rows(const Quad<T>* table, const Lanes<i32>& index, Lanes<T> (&columns)[4]) {
+    UNROLL for (int k = 0; k < 4; ++k) columns[k] = gather(table->items + k, index * 4);
 }
+#if VECTOR_BYTES == 32
+// Whole rows and a transpose, since many processors of this width are slow to gather.
+INLINE void gather_rows(const Quad<float>* table, const Lanes<i32>& index,
+                        Lanes<float> (&columns)[4]) {
+    using namespace x86;
+    UNROLL for (int p = 0; p < Lanes<float>::PARTS; ++p) {
+        const auto row = [&](int lane) LAMBDA {
+            return *(const FourFloats*)(table + u32(lane_value(index, 8 * p + lane)));
+        };
+        Floats pairs[4];
+        UNROLL for (int k = 0; k < 4; ++k) pairs[k] = joined(row(k), row(k + 4));
+        const Floats evens[] = {even_words(pairs[0], pairs[1]), even_words(pairs[2], pairs[3])};
+        const Floats odds[] = {odd_words(pairs[0], pairs[1]), odd_words(pairs[2], pairs[3])};
+        columns[0].part[p] = even_words(evens[0], evens[1]);
+        columns[1].part[p] = even_words(odds[0], odds[1]);
+        columns[2].part[p] = odd_words(evens[0], evens[1]);
+        columns[3].part[p] = odd_words(odds[0], odds[1]);
+    }
+}
+#endif
 template <class T> INLINE void scatter(T* table, const Lanes<i32>& index, const Lanes<T>& values) {
     each_lane([&](int lane) LAMBDA { table[lane_value(index, lane)] = lane_value(values, lane); });
 }

@@ -74,6 +74,11 @@ INSTRUCTION(Floats even_words(Floats a, Floats b), _mm256_shuffle_ps(a, b, 0x88)
 INSTRUCTION(Floats odd_words(Floats a, Floats b), _mm256_shuffle_ps(a, b, 0xDD),
             __builtin_ia32_shufps256(a, b, 0xDD))
 
+// Four floats from each of two places.
+typedef float FourFloats __attribute__((vector_size(16), aligned(4)));
+INSTRUCTION(Floats joined(FourFloats low, FourFloats high), _mm256_set_m128(high, low),
+            __builtin_ia32_vinsertf128_ps256(__builtin_ia32_ps256_ps(low), high, 1))
+
 // GCC would compare and blend when one side is a constant.
 INSTRUCTION(Floats min(Floats a, Floats b), _mm256_min_ps(a, b), __builtin_ia32_minps256(a, b))
 INSTRUCTION(Floats max(Floats a, Floats b), _mm256_max_ps(a, b), __builtin_ia32_maxps256(a, b))

@@ -81,8 +81,10 @@ INLINE i64 sum_lanes(i64 value) {
 #endif
 
 template <class T> INLINE T gather(const T* table, int index) { return table[index]; }
-template <class Row, class T> INLINE T gather(const Row* table, int index, T Row::* field) {
-    return table[index].*field;
+// Each lane reads a row of four.
+template <class T> INLINE void gather_rows(const Quad<T>* table, int index, T (&columns)[4]) {
+    const Quad<T> row = table[index];
+    UNROLL for (int k = 0; k < 4; ++k) columns[k] = row.items[k];
 }
 template <class T> INLINE void scatter(T* table, int index, T value) { table[index] = value; }
 template <class T> INLINE T load_lanes(const T* first) { return first[lane_index()]; }
