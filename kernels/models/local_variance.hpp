@@ -44,6 +44,13 @@ public:
         return slice == first ? first_share : slice == last ? last_share : 1.f;
     }
 
+    template <class V> static INLINE V in_slice(const LocalSlice& slice, const V& y) {
+        const V place = place_of(y);
+        const auto node = convert<i32>(place);
+        const V below = gather(slice.variance, node);
+        return fma(place - convert<float>(node), gather(slice.variance + 1, node) - below, below);
+    }
+
     template <class V> INLINE V at(const V& y) const {
         const V place = place_of(y);
         const auto node = convert<i32>(place);

@@ -19,6 +19,7 @@ GRID_PLAN = Record(
     steps_fixed=I32,
 )
 _MOST_UNEVENNESS, _MOST_DRIFT_RATIO = 50, 20
+_MANY_DATES = 24
 _WIDEST_CLUSTER = 2.9  # in log spot
 
 
@@ -65,7 +66,9 @@ def grid_plans(trades: Trades, numerics: Numerics) -> Array:
     rough = trades.product.tuning.rough_on_grids
     plans = np.zeros(len(trades), GRID_PLAN.dtype)
     plans["steps"] = numerics.steps or _steps_needed(trades)
-    plans["least_steps"] = 1 if numerics.steps else 10 if rough else 5
+    # Frequent dates leave small jumps.
+    after_a_jump = np.where(trades.observations.count >= _MANY_DATES, 6, 10)
+    plans["least_steps"] = 1 if numerics.steps else after_a_jump if rough else 5
     plans["steps_fixed"] = numerics.steps is not None
     market, fading = trades.underliers, _fading(trades)
     plans["horizon"] = np.divide(market.years, fading, np.zeros(len(trades)), where=fading > 0)

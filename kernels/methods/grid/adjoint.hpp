@@ -173,8 +173,7 @@ private:
     INLINE void close(const LocalSlice& slice, const Scheme& scheme, const Axis<M>& axis,
                       Row& by_variance) const {
         Tally<SIZE> by_node(size_of(by_variance));
-        const double middle = 0.5 * (slice.start + min(slice.end, market.years));
-        const auto level = scheme.table_levels(axis, slice, middle);
+        const auto level = scheme.table_levels(axis, slice);
         UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
             const Lanes<float> place = LocalVariance::place_of(level(i));
             const Lanes<i32> node = convert<i32>(place);

@@ -41,13 +41,26 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
     // Half the variance that the last weights stood for, at each node if it varies.
     Lanes<float> half_variances[LOCAL_VOL ? M : 1];
 
-    // Gives each node's coordinate in a table of local variance.
-    INLINE auto table_levels(const Axis<M>& axis, const LocalSlice& slice, double time) const {
+    // Gives each node's coordinate in a slice of local variance, half way through it.
+    INLINE auto table_levels(const Axis<M>& axis, const LocalSlice& slice) const {
+        const double time = 0.5 * (slice.start + min(slice.end, market.years));
         const double unit = 1 / (axis.follows_forward ? market.spot : market.forward(time));
         const double paid = axis.follows_forward ? 0 : slice.paid;
         return [&axis, unit, paid](int i) LAMBDA {
             return convert<float>(fma(axis.node[i], Wide(unit), Wide(paid)));
         };
+    }
+
+    // Many steps fall within one slice, so it is read once for them all.
+    const LocalSlice* slice_read = nullptr;
+    Lanes<float> slice_variances[LOCAL_VOL ? M : 1];
+
+    INLINE void read_slice(const Axis<M>& axis, const LocalSlice* slice) {
+        if (slice == slice_read) return;
+        slice_read = slice;
+        const auto level = table_levels(axis, *slice);
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            slice_variances[i] = LocalVariance::in_slice(*slice, level(i));
     }
 
     // The weights for `share` of the step.
@@ -69,9 +82,13 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
         };
         if constexpr (LOCAL_VOL) {
             const LocalVariance local(market, step.earlier, step.later);
-            const auto level = table_levels(axis, *local.first, 0.5 * (step.earlier + step.later));
-            UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                half_variances[i] = local.at(level(i)) * float(0.5 * share);
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i) half_variances[i] = 0;
+            ROLLED for (const LocalSlice* slice = local.last; slice >= local.first; --slice) {
+                read_slice(axis, slice);
+                const Lanes<float> part = local.share_of(slice) * float(0.5 * share);
+                UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+                    half_variances[i] = fma(slice_variances[i], part, half_variances[i]);
+            }
             fill([&](int i) LAMBDA { return convert<double>(half_variances[i]); });
         } else {
             const double variance = market.variance(step.later) - market.variance(step.earlier);
