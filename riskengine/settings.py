@@ -82,8 +82,8 @@ class Numerics(Options):
     lattice: Literal["tiled", "wavefront", "hybrid", "threads", "serial"] = option(
         "tiled", "How --method lattice walks the tree."
     )
-    pde_scheme: Literal["crank_nicolson", "explicit"] = option(
-        "crank_nicolson", "Time stepping of one-factor grids."
+    pde_scheme: Literal["auto", "crank_nicolson", "explicit"] = option(
+        "auto", "Time stepping of one-factor grids. Auto takes exponential steps where they pay."
     )
     smile: Literal["sticky_strike", "sticky_moneyness"] = option(
         "sticky_strike", "Whether a surface stays put when the spot moves."

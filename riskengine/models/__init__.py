@@ -20,7 +20,11 @@ class _Heston(Model):
 
 
 def _one_factor(local: str) -> dict[str, str]:
-    steppers = {"crank_nicolson": "CrankNicolson", "explicit": "ExplicitStencil"}
+    steppers = {
+        "crank_nicolson": "CrankNicolson",
+        "explicit": "ExplicitStencil",
+        "exponential": "Exponential",
+    }
     return {scheme: f"{stepper}<{{nodes}}, {local}>" for scheme, stepper in steppers.items()}
 
 
@@ -31,7 +35,7 @@ BLACK_SCHOLES = Model(
     lognormal=True,
     step_cost=1,
     formula=Formula("methods/formula.hpp", "black_scholes_formula", 1e-7, 5e-4),
-    grid=Grid("methods/grid/one_factor.hpp", _one_factor("false")),
+    grid=Grid("methods/grid/exponential.hpp", _one_factor("false")),
 )
 HESTON = _Heston(
     "heston",
@@ -72,7 +76,7 @@ LOCAL_VOL = Model(
     reads_whole_surface=True,
     resolution=(48, 64),
     graded_steps=True,
-    grid=Grid("methods/grid/one_factor.hpp", _one_factor("true"), cost=2, nodes_per_lane=16),
+    grid=Grid("methods/grid/exponential.hpp", _one_factor("true"), cost=2, nodes_per_lane=16),
 )
 MODELS = Registry("model", BLACK_SCHOLES, HESTON, GARCH, LOCAL_VOL)
 

@@ -21,7 +21,7 @@ class Formula:
 @dataclass(frozen=True)
 class Grid:
     header: str
-    schemes: Mapping[str, str]  # for each --pde-scheme, a C++ type with {nodes} to fill in
+    schemes: Mapping[str, str]  # for each way of stepping, a C++ type with {nodes} to fill in
     cost: float = 1  # of a node
     nodes_per_lane: int | None = None  # if not the trade's own
     coarse_nodes_per_lane: int | None = None  # of a second grid, to extrapolate from

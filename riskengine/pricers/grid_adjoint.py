@@ -9,7 +9,7 @@ from riskengine.backends.source import LANES, Kernel
 from riskengine.columns import Array, chunks_of, starts_of
 from riskengine.market.records import SLICE
 from riskengine.pricers.engine import Engine, Valuation
-from riskengine.pricers.grid_plans import GRID_PLAN, grid_plans, most_steps
+from riskengine.pricers.grid_plans import GRID_PLAN, grid_plans, most_steps, plain_scheme
 from riskengine.pricers.records import CELLS, RESULTS
 from riskengine.pricers.request import Request
 from riskengine.products.trades import Trades
@@ -38,7 +38,13 @@ GRID_ADJOINT_LAUNCH = Record(
 _MOST_TAPE_ENTRIES = 1 << 17  # for one trade, which is 270 MB
 
 
+def _as_transposed(numerics: Numerics) -> Numerics:
+    """The adjoint is that of Crank-Nicolson's steps, whichever gave the price."""
+    return numerics.model_copy(update={"pde_scheme": plain_scheme(numerics)})
+
+
 def has_grid_adjoint(trades: Trades, numerics: Numerics) -> Array:
+    numerics = _as_transposed(numerics)
     fits = most_steps(trades, numerics) <= _MOST_TAPE_ENTRIES
     affine = trades.product.tuning.affine_grids > 0 and numerics.pde_scheme == "crank_nicolson"
     return np.asarray(fits & (affine and trades.model.reads_whole_surface))
@@ -52,7 +58,7 @@ def adjoint_kernel(request: Request) -> Kernel:
 
 def grid_changes(engine: Engine, request: Request) -> Valuation:
     backend, found = engine.backend, engine.valuation(request)
-    entries = most_steps(request.trades, engine.numerics)
+    entries = most_steps(request.trades, numerics := _as_transposed(engine.numerics))
     grids, entry_bytes = request.trades.product.tuning.affine_grids, TAPE_ENTRY.dtype.itemsize
     for rows in chunks_of(entries * entry_bytes, backend.scratch_bytes):
         block = request.take(rows)
@@ -61,7 +67,7 @@ def grid_changes(engine: Engine, request: Request) -> Valuation:
         arguments = {
             "cells": engine.cells(block),
             "results": part.results(),
-            "plans": backend.upload(grid_plans(block.trades, engine.numerics)),
+            "plans": backend.upload(grid_plans(block.trades, numerics)),
             "rooms": backend.upload(rooms),
             "tape": backend.xp.empty(int(entries[rows].sum()) * entry_bytes, np.uint8),
             "parts": backend.xp.zeros((len(block), grids, block.width)),

@@ -1,9 +1,12 @@
 """How fine each trade's grid must be to keep the promised accuracy."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import Array
+from riskengine.columns import Array, groups_of
 from riskengine.models.base import Grid
 from riskengine.products.base import Obstacles
 from riskengine.products.trades import Trades
@@ -21,6 +24,16 @@ GRID_PLAN = Record(
 _MOST_UNEVENNESS, _MOST_DRIFT_RATIO = 50, 20
 _MANY_DATES = 24
 _WIDEST_CLUSTER = 2.9  # in log spot
+_STEPS_IN_AN_EXPONENTIAL = 6  # of Crank-Nicolson's, for the same accuracy
+_COST_OF_AN_EXPONENTIAL = 2
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """What is fixed when a grid's kernel is compiled."""
+
+    name: str
+    nodes_per_lane: int
 
 
 def _drift_ratio(trades: Trades) -> Array:
@@ -61,14 +74,36 @@ def _steps_needed(trades: Trades) -> Array:
     return np.asarray(np.ceil(56 * extra * difficulty))
 
 
+def plain_scheme(numerics: Numerics) -> str:
+    return "crank_nicolson" if numerics.pde_scheme == "auto" else numerics.pde_scheme
+
+
+def steps_exponentially(trades: Trades, numerics: Numerics) -> Array:
+    allowed = numerics.pde_scheme == "auto" and numerics.steps is None
+    able = trades.product.tuning.free_between_dates and "exponential" in grid_of(trades).schemes
+    return np.asarray((allowed and able) & ~trades.observations.continuous)
+
+
+def schemes_of(trades: Trades, numerics: Numerics) -> Iterator[tuple[Scheme, Array]]:
+    """With their rows."""
+    sizes, exponential = nodes_per_lane(trades), steps_exponentially(trades, numerics)
+    for _, rows in groups_of(2 * sizes + exponential):
+        name = "exponential" if exponential[rows[0]] else plain_scheme(numerics)
+        yield Scheme(name, int(sizes[rows[0]])), rows
+
+
 def grid_plans(trades: Trades, numerics: Numerics) -> Array:
-    """A stretch between two dates gets `steps` times the root of its share of the trade's life."""
+    """A stretch between two dates gets `steps` times the root of its share of the trade's life, or
+    times that share itself if they are exponential."""
     rough = trades.product.tuning.rough_on_grids
     plans = np.zeros(len(trades), GRID_PLAN.dtype)
     plans["steps"] = numerics.steps or _steps_needed(trades)
     # Frequent dates leave small jumps.
     after_a_jump = np.where(trades.observations.count >= _MANY_DATES, 6, 10)
     plans["least_steps"] = 1 if numerics.steps else after_a_jump if rough else 5
+    exponential = steps_exponentially(trades, numerics)
+    for name in ("steps", "least_steps"):
+        plans[name][exponential] = -(-plans[name][exponential] // _STEPS_IN_AN_EXPONENTIAL)
     plans["steps_fixed"] = numerics.steps is not None
     market, fading = trades.underliers, _fading(trades)
     plans["horizon"] = np.divide(market.years, fading, np.zeros(len(trades)), where=fading > 0)
@@ -84,9 +119,13 @@ def _stretches(trades: Trades) -> Array:
 
 
 def usual_steps(trades: Trades, numerics: Numerics) -> Array:
+    """Counted as Crank-Nicolson's, by their cost."""
     plans, stretches = grid_plans(trades, numerics), _stretches(trades)
-    return np.asarray(
-        np.maximum(plans["steps"] * np.sqrt(stretches), plans["least_steps"] * stretches)
+    least = plans["least_steps"] * stretches
+    return np.where(
+        steps_exponentially(trades, numerics),
+        _COST_OF_AN_EXPONENTIAL * np.maximum(plans["steps"], least),
+        np.maximum(plans["steps"] * np.sqrt(stretches), least),
     )
 
 

@@ -7,16 +7,19 @@ import numpy as np
 
 from riskengine.backends.records import I32, Pointer, Record
 from riskengine.backends.source import LANES, Kernel
-from riskengine.columns import Array, groups_of
+from riskengine.columns import Array
 from riskengine.pricers.base import BumpSizes, Pricer
 from riskengine.pricers.engine import Engine, Valuation
 from riskengine.pricers.grid_adjoint import adjoint_kernel, grid_changes, has_grid_adjoint
 from riskengine.pricers.grid_plans import (
     GRID_PLAN,
+    Scheme,
     doubts,
     grid_of,
     grid_plans,
     nodes_per_lane,
+    plain_scheme,
+    schemes_of,
     usual_steps,
 )
 from riskengine.pricers.records import (
@@ -47,7 +50,7 @@ class Pde(Pricer):
         grid, name = trades.model.grid, trades.model.key
         if grid is None:
             return [(True, f"cannot price under {name}")]
-        scheme = numerics.pde_scheme
+        scheme = plain_scheme(numerics)
         return [(scheme not in grid.schemes, f"has no {scheme} scheme for {name}")]
 
     def doubts(self, trades: Trades, numerics: Numerics) -> Obstacles:
@@ -56,19 +59,20 @@ class Pde(Pricer):
     def has_adjoint(self, trades: Trades, numerics: Numerics) -> Array:
         return has_grid_adjoint(trades, numerics)
 
-    def _kernel(self, request: Request, numerics: Numerics, per_lane: int) -> Kernel:
+    def _kernel(self, request: Request, scheme: Scheme) -> Kernel:
         grid = grid_of(request.trades)
-        scheme = grid.schemes[numerics.pde_scheme].format(nodes=per_lane)
-        entries = (("value", f"by_grid<{request.struct}, {scheme}>"),)
+        stepper = grid.schemes[scheme.name].format(nodes=scheme.nodes_per_lane)
+        entries = (("value", f"by_grid<{request.struct}, {stepper}>"),)
         headers = (grid.header, "methods/grid/launch.hpp")
         return replace(request.kernel("grid", headers, GRID_LAUNCH, entries), inlines_late=True)
 
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
         if request.adjoint:
             return {adjoint_kernel(request)}
-        trades = request.trades
-        sizes = {*np.unique(nodes_per_lane(trades)), grid_of(trades).coarse_nodes_per_lane}
-        return {self._kernel(request, numerics, size) for size in sizes if size}
+        schemes = {scheme for scheme, _ in schemes_of(request.trades, numerics)}
+        if coarse := grid_of(request.trades).coarse_nodes_per_lane:
+            schemes |= {replace(scheme, nodes_per_lane=coarse) for scheme in schemes}
+        return {self._kernel(request, scheme) for scheme in schemes}
 
     def cost(self, request: Request, numerics: Numerics) -> Array | float:
         trades, marches = request.trades, _ADJOINT_MARCHES if request.adjoint else request.width
@@ -79,12 +83,13 @@ class Pde(Pricer):
         return BumpSizes(0.05, 1e-2, 1e-4, 1e-4)
 
     def describe(self, trade: Trades, numerics: Numerics) -> dict[str, object]:
-        scheme = grid_of(trade).scheme_name or numerics.pde_scheme
+        ((scheme, _),) = schemes_of(trade, numerics)
         grid = {
-            "spot nodes": LANES * nodes_per_lane(trade)[0],
+            "scheme": grid_of(trade).scheme_name or scheme.name,
+            "spot nodes": LANES * scheme.nodes_per_lane,
             "steps": grid_plans(trade, numerics)["steps"][0],
         }
-        return super().describe(trade, numerics) | {"scheme": scheme} | grid
+        return super().describe(trade, numerics) | grid
 
     def value(self, engine: Engine, request: Request) -> Valuation:
         if request.adjoint:
@@ -97,7 +102,7 @@ class Pde(Pricer):
         self, engine: Engine, request: Request, valuation: Valuation, only_handed_over: bool
     ) -> None:
         """With node Greeks wanted, every scenario uses the grid of the first."""
-        for per_lane, rows in groups_of(nodes_per_lane(request.trades)):
+        for scheme, rows in schemes_of(request.trades, engine.numerics):
             group, on_device = request.take(rows), engine.backend.upload(rows)
             part = Valuation(
                 **{name: a[on_device] for name, a in valuation.results().items() if a is not None}
@@ -109,10 +114,10 @@ class Pde(Pricer):
                 "frozen_grid": valuation.delta is not None,
                 "only_handed_over": only_handed_over,
             }
-            kernel = self._kernel(group, engine.numerics, per_lane)
-            engine.backend.launch(kernel, "value", part.price.size, arguments)
+            engine.backend.launch(self._kernel(group, scheme), "value", part.price.size, arguments)
             if coarse := grid_of(group.trades).coarse_nodes_per_lane:
-                _extrapolate(engine, self._kernel(group, engine.numerics, coarse), part, arguments)
+                kernel = self._kernel(group, replace(scheme, nodes_per_lane=coarse))
+                _extrapolate(engine, kernel, part, arguments)
             valuation.assign(on_device, part)
 
 

@@ -51,6 +51,7 @@ class Barrier(Product):
     tuning = Tuning(
         jumps=True,
         rough_on_grids=True,
+        free_between_dates=True,
         affine_grids=2,
         path_dependent=True,
         undated_payoffs=("Payoff",),

@@ -65,6 +65,7 @@ class Tuning:
     accuracy: float = 5e-5  # that is promised, as a share of the error scale
     jumps: bool = False  # under a small move of a path
     rough_on_grids: bool = False  # so it needs more nodes and steps
+    free_between_dates: bool = False  # of exercise and decay, unless it is watched continuously
     # How many grids its price takes at most, if none has exercise. That allows an adjoint.
     affine_grids: int = 0
     differentiable_payoffs: tuple[str, ...] = ()  # have the slopes that the paths' adjoint needs

@@ -3,7 +3,7 @@
 from riskengine.backends.records import F64, I32, Record
 from riskengine.inputs.rows import Rows
 from riskengine.market.records import SLICE
-from riskengine.products.base import Contract, Product, Today
+from riskengine.products.base import Contract, Product, Today, Tuning
 from riskengine.products.terms import (
     OPTION_COLUMNS,
     option_contract,
@@ -18,6 +18,7 @@ class Bermudan(Product):
     columns = (*OPTION_COLUMNS, "observations")
     on_the_smile = False
     methods = ("pde",)
+    tuning = Tuning(free_between_dates=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:
         option = read_option(rows)

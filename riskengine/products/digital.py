@@ -16,7 +16,13 @@ class Digital(Product):
     terms = Record("DigitalTerms", sign=F64, strike=F64, shares=F64, cash=F64)
     columns = (*OPTION_COLUMNS, "payoff", "cash", "observations")
     methods = ("analytic", "pde", "mc")
-    tuning = Tuning(jumps=True, rough_on_grids=True, affine_grids=1, has_fourier_formula=True)
+    tuning = Tuning(
+        jumps=True,
+        rough_on_grids=True,
+        free_between_dates=True,
+        affine_grids=1,
+        has_fourier_formula=True,
+    )
 
     def read(self, rows: Rows, today: Today) -> Contract:
         synonyms = {"cash_or_nothing": "cash", "asset_or_nothing": "asset"}

@@ -12,7 +12,9 @@ class European(Product):
     columns = (*OPTION_COLUMNS, "observations")
     on_the_smile = False
     methods = ("analytic", "pde", "lattice", "mc")
-    tuning = Tuning(affine_grids=1, has_fourier_formula=True, shares_samples=True)
+    tuning = Tuning(
+        free_between_dates=True, affine_grids=1, has_fourier_formula=True, shares_samples=True
+    )
 
     def read(self, rows: Rows, today: Today) -> Contract:
         return option_contract(read_option(rows), read_steps(rows, today))
