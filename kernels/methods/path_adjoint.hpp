@@ -54,10 +54,11 @@ struct AdjointPaths
         Step& step = *warp_memory<AdjointPaths, Step, 1>();
         Wide change = 0;
         ROLLED for (int n = 0; n < plan.steps; ++n) {
-            sync_lanes();
-            Model::tabulate_step(moved, timeline.time(n), timeline.time(n + 1), step, &base);
-            sync_lanes();
             const Step& unmoved = static_cast<const Step*>(launch.steps)[plan.first_date + n];
+            if (unmoved.repeats) continue;  // its slopes went to the step that has its cells
+            sync_lanes();
+            Model::tabulate_step(moved, timeline, n, 1, step, &base);
+            sync_lanes();
             const i64* slopes = launch.slopes + (plan.first_event + n) * SLOPES;
             ROLLED for (int first = 0; first < Model::CELLS; first += LANES) {
                 V before[4], after[4];
@@ -107,14 +108,16 @@ private:
                 const V z[1] = {draws[0]}, previous = level;
                 UNROLL for (int i = 0; i < 3; ++i) draws[i] = draws[i + 1];
 
+                model.locate(steps[n]);
                 if (pass != SETTLE) {
                     const auto move = model.derivatives(steps[n], z);
                     flow *= 1 + convert<double>(move.by_level);
                     if (pass == HAND_OUT) {
                         const V ahead = convert<Real>((whole - behind) * flow *
                                                       reciprocal(square(flow) + 1e-200));
+                        i64* own = slopes + i64(n - steps[n].repeats) * SLOPES;
                         UNROLL for (int k = 0; k < Model::COEFFICIENTS; ++k)
-                            scatter_add(slopes + i64(n) * SLOPES + k * Model::CELLS, move.cell,
+                            scatter_add(own + k * Model::CELLS, move.cell,
                                         range.fixed(ahead * move.by_coefficient[k],
                                                     constants.to_fixed_point * COARSER));
                     }

@@ -13,7 +13,8 @@ namespace re {
 constexpr int BATCHES = 32;
 constexpr double FIXED_POINT = 0x1p32;  // units in a Scaling's size
 
-// A model whose step is a table has a whole warp make it, in `tabulate_step`.
+// A model whose step is a table has a whole warp make it, in `tabulate_step`, and finds each
+// path's place in it, in `locate`.
 template <class Model, class = void> constexpr bool tabulates = false;
 template <class Model>
 constexpr bool tabulates<Model, decltype(void(&Model::tabulate_step))> = true;
@@ -107,8 +108,7 @@ struct Paths {
         });
         if constexpr (TABULATES)
             for (int entry = chunk; entry < timeline.steps * size; entry += launch.chunks)
-                Model::tabulate_step(market_at(entry), timeline.time(entry / size),
-                                     timeline.time(entry / size + 1), steps[entry]);
+                Model::tabulate_step(market_at(entry), timeline, entry / size, size, steps[entry]);
     }
 
     // A warp for each item of prepare_cells.
@@ -274,6 +274,9 @@ protected:
             const int date = first + offset + 1;
             Event event = {0, 0, true};
             if constexpr (IRREGULAR) event = tables.events[date - 1];
+            if constexpr (TABULATES)  // two short loops let a CPU overlap more scenarios than one
+                UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
+                    models[s].locate(steps[offset * tables.stride + s]);
             UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
                 const Step& step = step_of(steps + offset * tables.stride, s);
                 V z[FACTORS];

@@ -2,23 +2,29 @@
 //
 // A step is b z + c z^2 plus the constant that keeps the forward exact. Its coefficients match the
 // variance and skew that the diffusion gathers over the step, and are tabulated for the levels that
-// paths can have reached, so a step costs one read.
+// paths can have reached, so a step costs one read. Equal steps within one slice of local variance
+// share their cells, which keeps a daily path's tables in the cache.
 #pragma once
+#include "methods/payoff.hpp"
 #include "models/local_variance.hpp"
 
 namespace re {
 
 template <class Real> struct LocalVol {
     using V = Lanes<Real>;
+    using F = Lanes<float>;
     static constexpr int FACTORS = 1, CELLS = 64;
     static constexpr bool LOGNORMAL = false;
     // Cells are even in u / sqrt(1 + u^2), where u is the noise over this many deviations.
     static constexpr double SPAN = 3;
 
     struct Constants {};
-    enum Item { DEVIATION, SLOPE, BEND, CONSTANT };  // of a cell; the first two give b across it
-    struct Step {
+    enum Item { DEVIATION, SLOPE, BEND, CONSTANT };  // of a cell; the first two give b from its middle
+    struct alignas(4 * sizeof(Real)) Head {  // one read
         Real drift, per_span, offset;
+        int repeats;  // the cells of the entry this far back, and has none of its own
+    };
+    struct Step : Head {
         Quad<Real> cells[CELLS];
     };
 
@@ -27,16 +33,74 @@ template <class Real> struct LocalVol {
     }
     static INLINE double repair(const Market& market) { return LocalVariance::repair(market); }
 
-    // The whole warp makes one step, with a lane for each node. With a `layout`, its cells lie
+    // The whole warp makes step n, whose entries lie `stride` apart. With a `layout`, its cells lie
     // where that market's do.
-    static INLINE void tabulate_step(const Market& market, double start, double end, Step& step,
-                                     const Market* layout = nullptr) {
-        using F = Lanes<float>;
+    static INLINE void tabulate_step(const Market& market, const Timeline& timeline, int n,
+                                     int stride, Step& step, const Market* layout = nullptr) {
+        const double start = timeline.time(n), end = timeline.time(n + 1);
         const LocalVariance local(market, start, end);
-        const float paid = float(local.first->paid);
         const LocalSlice* last = layout ? LocalVariance(*layout, start, end).last : local.last;
         const float span = float(SPAN) * sqrt(last->at_the_money) + 1e-6f;
-        const float centre = log(max(1e-4f, 1 - paid));
+        const float centre = log(max(1e-4f, 1 - float(local.first->paid)));
+        const auto length = [&](int k) LAMBDA {
+            return market.remaining(timeline.time(k + 1)) - market.remaining(timeline.time(k));
+        };
+        int first = n;
+        while (first && timeline.time(first - 1) > local.last->start - SAME_DATE &&
+               abs(length(first - 1) - length(n)) < 1e-9 * length(n))
+            --first;
+        if (first == n) fill_cells(local, centre, span, step);
+        const double drift = market.log_growth(end);
+        once_per_warp([&]() LAMBDA {
+            step.drift = Real(LOG2E * drift);
+            step.per_span = Real(LN2 / span);
+            step.offset = -centre / span;
+            step.repeats = (n - first) * stride;
+        });
+    }
+
+    V noise;
+    F place, squeeze;  // among the cells, from the first one's middle, and 1 / sqrt(1 + u^2)
+    int to_cells;
+
+    INLINE void start(const Constants&) { noise = 0; }
+    // Comes before each step's `advance` and `derivatives`.
+    INLINE void locate(const Step& step) {
+        const Head head = step;
+        to_cells = head.repeats * -int(sizeof(Step) / sizeof(Quad<Real>));
+        const F u = convert<float>(fma(noise, V(head.per_span), V(head.offset)));
+        squeeze = rough_reciprocal_root(fma(u, u, F(1)));
+        place = fma(u * squeeze, F(float(REACH)), F(0.5f * (CELLS - 1)));
+    }
+    INLINE V advance(const Constants&, const Step& step, const V (&z)[FACTORS]) {
+        const Reading at(step, place, to_cells);
+        const V on_the_way = fma(at.c, z[0], at.b);
+        const V move = fma(on_the_way, z[0], fma(at.b * at.b, -at.convexity, at.constant));
+        noise = fma(move, V(Real(LOG2E)), noise);
+        return square(on_the_way * Real(LOG2E));
+    }
+
+    // How the next move of log S depends on the cell that it reads, and on log S itself.
+    static constexpr int COEFFICIENTS = 3;  // the constant follows from the bend
+    struct Derivatives {
+        Lanes<i32> cell;
+        V by_coefficient[COEFFICIENTS], by_level;
+    };
+    INLINE Derivatives derivatives(const Step& step, const V (&z)[FACTORS]) const {
+        const Reading at(step, place, to_cells);
+        const V by_b = z[0] - 2 * at.b * at.convexity;
+        const V by_c = square(z[0]) - square(at.b) * fma(at.c, V(4), V(1)) - 2 * at.convexity;
+        const V cells_a_level =
+            convert<Real>(squeeze * square(squeeze)) * (step.per_span * Real(LOG2E * REACH));
+        return {at.cell, {by_b, by_b * at.within, by_c}, by_b * at.slope * cells_a_level};
+    }
+
+private:
+    static constexpr double REACH = 0.49999 * CELLS;
+
+    // With a lane for each node.
+    static INLINE void fill_cells(const LocalVariance& local, float centre, float span, Step& step) {
+        const float paid = float(local.first->paid);
         const auto variance = [&](const F& x) LAMBDA { return local.at(exp(x) + paid); };
 
         F deviations[2], bends[2];
@@ -57,63 +121,28 @@ template <class Real> struct LocalVol {
                 return select(lane_index() == LANES - 1, beyond, from_higher_lane(row[half], 1));
             };
             const F slope = next(deviations) - deviations[half];
+            const F middle = fma(slope, F(0.5f), deviations[half]);
             const F bend = 0.5f * (bends[half] + next(bends));
             const F constant = -bend * polynomial(bend, 1, 1, 4. / 3, 2, 3.2);  // log(1 - 2c) / 2
             each_lane([&](int lane) LAMBDA {
-                step.cells[half * LANES + lane] = {
-                    lane_value(deviations[half], lane), lane_value(slope, lane),
-                    lane_value(bend, lane), lane_value(constant, lane)};
+                step.cells[half * LANES + lane] = {lane_value(middle, lane), lane_value(slope, lane),
+                                                   lane_value(bend, lane),
+                                                   lane_value(constant, lane)};
             });
         }
-        const double drift = market.log_growth(end);
-        once_per_warp([&]() LAMBDA {
-            step.drift = Real(LOG2E * drift);
-            step.per_span = Real(LN2 / span);
-            step.offset = -centre / span;
-        });
     }
-
-    V noise;
-
-    INLINE void start(const Constants&) { noise = 0; }
-    INLINE V advance(const Constants&, const Step& step, const V (&z)[FACTORS]) {
-        const Reading at(step, noise);
-        const V on_the_way = fma(at.c, z[0], at.b);
-        const V move = fma(on_the_way, z[0], fma(at.b * at.b, -at.convexity, at.constant));
-        noise = fma(move, V(Real(LOG2E)), noise);
-        return square(on_the_way * Real(LOG2E));
-    }
-
-    // How the next move of log S depends on the cell that it reads, and on log S itself.
-    static constexpr int COEFFICIENTS = 3;  // the constant follows from the bend
-    struct Derivatives {
-        Lanes<i32> cell;
-        V by_coefficient[COEFFICIENTS], by_level;
-    };
-    INLINE Derivatives derivatives(const Step& step, const V (&z)[FACTORS]) const {
-        const Reading at(step, noise);
-        const V by_b = z[0] - 2 * at.b * at.convexity;
-        const V by_c = square(z[0]) - square(at.b) * fma(at.c, V(4), V(1)) - 2 * at.convexity;
-        const V cells_a_level =
-            at.squeeze * square(at.squeeze) * (step.per_span * Real(LOG2E * REACH));
-        return {at.cell, {by_b, by_b * at.within, by_c}, by_b * at.slope * cells_a_level};
-    }
-
-private:
-    static constexpr double REACH = 0.49999 * CELLS;
 
     struct Reading {
         Lanes<i32> cell;
-        V squeeze, within, slope, b, c, constant, convexity;
+        V within, slope, b, c, constant, convexity;
 
-        INLINE Reading(const Step& step, const V& noise) {
-            const V u = fma(noise, V(step.per_span), V(step.offset));
-            squeeze = reciprocal(sqrt(fma(u, u, V(1))));
-            const V place = fma(u * squeeze, V(Real(REACH)), V(Real(0.5 * CELLS)));
-            cell = convert<i32>(clamp(place, V(0), V(CELLS - 1)));
+        INLINE Reading(const Step& step, const F& place, int to_cells) {
+            // The sum has the nearest cell in its low bits, which saves two slow conversions.
+            const F rounded = place + 0x1.8p23f;
+            cell = reinterpret<i32>(rounded) & (CELLS - 1);
             V items[4];
-            gather_rows(step.cells, cell, items);
-            within = place - convert<Real>(cell);
+            gather_rows(step.cells, cell + to_cells, items);
+            within = convert<Real>(place - (rounded - 0x1.8p23f));
             slope = items[SLOPE];
             b = fma(within, slope, items[DEVIATION]);
             c = items[BEND];

@@ -13,6 +13,7 @@ from riskengine.pricers import PRICERS
 from riskengine.pricers.draws import Draws
 from riskengine.pricers.montecarlo import rounded_paths, standard_errors
 from riskengine.pricers.request import Request, shock_table
+from riskengine.pricers.timelines import events_of, stepping
 
 GENERATORS = ("philox", "tausworthe", "wallace", "sobol")
 # Every path is drawn and counted, with nothing to reduce the variance.
@@ -68,7 +69,9 @@ def _plain_speed(
     engine.numerics = engine.numerics.model_copy(update={"rng": generator})
     shocks = shock_table(*({"spot": 0.01 * n, "vol_ratio": 0.01 * n} for n in range(scenarios)))
     prices, seconds = bench.price(engine, trades, shocks)
-    return prices.mean(), count * scenarios * paths * int(trades.observations.count[0]) / seconds
+    first = trades.take(slice(1))
+    (steps,), _ = events_of(first, stepping(first, engine.numerics))
+    return prices.mean(), count * scenarios * paths * int(steps) / seconds
 
 
 def generators(bench: Bench) -> Iterator[Row]:
@@ -212,6 +215,15 @@ def exotics(bench: Bench) -> Iterator[Row]:
                 "cuRAND Philox" if rival else None,
                 rival,
             )
+
+
+def local_vol(bench: Bench) -> Iterator[Row]:
+    """The error is against Black-Scholes paths, which a flat surface must reproduce."""
+    paths, terms = bench.size(1 << 23, 1 << 16), BARRIER | {"observations": 256}
+    flat, _ = _plain_speed(bench, terms, "philox", paths, scenarios=8)
+    own, speed = _plain_speed(bench, terms | {"model": "local_vol"}, "philox", paths, scenarios=8)
+    label = "Barrier under local volatility, 256 dates, 8 scenarios, philox"
+    yield Row(label, speed, "scenario-steps/s", abs(own - flat))
 
 
 def europeans(bench: Bench) -> Iterator[Row]:

@@ -16,6 +16,7 @@ SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
         simulations.asian,
         simulations.convergence,
         simulations.exotics,
+        simulations.local_vol,
         simulations.europeans,
         simulations.convertible,
         americans.americans,

@@ -1,5 +1,7 @@
 """The scenarios that Greeks are differences of, and those differences."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from riskengine.columns import DAYS_PER_YEAR, Array, Columns, starts_of
@@ -10,7 +12,13 @@ from riskengine.products.trades import Trades
 from riskengine.settings import Numerics
 
 _DIVIDEND_BUMP = 0.01
-GAMMA_SCENARIOS: tuple[dict[str, float], ...] = ({}, {"spot_bump": 1}, {"spot_bump": 2})
+_READ_BY = {
+    "delta": ("spot_1", "spot_2"),
+    "gamma": ("spot_1", "spot_2"),
+    "vega": ("vol_1", "vol_2"),
+    "rho": ("rate_up", "rate_down"),
+    "theta": ("instant", "day"),
+}
 
 
 def _decays_by_gamma(trades: Trades) -> bool:
@@ -49,13 +57,20 @@ def bump_scenarios(trades: Trades, by_nodes: bool) -> dict[str, dict[str, float]
     return scenarios
 
 
+def scenarios_for(trades: Trades, greek: str) -> dict[str, dict[str, float]]:
+    """The few that one simulated Greek reads."""
+    by_gamma = greek == "theta" and _decays_by_gamma(trades)
+    every = bump_scenarios(trades, by_nodes=False)
+    return {name: every[name] for name in ("base", *_READ_BY[greek], *_READ_BY["gamma"] * by_gamma)}
+
+
 def _shared(trades: Trades, sizes: Array) -> Array:
     """Powers of two, where trades with the same bumps share their tables."""
     return np.exp2(np.floor(np.log2(sizes))) if trades.model.reads_whole_surface else sizes
 
 
-def _with_spot_bumps(trades: Trades, sizes: Array) -> Array:
-    bumps, spot = np.zeros(len(trades), BUMPS.dtype), trades.underliers.spot
+def _with_spot_bumps(trades: Trades, sizes: Array, bumps: Array) -> Array:
+    spot = trades.underliers.spot
     below, above = trades.product.spot_limits(trades)
     near_below, near_above = spot * (1 - sizes) <= below, spot * (1 + sizes) >= above
     bumps["spot_1"] = np.where(near_above, -sizes, sizes)
@@ -69,23 +84,15 @@ def gamma_bumps(trades: Trades, size: float) -> Array:
     fraction, exponent = np.frexp(size * np.clip(market.deviation, 1e-2, 1))
     wide = np.ldexp(np.round(4 * fraction) / 4, exponent)  # few sizes, so that tables are shared
     room = np.abs(trades.product.spot_kinks(trades) / market.spot - 1)
-    clear = room > np.abs(bumps_of(trades)["spot_1"])
-    return _with_spot_bumps(trades, np.where(clear, np.minimum(wide, room), wide))
-
-
-def gammas(trades: Trades, bumps: Array, prices: Array) -> Array:
-    """From estimates by trade, GAMMA_SCENARIOS and batch."""
-    spot = trades.underliers.spot[:, None]
-    moves = (spot * (1 + bumps[f"spot_{n}"][:, None]) - spot for n in (1, 2))
-    return _parabola(*prices.swapaxes(0, 1), *moves)[1]
+    clear = room > np.abs((usual := bumps_of(trades))["spot_1"])
+    return _with_spot_bumps(trades, np.where(clear, np.minimum(wide, room), wide), usual)
 
 
 def bumps_of(trades: Trades) -> Array:
     """Two moves of spot and of vol for each trade: opposite if there is room, else one-sided."""
     sizes, market = PRICERS[trades.method].bump_sizes(trades), trades.underliers
-    bumps = _with_spot_bumps(
-        trades, _shared(trades, sizes.spot * np.clip(market.deviation, 1e-2, 1))
-    )
+    spot = _shared(trades, sizes.spot * np.clip(market.deviation, 1e-2, 1))
+    bumps = _with_spot_bumps(trades, spot, np.zeros(len(trades), BUMPS.dtype))
 
     bumps["vol_1"] = vol = _shared(trades, sizes.vol * np.maximum(1e-2, market.typical_vol))
     lowest = market.typical_vol
@@ -113,11 +120,13 @@ def _parabola(base: Array, first: Array, second: Array, a: Array, b: Array) -> t
 
 
 def differences(trades: Trades, bumps: Array, at: Columns, nodes: dict[str, Columns]) -> Columns:
-    """Values have a row for each trade, and a column for each independent estimate."""
+    """Values have a row for each trade, and a column for each independent estimate. A scenario that
+    is left out counts as the base."""
     pricer, market = PRICERS[trades.method], trades.underliers
     spot, time = market.spot[:, None], bumps["time"][:, None]
     vols = [bumps[f"vol_{n}"][:, None] for n in (1, 2)]
     rate, base = pricer.bump_sizes(trades).rate, at["base"]
+    at = defaultdict(lambda: base, at)
     if nodes:
         gamma, deltas = (
             nodes["gamma"]["base"],
@@ -144,7 +153,7 @@ def differences(trades: Trades, bumps: Array, at: Columns, nodes: dict[str, Colu
         "theta": (at["instant"] - base) / time - decay,
         "vanna": _parabola(*deltas, *vols)[0],
         "dividend_rho": (at["carry"] - base) / rate,
-        "dividend_change": at.get("dividends", base) - base,
-        "spread_slope": (at.get("spread", base) - base) / 1e-4,
+        "dividend_change": at["dividends"] - base,
+        "spread_slope": (at["spread"] - base) / 1e-4,
         "day_change": at["day"] - base - decay / DAYS_PER_YEAR,
     }

@@ -1,6 +1,6 @@
 """Greeks: from a grid's nodes where there are any, and otherwise by bumps with common draws."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +9,12 @@ import pyarrow as pa
 from riskengine.columns import Array, Columns, chunks_of, groups_of, lists_of
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
 from riskengine.measures.bumps import (
-    GAMMA_SCENARIOS,
     bump_scenarios,
     bumps_of,
     differences,
     gamma_bumps,
-    gammas,
     reads_nodes,
+    scenarios_for,
 )
 from riskengine.measures.results import TradeResults
 from riskengine.measures.vega_buckets import steps_through_time, vega_by_tenor, vega_table
@@ -46,7 +45,8 @@ _GREEK_ERRORS = {
     "theta": (0.01, 5e-4, 0),
 }
 _DISCRETE_THETA_SLACK = 20  # since theta between two observations is noisy
-_SIMULATED_ROUNDS = 3  # how much more the doublings cost, roughly
+# How many times over each one's own scenarios are simulated again, roughly.
+_USUAL_REPEATS = {"delta": 1, "gamma": 3, "vega": 0.2, "rho": 0.2, "theta": 4}
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -80,12 +80,26 @@ class _Slopes:
             for name, column in own.items():
                 column[rows] = other[name]
 
+    def improve(self, rows: Array, part: "_Slopes", greek: str) -> None:
+        self.status[rows] = np.maximum(self.status[rows], part.status)
+        self.paths[rows] = np.maximum(self.paths[rows], part.paths)
+        self.errors[greek][rows] = part.errors[greek]
+        for name in (greek, "day_change") if greek == "theta" else (greek,):
+            self.values[name][rows] = part.values[name]
 
-def _bump_and_value(engine: Engine, trades: Trades) -> _Slopes:
+
+def _gamma_bump(trades: Trades) -> float:
+    """Zero if gamma takes the same bump as delta."""
+    return PRICERS[trades.method].bump_sizes(trades).gamma or 0
+
+
+def _bump_and_value(engine: Engine, trades: Trades, only: str | None = None) -> _Slopes:
     """The trades are alike in whether they read nodes."""
     pricer, download = PRICERS[trades.method], engine.backend.download
     by_nodes = bool(reads_nodes(trades, engine.numerics).all())
-    bumps, scenarios = bumps_of(trades), bump_scenarios(trades, by_nodes)
+    wide = _gamma_bump(trades) if only == "gamma" else 0
+    bumps = gamma_bumps(trades, wide) if wide else bumps_of(trades)
+    scenarios = scenarios_for(trades, only) if only else bump_scenarios(trades, by_nodes)
     request = Request(trades, shock_table(*scenarios.values()), bumps=bumps, detail=True)
     valuation, found = pricer.value_cells(engine, request), _Slopes.empty(len(trades))
     found.status, found.paths[:] = download(valuation.status).max(axis=1), trades.choices.paths
@@ -109,77 +123,39 @@ def _bump_and_value(engine: Engine, trades: Trades) -> _Slopes:
     return found
 
 
-def _gamma_alone(engine: Engine, trades: Trades) -> _Slopes:
-    pricer, download = PRICERS[trades.method], engine.backend.download
-    bumps, found = gamma_bumps(trades, _gamma_bump(trades)), _Slopes.empty(len(trades))
-    request = Request(trades, shock_table(*GAMMA_SCENARIOS), bumps=bumps, detail=True)
-    valuation = pricer.value_cells(engine, request)
-    found.status, found.paths[:] = download(valuation.status).max(axis=1), trades.choices.paths
-    batches = np.where(found.status[:, None, None] == 0, download(valuation.batches), 0)
-    estimates = gammas(trades, bumps, batches)
-    found.values["gamma"], found.errors["gamma"] = (
-        estimates.mean(axis=1),
-        standard_errors(estimates),
-    )
-    return found
-
-
-def _gamma_bump(trades: Trades) -> float:
-    """Zero if gamma comes with the other Greeks."""
-    return PRICERS[trades.method].bump_sizes(trades).gamma or 0
-
-
-def _excess_error(
-    trades: Trades, price: Array, found: _Slopes, names: Sequence[str], numerics: Numerics
+def _wanted_error(
+    trades: Trades, price: Array, greek: str, values: Array, numerics: Numerics
 ) -> Array:
-    """The largest ratio of a Greek's standard error to what is wanted of it."""
-    spot, ratios = trades.underliers.spot, []
-    scale = np.maximum(spot, price)
+    spot, (relative, absolute, power) = trades.underliers.spot, _GREEK_ERRORS[greek]
     slack = numerics.target_error / DEFAULT_TARGET_ERROR * trades.product.tuning.greek_slack
-    for name in names:
-        relative, absolute, power = _GREEK_ERRORS[name]
-        wanted = slack * (relative * np.abs(found.values[name]) + absolute * scale / spot**power)
-        if name == "theta":
-            wanted = wanted * np.where(trades.observations.count > 0, _DISCRETE_THETA_SLACK, 1)
-        ratios.append(found.errors[name] / wanted)
-    return np.asarray(np.max(ratios, axis=0))
+    wanted = slack * (relative * np.abs(values) + absolute * np.maximum(spot, price) / spot**power)
+    discrete = (trades.observations.count > 0) & (greek == "theta")
+    return np.asarray(wanted * np.where(discrete, _DISCRETE_THETA_SLACK, 1))
 
 
-def _converged(
-    engine: Engine,
-    trades: Trades,
-    price: Array,
-    estimate: Callable[[Engine, Trades], _Slopes],
-    names: Sequence[str],
-) -> _Slopes:
-    """With paths enough for these Greeks."""
-    found, numerics = estimate(engine, trades), engine.numerics
-    if not PRICERS[trades.method].runs_paths or numerics.paths:
-        return found
+def _converge(engine: Engine, trades: Trades, price: Array, greek: str, found: _Slopes) -> Array:
+    """Gives one Greek paths enough, in its own few scenarios. Returns how many."""
+    numerics, paths = engine.numerics, np.array(trades.choices.paths)
     cap = min(numerics.max_paths, trades.product.tuning.most_greek_paths)
-    paths = np.array(trades.choices.paths)
-    while True:
-        excess = _excess_error(trades, price, found, names, numerics)
+    while PRICERS[trades.method].runs_paths and not numerics.paths:
+        wanted = _wanted_error(trades, price, greek, found.values[greek], numerics)
+        excess = found.errors[greek] / wanted
         if not len(rows := np.flatnonzero((excess > 1) & (2 * paths <= cap))):
-            return found
+            break
         doublings = np.minimum(np.ceil(2 * np.log2(excess[rows])), np.log2(cap / paths[rows]))
         paths[rows] <<= np.clip(doublings, 1, 4).astype(np.int64)
         longer = trades.take(rows).with_choices(paths=paths[rows])
-        found.assign(rows, estimate(engine, longer))
+        found.improve(rows, _bump_and_value(engine, longer, greek), greek)
+    return paths
 
 
 def _slopes(engine: Engine, trades: Trades, price: Array) -> tuple[_Slopes, Array]:
-    """And the paths that vega took. A simulated gamma needs the most, and only three scenarios."""
-    apart = ["gamma"] if _gamma_bump(trades) else []
-    together = [name for name in MAIN_GREEKS if name not in apart]
-    found = _converged(engine, trades, price, _bump_and_value, together)
-    vega_paths = found.paths
-    if apart:
-        own = _converged(engine, trades, price, _gamma_alone, apart)
-        found.values["gamma"], found.errors["gamma"] = own.values["gamma"], own.errors["gamma"]
-        found.status = np.maximum(found.status, own.status)
-        found.paths = np.maximum(found.paths, own.paths)
-    return found, vega_paths
+    """And the paths that vega took."""
+    found = _bump_and_value(engine, trades)
+    if _gamma_bump(trades):
+        found.improve(np.arange(len(trades)), _bump_and_value(engine, trades, "gamma"), "gamma")
+    paths = {greek: _converge(engine, trades, price, greek, found) for greek in MAIN_GREEKS}
+    return found, paths["vega"]
 
 
 class Greeks(Measure):
@@ -197,13 +173,13 @@ class Greeks(Measure):
     def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
         for group, rows in greek_groups(trades, scope.job):
             scenarios = bump_scenarios(group, bool(reads_nodes(group, scope.job).all()))
-            times = _SIMULATED_ROUNDS if PRICERS[group.method].simulates else 1
-            yield Need(Request(group, shock_table(*scenarios.values())), rows, times)
-            if _gamma_bump(group):
-                yield Need(Request(group, shock_table(*GAMMA_SCENARIOS)), rows, 2 * times)
+            yield Need(Request(group, shock_table(*scenarios.values())), rows)
+            for greek, times in _USUAL_REPEATS.items() if PRICERS[group.method].runs_paths else ():
+                own = shock_table(*scenarios_for(group, greek).values())
+                yield Need(Request(group, own), rows, times)
             if steps_through_time(group):
                 bent = group.with_market(flat=np.zeros(len(group), bool))
-                yield Need(Request.of_width(bent, 4), rows, times)
+                yield Need(Request.of_width(bent, 4), rows)
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
         found, by_tenor = _Slopes.empty(len(trades)), []

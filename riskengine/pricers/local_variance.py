@@ -19,7 +19,7 @@ from riskengine.columns import (
     starts_of,
 )
 from riskengine.market.pools import Pools
-from riskengine.market.records import LOCAL_SLICE, LOCAL_TABLE, POINT, SLICE, points
+from riskengine.market.records import BUMPS, LOCAL_SLICE, LOCAL_TABLE, POINT, SLICE, points
 from riskengine.market.underliers import Underliers
 from riskengine.pricers.engine import Engine
 from riskengine.pricers.records import CELLS, COMMON
@@ -63,7 +63,8 @@ def _shared_markets(request: Request) -> Array:
         columns += [np.where(curves.knots.count, 0, curves.flat), curves.knots.start]
     columns += [] if request.shock_rows is None else [request.shock_rows]
     if request.bumps is not None:
-        columns += [request.bumps[name] for name in request.bumps.dtype.names or ()]
+        picked = (n for n in BUMPS.fields if request.shocks[f"{n.partition('_')[0]}_bump"].any())
+        columns += [request.bumps[name] for name in picked]
     keys, codes, used = np.column_stack(columns), np.empty(size, int), 0
     for count, rows in groups_of(market.dividends.counts):
         paid = market.dividends[rows]

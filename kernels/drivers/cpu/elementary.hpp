@@ -95,4 +95,12 @@ template <class V> INLINE void sin_cos_turns(const V& x, Scalar<V> scale, V& sin
 template <class V> INLINE V quick_positive_part(const V& x) { return max(x, V(0)); }
 template <class V> INLINE V quick_exp2(const V& x) { return exp2(x); }
 
+// To 5e-6: two Newton steps from halving the exponent.
+INLINE Lanes<float> rough_reciprocal_root(const Lanes<float>& x) {
+    using V = Lanes<float>;
+    V root = reinterpret<float>(0x5f375a86 - (reinterpret<i32>(x) >> 1));
+    UNROLL for (int step = 0; step < 2; ++step) root *= fma(x * -0.5f * root, root, V(1.5f));
+    return root;
+}
+
 }  // namespace re

@@ -79,6 +79,17 @@ template <class T> INLINE T sum_lanes(const Lanes<T>& values) {
     return sums[0];
 }
 
+template <class T> INLINE Lanes<T> load_lanes(const T* first) {
+    Lanes<T> values;
+    UNROLL for (int p = 0; p < values.PARTS; ++p)
+        __builtin_memcpy(&values.part[p], first + p * values.WIDTH, VECTOR_BYTES);
+    return values;
+}
+template <class T> INLINE void store_lanes(T* first, const Lanes<T>& values) {
+    UNROLL for (int p = 0; p < values.PARTS; ++p)
+        __builtin_memcpy(first + p * values.WIDTH, &values.part[p], VECTOR_BYTES);
+}
+
 template <class T> INLINE Lanes<T> gather(const T* table, const Lanes<i32>& index) {
     return per_lane([&](int lane) LAMBDA { return table[lane_value(index, lane)]; });
 }
@@ -92,19 +103,25 @@ template <class T>
 INLINE void gather_rows(const Quad<T>* table, const Lanes<i32>& index, Lanes<T> (&columns)[4]) {
     UNROLL for (int k = 0; k < 4; ++k) columns[k] = gather(table->items + k, index * 4);
 }
-#if VECTOR_BYTES == 32
-// Whole rows and a transpose, since many processors of this width are slow to gather.
+#ifdef HAS_X86_VECTORS
+// Whole rows and a transpose, since many processors are slow to gather.
 INLINE void gather_rows(const Quad<float>* table, const Lanes<i32>& index,
                         Lanes<float> (&columns)[4]) {
     using namespace x86;
+    constexpr int WIDTH = Lanes<float>::WIDTH;
+    i32 places[LANES];
+    store_lanes(places, index * i32(sizeof *table));
+    asm("" : "+m"(places));  // or GCC takes each one out of its register, which is slower
     UNROLL for (int p = 0; p < Lanes<float>::PARTS; ++p) {
-        const auto row = [&](int lane) LAMBDA {
-            return *(const FourFloats*)(table + u32(lane_value(index, 8 * p + lane)));
-        };
-        Floats pairs[4];
-        UNROLL for (int k = 0; k < 4; ++k) pairs[k] = joined(row(k), row(k + 4));
-        const Floats evens[] = {even_words(pairs[0], pairs[1]), even_words(pairs[2], pairs[3])};
-        const Floats odds[] = {odd_words(pairs[0], pairs[1]), odd_words(pairs[2], pairs[3])};
+        Floats mixed[4];
+        UNROLL for (int k = 0; k < 4; ++k) {
+            FourFloats rows[WIDTH / 4];
+            UNROLL for (int n = 0; n < WIDTH / 4; ++n)
+                rows[n] = *(const FourFloats*)((const char*)table + places[WIDTH * p + 4 * n + k]);
+            mixed[k] = joined(rows);
+        }
+        const Floats evens[] = {even_words(mixed[0], mixed[1]), even_words(mixed[2], mixed[3])};
+        const Floats odds[] = {odd_words(mixed[0], mixed[1]), odd_words(mixed[2], mixed[3])};
         columns[0].part[p] = even_words(evens[0], evens[1]);
         columns[1].part[p] = even_words(odds[0], odds[1]);
         columns[2].part[p] = odd_words(evens[0], evens[1]);
@@ -114,16 +131,6 @@ INLINE void gather_rows(const Quad<float>* table, const Lanes<i32>& index,
 #endif
 template <class T> INLINE void scatter(T* table, const Lanes<i32>& index, const Lanes<T>& values) {
     each_lane([&](int lane) LAMBDA { table[lane_value(index, lane)] = lane_value(values, lane); });
-}
-template <class T> INLINE Lanes<T> load_lanes(const T* first) {
-    Lanes<T> values;
-    UNROLL for (int p = 0; p < values.PARTS; ++p)
-        __builtin_memcpy(&values.part[p], first + p * values.WIDTH, VECTOR_BYTES);
-    return values;
-}
-template <class T> INLINE void store_lanes(T* first, const Lanes<T>& values) {
-    UNROLL for (int p = 0; p < values.PARTS; ++p)
-        __builtin_memcpy(first + p * values.WIDTH, &values.part[p], VECTOR_BYTES);
 }
 
 template <class T> INLINE Lanes<T> from_lane(const Lanes<T>& values, const Lanes<u32>& lanes) {

@@ -33,6 +33,7 @@ using Floats = Register<float>::Type;
 using Doubles = Register<double>::Type;
 using Ints = Register<i32>::Type;
 using Longs = Register<i64>::Type;
+typedef float FourFloats __attribute__((vector_size(16), aligned(4)));
 
 #if VECTOR_BYTES == 64
 constexpr int ALL_LANES = -1, USUAL_ROUNDING = 4;
@@ -51,6 +52,19 @@ INSTRUCTION(bool any_bit(Longs a), _mm512_test_epi32_mask(a, a),
             __builtin_ia32_ptestmd512((Ints)a, (Ints)a, ALL_LANES))
 INSTRUCTION(Floats gather(const float* table, Ints at), _mm512_i32gather_ps(at, table, 4),
             __builtin_ia32_gathersiv16sf(Floats{}, table, at, ALL_LANES, 4))
+INSTRUCTION(Floats even_words(Floats a, Floats b), _mm512_shuffle_ps(a, b, 0x88),
+            __builtin_ia32_shufps512_mask(a, b, 0x88, a, ALL_LANES))
+INSTRUCTION(Floats odd_words(Floats a, Floats b), _mm512_shuffle_ps(a, b, 0xDD),
+            __builtin_ia32_shufps512_mask(a, b, 0xDD, a, ALL_LANES))
+// Puts a row in the quarters that `words` marks. Read from memory, that takes no shuffle.
+INSTRUCTION(Floats with_row(Floats a, FourFloats row, int words),
+            _mm512_mask_broadcast_f32x4(a, words, row),
+            __builtin_ia32_broadcastf32x4_512(row, a, words))
+INLINE Floats joined(const FourFloats (&rows)[4]) {
+    Floats all = with_row(Floats{}, rows[0], ALL_LANES);
+    UNROLL for (int k = 1; k < 4; ++k) all = with_row(all, rows[k], 15 << 4 * k);
+    return all;
+}
 #else
 INSTRUCTION(Floats fma(Floats a, Floats b, Floats c), _mm256_fmadd_ps(a, b, c),
             __builtin_ia32_vfmaddps256(a, b, c))
@@ -74,10 +88,8 @@ INSTRUCTION(Floats even_words(Floats a, Floats b), _mm256_shuffle_ps(a, b, 0x88)
 INSTRUCTION(Floats odd_words(Floats a, Floats b), _mm256_shuffle_ps(a, b, 0xDD),
             __builtin_ia32_shufps256(a, b, 0xDD))
 
-// Four floats from each of two places.
-typedef float FourFloats __attribute__((vector_size(16), aligned(4)));
-INSTRUCTION(Floats joined(FourFloats low, FourFloats high), _mm256_set_m128(high, low),
-            __builtin_ia32_vinsertf128_ps256(__builtin_ia32_ps256_ps(low), high, 1))
+INSTRUCTION(Floats joined(const FourFloats (&rows)[2]), _mm256_set_m128(rows[1], rows[0]),
+            __builtin_ia32_vinsertf128_ps256(__builtin_ia32_ps256_ps(rows[0]), rows[1], 1))
 
 // GCC would compare and blend when one side is a constant.
 INSTRUCTION(Floats min(Floats a, Floats b), _mm256_min_ps(a, b), __builtin_ia32_minps256(a, b))

@@ -29,6 +29,10 @@ INLINE float reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+INLINE float rough_reciprocal_root(float x) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
 
 INLINE double exp2(double x) { return ::exp2(x); }
 INLINE double log2(double x) { return ::log2(x); }
