@@ -69,8 +69,10 @@ def _bonds(kind: str, stocks: pd.DataFrame, draw: np.random.Generator) -> pd.Dat
     return trades.assign(**puts, reset_trigger=0.85, reset_probability=0.1)
 
 
-def write_book(folder: Path, count: int, mix: Mapping[str, float] = STANDARD_MIX) -> None:
-    """Writes book.parquet and history.csv."""
+def drawn_book(
+    count: int, mix: Mapping[str, float]
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """With its stocks and their history."""
     draw, parts = np.random.default_rng(0), []
     stocks = _stocks(draw)
     for kind, size in zip(mix, draw.multinomial(count, list(mix.values())), strict=True):
@@ -86,10 +88,16 @@ def write_book(folder: Path, count: int, mix: Mapping[str, float] = STANDARD_MIX
         draw.integers(40, size=count), [f"B{n}" for n in range(40)]
     )
     book["quantity"] = draw.integers(1, 200, count) * draw.choice([-1, 1], count)
-    book.to_parquet(folder / "book.parquet", index=False)
 
     spots = 0.008 * draw.standard_t(4, (_DAYS, 1)) + 0.01 * draw.standard_t(5, (_DAYS, _STOCKS))
     moves = np.hstack([spots, draw.normal(-1.5 * spots, 0.02)])
     names = [*stocks["underlying"], *(stocks["underlying"] + ":vol")]
     dates = pd.bdate_range(end=DATE, periods=_DAYS, name="date")
-    pd.DataFrame(np.exp(moves.cumsum(axis=0)), dates, names).to_csv(folder / "history.csv")
+    return book, stocks, pd.DataFrame(np.exp(moves.cumsum(axis=0)), dates, names)
+
+
+def write_book(folder: Path, count: int, mix: Mapping[str, float] = STANDARD_MIX) -> None:
+    """Writes book.parquet and history.csv."""
+    book, _, history = drawn_book(count, mix)
+    book.to_parquet(folder / "book.parquet", index=False)
+    history.to_csv(folder / "history.csv")

@@ -37,11 +37,11 @@ class Row:
 
     @property
     def ratio(self) -> float | None:
-        """How many times faster than the baseline. Units that start with "ms" are times."""
+        """How many times faster than the baseline. Units of "s" or "ms" are times."""
         if self.baseline_speed is None:
             return None
         ratio = self.speed / self.baseline_speed
-        return 1 / ratio if self.unit.startswith("ms") else ratio
+        return 1 / ratio if self.unit.startswith("ms") or self.unit == "s" else ratio
 
 
 @dataclass

@@ -21,6 +21,8 @@ SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
         simulations.convertible,
         americans.americans,
         americans.lattices,
+        whole_runs.desk_book,
+        whole_runs.desk_book_direct,
         whole_runs.standard_book,
         whole_runs.many_europeans,
         whole_runs.scaling,

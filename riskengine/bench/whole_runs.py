@@ -16,7 +16,9 @@ import psutil
 
 from riskengine.backends import compile_all
 from riskengine.backends.cpu import available_cores
+from riskengine.bench.baselines import has_quantlib
 from riskengine.bench.book import DATE, STANDARD_MIX, write_book
+from riskengine.bench.desk import write_desk
 from riskengine.bench.harness import Bench, Row
 from riskengine.bench.scaling import Point, measure, with_efficiency
 from riskengine.errors import EngineError
@@ -84,17 +86,67 @@ def _row(name: str, found: dict[str, Any]) -> Row:
     return Row(f"{name} ({found['gigabytes']:.1f} GB{busy})", found["seconds"], "s", details=found)
 
 
+def _timed(
+    folder: Path, options: dict[str, str], device: str, runs: int = 1, cores: int | None = None
+) -> dict[str, Any]:
+    """The run of the folder's book that takes the median time."""
+    prepared = validated(make_job(portfolio=folder / "book.parquet", **options))
+    compile_all(kernels_of(prepared.portfolio.groups, prepared.scope, device), device)
+    del prepared
+    arguments = [str(folder / "book.parquet"), *(f"--{k}={v}" for k, v in options.items())]
+    found = [
+        watched_run(folder / "run", [*arguments, "--overwrite"], device == "gpu", cores)
+        for _ in range(runs)
+    ]
+    times = [one["seconds"] for one in found]
+    return found[times.index(statistics.median_high(times))] | {"each_run_seconds": times}
+
+
 def _timed_book(
     count: int, mix: dict[str, float], device: str, cores: int | None
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         write_book(folder := Path(name), count, mix)
         options = _with_risk(folder) if mix is STANDARD_MIX else {"measures": "price,greeks"}
-        prepared = validated(make_job(portfolio=folder / "book.parquet", **options))
-        compile_all(kernels_of(prepared.portfolio.groups, prepared.scope, device), device)
-        del prepared
-        arguments = [str(folder / "book.parquet"), *(f"--{k}={v}" for k, v in options.items())]
-        return watched_run(folder / "run", arguments, device == "gpu", cores)
+        return _timed(folder, options, device, cores=cores)
+
+
+def _desk_row(bench: Bench, folder: Path, count: int, **options: str) -> Row:
+    flags = "".join(f", --{name} {value}" for name, value in options.items())
+    options |= write_desk(folder, count) | _with_risk(folder)
+    found = _timed(folder, options, bench.backend.name, runs=1 if bench.quick else 3)
+    return _row(f"Desk book, {count:,} trades, Greeks and VaR{flags}", found)
+
+
+def _beside_quantlib(row: Row, folder: Path, each: int) -> None:
+    """The error is the largest gap between its vanillas' prices and ours, over the spot."""
+    from riskengine.bench.quantlib_desk import sampled
+
+    theirs = sampled(folder, each).set_index("trade_id")
+    ours = RunFolder(folder / "run").table("trades").to_pandas().set_index("trade_id")
+    gaps = ((theirs["price"] - ours["price"]).abs() / ours["spot"]).groupby(theirs["product"]).max()
+    row.baseline = f"QuantLib, one core, extrapolated from {len(theirs)} trades"
+    row.baseline_speed, row.error = theirs["seconds"].sum(), gaps[["european", "american"]].max()
+    row.details["baseline_seconds"] = theirs.groupby("product")["seconds"].sum().to_dict()
+    row.details["baseline_gaps"] = gaps.to_dict()
+
+
+def desk_book(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        row = _desk_row(bench, Path(name), bench.size(1_000_000, 5000))
+        if has_quantlib():
+            _beside_quantlib(row, Path(name), 2 if bench.quick else 60)
+    yield row
+
+
+def desk_book_direct(bench: Bench) -> Iterator[Row]:
+    """Valuing every scenario on the smile takes so much longer that the book is smaller."""
+    for count, model in (
+        (bench.size(50_000, 250, 20), "auto"),
+        (bench.size(1_000_000, 1000, 20), "black_scholes"),
+    ):
+        with tempfile.TemporaryDirectory() as name:
+            yield _desk_row(bench, Path(name), count, revaluation="direct", model=model)
 
 
 def standard_book(bench: Bench) -> Iterator[Row]:

@@ -10,10 +10,14 @@ from helpers import (
     command,
     command_here,
     mpiexec,
+    priced,
 )
 
+from riskengine.bench.book import DATE as DESK_DATE
+from riskengine.bench.desk import write_desk
 from riskengine.bench.harness import Bench
 from riskengine.bench.projection import makespan
+from riskengine.bench.quantlib_desk import sampled
 from riskengine.bench.scaling import SPANS
 from riskengine.bench.simulations import BARRIER, _plain_speed
 
@@ -82,6 +86,26 @@ def test_bench_times_the_standard_book(device, tmp_path):
     (row,) = bench_rows(tmp_path, "standard_book", "--device", device, launch=command)
     assert row["speed"] > sum(row["details"]["stage_seconds"].values()) > 0
     assert row["details"]["gigabytes"] > 0.05
+
+
+def test_quantlib_prices_the_desk_books_sample_as_we_do(tmp_path):
+    options = write_desk(tmp_path, 300) | {"date": DESK_DATE}
+    theirs = sampled(tmp_path, 3).set_index("trade_id")
+    frame = pd.read_parquet(tmp_path / "book.parquet").set_index("trade_id").loc[theirs.index]
+    ours = priced(frame, **options)
+    gaps = ((theirs.price - ours.price).abs() / ours.spot).groupby(theirs["product"]).max()
+    assert gaps[["european", "american"]].max() < 1.5e-4  # the promise, on both sides
+    assert gaps["digital"] < 1e-3 and gaps.max() < 0.02  # its paths are few
+    assert len(gaps) == 5 and (theirs.seconds > 0).all()
+
+
+@pytest.mark.slow
+def test_bench_times_the_desk_book_both_ways(device, tmp_path):
+    suites = "desk_book", "desk_book_direct"
+    auto, *direct = bench_rows(tmp_path, *suites, "--device", device, launch=command)
+    assert "extrapolated" in auto["baseline"] and auto["error"] < 1.5e-4
+    assert auto["ratio"] == pytest.approx(auto["baseline_speed"] / auto["speed"])
+    assert len(direct) == 2 and all("--revaluation direct" in row["workload"] for row in direct)
 
 
 def test_a_scaling_study(tmp_path):
