@@ -37,6 +37,14 @@ def groups_of(keys: Array) -> Iterator[tuple[Any, Array]]:
             yield keys[positions[0]].item(), positions
 
 
+def row_codes(matrix: Array) -> Array:
+    """Numbers the distinct rows as they first appear. Hashing is ten times faster than a sort."""
+    cells = np.ascontiguousarray(matrix)
+    kind = pa.binary(cells.itemsize * cells.shape[1])
+    rows = pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(cells)])
+    return np.asarray(rows.dictionary_encode().indices.to_numpy())
+
+
 def chunks_of(sizes: Array, limit: float) -> Iterator[slice]:
     """Consecutive runs whose sizes add up to `limit` at most, or that hold one item."""
     ends, start = np.cumsum(sizes, dtype=np.float64), 0

@@ -70,7 +70,7 @@ def _plain_speed(
     shocks = shock_table(*({"spot": 0.01 * n, "vol_ratio": 0.01 * n} for n in range(scenarios)))
     prices, seconds = bench.price(engine, trades, shocks)
     first = trades.take(slice(1))
-    (steps,), _ = events_of(first, stepping(first, engine.numerics))
+    (steps,), _ = events_of(bench.backend, first, stepping(first, engine.numerics))
     return prices.mean(), count * scenarios * paths * int(steps) / seconds
 
 

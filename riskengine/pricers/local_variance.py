@@ -16,6 +16,7 @@ from riskengine.columns import (
     groups_of,
     joined,
     positions_within,
+    row_codes,
     starts_of,
 )
 from riskengine.market.pools import Pools
@@ -69,8 +70,8 @@ def _shared_markets(request: Request) -> Array:
     for count, rows in groups_of(market.dividends.counts):
         paid = market.dividends[rows]
         own = [keys[rows], *(a.reshape(len(rows), count) for a in (paid.times, paid.values))]
-        distinct, places = np.unique(np.hstack(own), axis=0, return_inverse=True)
-        codes[rows], used = used + places, used + len(distinct)
+        codes[rows] = used + row_codes(np.hstack(own))
+        used = codes[rows].max() + 1
     return codes
 
 

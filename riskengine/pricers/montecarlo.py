@@ -13,7 +13,7 @@ from riskengine.pricers.records import (
 )
 from riskengine.pricers.request import Request
 from riskengine.pricers.simulation import ESTIMATE, Simulation
-from riskengine.pricers.timelines import stepping
+from riskengine.pricers.timelines import TIMELINES, stepping
 from riskengine.pricers.variants import scenarios_in, steps_alike, variants_of
 from riskengine.products.base import Obstacles
 from riskengine.products.trades import Trades
@@ -74,7 +74,9 @@ class MonteCarlo(Pricer):
         return np.asarray(smooth & trades.model.reads_whole_surface)
 
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
-        return {ESTIMATE, *(v.kernel(request, on_gpu) for v, _ in variants_of(request, numerics))}
+        variants = [variant for variant, _ in variants_of(request, numerics)]
+        timelines = [TIMELINES for variant in variants if variant.irregular]
+        return {ESTIMATE, *timelines, *(variant.kernel(request, on_gpu) for variant in variants)}
 
     def cost(self, request: Request, numerics: Numerics) -> Array | float:
         return np.asarray(

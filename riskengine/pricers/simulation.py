@@ -70,7 +70,9 @@ class Simulation:
         self._trade_tiles = len(trades) * tiles
 
         plan = stepping(trades, engine.numerics)
-        steps, events = events_of(trades, plan) if variant.irregular else (plan.steps, None)
+        steps, events = (
+            events_of(backend, trades, plan) if variant.irregular else (plan.steps, None)
+        )
         plans = np.zeros(len(trades), PATH_PLAN.dtype)
         plans["key"] = np.ascontiguousarray(trades.choices.stream_key).view(KEY.dtype)
         plans["steps"], plans["dates"] = steps, steps + 1
@@ -85,7 +87,7 @@ class Simulation:
         self._arguments: dict[str, Any] = {
             "cells": engine.cells(with_local_variance(engine, request)),
             "plans": backend.upload(plans),
-            "events": None if events is None else backend.upload(events),
+            "events": events,
             "sobol_tables": engine.constant("sobol", sobol_tables),
             "constants": xp.empty(self._trade_tiles * tile * constant_bytes, np.uint8),
             "steps": xp.empty(entries * step_bytes, np.uint8),
