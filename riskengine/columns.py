@@ -139,7 +139,12 @@ class Ragged:
 
     def replaced(self, rows: Array, other: "Ragged") -> "Ragged":
         """These lists, but `other`'s in the rows where the mask is set."""
-        return joined([self.keep(self.each(~rows)), other.keep(other.each(rows))])
+        if not rows.any():
+            return self
+        both = Ragged(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+        return both[np.arange(len(self)) + len(self) * rows]
 
 
 class Columnar:

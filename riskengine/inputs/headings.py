@@ -55,7 +55,8 @@ class Headings:
 
     def score(self, cells: Sequence[str]) -> int:
         """How much a row looks like the heading row."""
-        known = len({self.resolve(cell) for cell in cells if 0 < len(cell) < 100} - {None})
+        words = (cell for cell in cells if len(cell) < 100 and cell.strip("0123456789.,-"))
+        known = len(set(map(self.resolve, words)) - {None})
         if not self.first_is_key:
             return known
         filled = sum(bool(cell.strip()) for cell in cells[1:])

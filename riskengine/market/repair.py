@@ -87,8 +87,8 @@ def smallest_repair(surface: Surface, forwards: Array) -> Repair:
     from scipy import sparse
     from scipy.optimize import linprog
 
-    quoted = np.concatenate([smile.vols for smile in surface.smiles])
-    ends = np.cumsum([len(smile.vols) for smile in surface.smiles])[:-1]
+    quoted = surface.quotes.vols
+    ends = surface.quotes.firsts[1:]
     bounds = np.column_stack([np.zeros(2 * len(quoted)), np.append(quoted + 1, 0.9 * quoted)])
     change, mended, left = np.zeros(len(quoted)), surface, faults
     for _ in range(_ROUNDS):

@@ -60,7 +60,7 @@ class MarketSnapshot:
         assert surface is not None
         rates = self.curve_for(underlying.currency or currency) or Curve.flat(0)
         carry = self.carry(underlying, currency) or Curve.flat(0)
-        times = np.array([smile.time for smile in surface.smiles])
+        times = surface.times
         spot = (
             np.median(surface.smiles[0].strikes) if np.isnan(underlying.spot) else underlying.spot
         )

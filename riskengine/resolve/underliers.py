@@ -176,14 +176,14 @@ class MarketResolver:
             users, surface = blank[places], self.entries[listing].surface
             if surface is None:
                 continue
-            quoted = np.concatenate([smile.strikes for smile in surface.smiles])
+            quoted = surface.quotes.strikes
             if len(quoted) > 1:  # even if they are equal, since scenarios move them one by one
                 start[users], count[users] = self.builder.start_of(surface), len(surface.smiles)
             if (constant := surface.constant) is not None:
                 vol[users] = constant
                 continue
-            vol[users], flat[users] = surface.read(strikes[users], trade.years[users])
-            unevenness[users] = surface.unevenness(strikes[users], trade.years[users])
+            read = surface.read(strikes[users], trade.years[users])
+            vol[users], flat[users], unevenness[users] = read
             skewed[users] = surface.skewed
             low, high, spots = quoted.min(), quoted.max(), trade.spot[users]
             if low < high and ((spots > 2 * high) | (spots < low / 2)).any():
