@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -58,7 +59,9 @@ class Run:
         """Writes every table to a workbook (.xlsx) or a folder of CSV files, or the trades to a
         .csv."""
         folder = RunFolder(self.path)
-        tables = {name: folder.table(name) for name in folder.table_names()}
+        for name in folder.table_names():  # a missing one is refused before any is written
+            folder.rows_at(name, np.empty(0, int))
+        tables = {name: folder.pieces(name) for name in folder.table_names()}
         return export_tables(Path(target), tables, overwrite)
 
 

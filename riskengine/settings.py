@@ -14,6 +14,7 @@ DEFAULT_TARGET_ERROR = 5e-4
 MAX_PATHS = 2**30
 MAX_STEPS = 1_000_000
 MAX_SCENARIOS = 100_000
+MAX_WORKERS = 4096
 
 
 def _split_commas(value: Any) -> Any:
@@ -133,9 +134,14 @@ class Execution(Options):
     executor: Literal["auto", "local", "dask", "mpi"] = option(
         "auto", "auto uses Dask unless the job is too small to repay starting it."
     )
-    workers: int | None = option(None, "Dask workers, or threads of a local run.", ge=1, le=4096)
+    workers: int | None = option(
+        None, "Dask workers, or threads of a local run.", ge=1, le=MAX_WORKERS
+    )
     scheduler: str | None = option(None, "Address or scheduler file of a running Dask cluster.")
     shards: int | None = option(None, "Number of shards.", ge=1, le=10_000)
+    chunk_rows: int = option(
+        250_000, "Rows of the portfolio that one task reads and adds up.", ge=1, le=50_000_000
+    )
     dashboard: str = option("127.0.0.1:8787", "Where an embedded cluster serves its dashboard.")
     watchdog: float = option(900, "Seconds without progress after which a shard is stuck.", ge=1)
 
@@ -149,6 +155,7 @@ class Job(Execution, Risk, Numerics, Reading):
         "surface", "Where a row without a vol gets one: the market folder, or 60 days of --history."
     )
     strict: bool = option(False, "Refuse the whole portfolio if any row is bad.")
+    partitioned: bool = option(False, "Make trades.parquet a folder, with a file for each chunk.")
     overwrite: bool = option(False, "Replace a run that is already in --out.")
 
     @model_validator(mode="after")

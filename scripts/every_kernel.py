@@ -1,7 +1,10 @@
 """Launches each method, model and generator on the GPU, at sizes that a sanitizer can bear."""
 
+import tempfile
+from pathlib import Path
+
 import cupy
-from helpers import EXAMPLES, GARCH, HESTON, book, priced
+from helpers import DATE, EXAMPLES, GARCH, HESTON, book, priced, write_history
 
 # Without the pool each array is its own allocation, so memcheck sees an overrun of even one byte.
 cupy.cuda.set_allocator(None)
@@ -19,6 +22,12 @@ priced(
 )
 for model in (HESTON, {"model": "local_vol"}):
     priced(book(*(terms | model for terms in (european, american, asian))), **SMALL)
+smooth = [EXAMPLES[name] for name in ("digital", "barrier", "asian", "lookback")]
+priced(book(*smooth), "gpu", model="local_vol", measures="sensitivities", paths=1024)
+with tempfile.TemporaryDirectory() as folder:
+    write_history(history := Path(folder, "history.csv"), days=61)
+    risk = {"measures": "var", "history": history, "window": 60, "date": DATE, "paths": 1024}
+    priced(book(american, asian, european | {"dividends": "0.3:2"}, underlying="X"), "gpu", **risk)
 priced(book(asian | GARCH), precision="double", **SMALL)
 for rng in ("philox", "tausworthe", "wallace"):
     priced(book(asian), rng=rng, **SMALL)

@@ -16,7 +16,7 @@ from riskengine.pricers import prices_of
 from riskengine.pricers.engine import Engine
 from riskengine.pricers.request import Request
 from riskengine.resolve.columns import portfolio_headings
-from riskengine.resolve.portfolio import resolve_portfolio
+from riskengine.resolve.preparation import resolve_portfolio
 from riskengine.settings import Job
 
 NAMES = ("v0", "kappa", "theta", "xi", "rho")

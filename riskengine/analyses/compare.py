@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from riskengine.analyses.stored import backend_for, finished_trades, stored_groups
 from riskengine.columns import DAYS_PER_YEAR, Array
@@ -35,14 +36,16 @@ class _Side:
 
     @classmethod
     def open(cls, folder: RunFolder) -> "_Side":
-        return cls(folder, finished_trades(folder).to_pandas())
+        columns = ["trade_id", "book", "status", "value"]
+        columns += ["vol", "paths", "price"] * bool(folder.read_json("summary.json")["priced"])
+        return cls(folder, pa.concat_tables(finished_trades(folder, columns)).to_pandas())
 
     def groups(self, rows: Array) -> Iterator[tuple[Trades, Array, Array]]:
         """The trades in these rows as the run priced them, their places in `rows`, and their
         prices."""
         places = np.full(len(self.trades), -1)
         places[rows] = np.arange(len(rows))
-        for group in stored_groups(self.folder, places >= 0):
+        for group in stored_groups(self.folder, rows):
             own = self.trades.iloc[group.positions.row]
             vols, paths, prices = (own[name].to_numpy() for name in ("vol", "paths", "price"))
             yield group.as_priced(vols, paths), places[group.positions.row], prices

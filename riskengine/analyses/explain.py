@@ -70,15 +70,14 @@ def _market(trade: Trades, pools: Pools) -> dict[str, Any]:
 
 
 def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanation:
-    trades = finished_trades(folder)
-    wanted = pc.equal(trades["trade_id"], trade_id).fill_null(False).to_numpy()
-    if not wanted.any():
+    wanted, start = np.empty(0, int), 0
+    for piece in finished_trades(folder, ["trade_id"]):
+        same = pc.equal(piece["trade_id"], trade_id).fill_null(False).to_numpy()
+        wanted, start = np.append(wanted, start + np.flatnonzero(same)), start + len(piece)
+    if not len(wanted):
         raise InputError(f"{folder.path} has no trade '{trade_id}'.")
-    result = {
-        name: value
-        for name, value in trades.filter(wanted).to_pylist()[0].items()
-        if value is not None
-    }
+    (row,) = folder.rows_at("trades", wanted[:1]).to_pylist()
+    result = {name: value for name, value in row.items() if value is not None}
     found = Explanation({"Result": result}, result.get("price"))
     for trade in stored_groups(folder, wanted):
         manifest, job, pools = (

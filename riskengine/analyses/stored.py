@@ -1,5 +1,7 @@
 """A finished run's resolved trades, ready to be priced again."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
@@ -12,14 +14,16 @@ from riskengine.run.folder import RunFolder, damaged
 from riskengine.run.shards import StoredPlan, read_shards
 
 
-def finished_trades(folder: RunFolder) -> pa.Table:
-    """Also checks the plan and the shards, from which they are priced again."""
+def finished_trades(folder: RunFolder, columns: list[str]) -> Iterator[pa.Table]:
+    """In pieces. Also checks the plan and the shards, from which they are priced again."""
     folder.manifest()
-    count, trades = folder.read_json("summary.json")["trades"], folder.table("trades")
+    count, found = folder.read_json("summary.json")["trades"], 0
+    for piece in folder.pieces("trades", columns):
+        found += len(piece)
+        yield piece
     folder.check_plan()
-    if len(trades) != count:
-        raise damaged(folder / "trades.parquet", f"has {len(trades):,} rows, not {count:,}")
-    return trades
+    if found != count:
+        raise damaged(folder / "trades.parquet", f"has {found:,} rows, not {count:,}")
 
 
 def device_for(folder: RunFolder, requested: str) -> str:
@@ -35,10 +39,14 @@ def backend_for(folder: RunFolder, requested: str) -> Backend:
     return open_backend(device_for(folder, requested))
 
 
-def stored_groups(folder: RunFolder, wanted: Array) -> list[Trades]:
-    """The resolved trades of the rows where the mask is set, a group for each kind."""
-    plan, found = StoredPlan(folder), []
+def stored_groups(folder: RunFolder, rows: Array) -> list[Trades]:
+    """The resolved trades of these rows, a group for each kind. They keep their places in the
+    whole portfolio."""
+    plan, found, rows = StoredPlan(folder), [], np.sort(rows)
+    starts = plan.chunk_starts()
+    ends = np.searchsorted(rows, starts)
     for shard in read_shards(folder):
-        if (chosen := wanted[plan.places(shard.name)]).any():
-            found.append(plan.rows(shard.name).take(np.flatnonzero(chosen)))
+        first, wanted = starts[shard.chunk], rows[ends[shard.chunk] : ends[shard.chunk + 1]]
+        if len(wanted) and (chosen := np.isin(first + plan.places(shard.name), wanted)).any():
+            found.append(plan.renumbered(plan.rows(shard.name).take(np.flatnonzero(chosen)), first))
     return plan.groups(pa.concat_tables(found, promote_options="permissive")) if found else []

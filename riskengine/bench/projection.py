@@ -1,4 +1,4 @@
-"""Projects a measured run onto more workers, by replaying its shard times through the planner."""
+"""Projects a measured run onto more workers, by replaying its tasks' times through the planner."""
 
 import heapq
 from itertools import pairwise
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from riskengine.bench.replay import replayed_seconds
 from riskengine.pipeline.cuts import shard_count
 from riskengine.run.folder import RunFolder
 from riskengine.run.shards import read_shards
@@ -33,44 +34,59 @@ def _dispatch_seconds(receipts: list[dict[str, Any]]) -> float:
     return float(np.quantile(gaps, 0.25)) if gaps else 0.0
 
 
-def project(folder: RunFolder, row: dict[str, Any]) -> list[dict[str, Any]]:
-    """`row` is the run's measured point. Planning, starting and reducing are taken not to grow."""
+def _pricing_phases(
+    receipts: dict[str, dict[str, Any]], work: float, pieces: int
+) -> list[list[float]]:
+    """The two passes, with each task cut into pieces that all have its reading and writing."""
+    scale = work / sum(receipt["seconds"] for receipt in receipts.values())
+    return [
+        [
+            scale * (r["io_seconds"] + (r["seconds"] - r["io_seconds"]) / pieces)
+            for name, r in receipts.items()
+            if ("-tail-" in name) == second
+            for _ in range(pieces)
+        ]
+        for second in (False, True)
+    ]
+
+
+def project(
+    folder: RunFolder, row: dict[str, Any], simulated: tuple[int, ...] = ()
+) -> list[dict[str, Any]]:
+    """`row` is the run's measured point. The coordinator's own time and starting are taken not to
+    grow. For the `simulated` numbers of workers, sleeping tasks measure the scheduler's part."""
     shards, receipts = read_shards(folder), folder.receipts()
     if not shards:
         return []
-    dispatch = _dispatch_seconds(list(receipts.values()))
-    serial = {name: row[name] for name in ("plan", "queue", "reduce")}
-    work = row["workers"] * (row["io"] + row["kernel"] + row["host"])
-    scale = work / sum(receipt["seconds"] for receipt in receipts.values())
-    phases = [
-        [r for name, r in receipts.items() if ("-tail-" in name) == tail] for tail in (False, True)
-    ]
-    projected = []
-    for workers in PROJECTED_WORKERS:
+    dispatch, serial = _dispatch_seconds(list(receipts.values())), {"queue": row["queue"]}
+    on_hosts = []
+    for stage in ("plan", "reduce"):
+        phases = row.get("host_phases", {}).get(stage, ())
+        serial[stage] = row[stage] - sum(phase["wall"] for phase in phases)
+        on_hosts += [phase["tasks"] for phase in phases]
+    pricing = row["workers"] * (row["io"] + row["kernel"] + row["host"])
+    work, projected = pricing + sum(map(sum, on_hosts)), []
+    for workers in sorted({*PROJECTED_WORKERS, *simulated}):
         planned = shard_count(sum(shard.seconds for shard in shards), row["trades"], workers)
         pieces = max(1, round(min(planned, row["trades"]) / len(shards)))
-        tasks = [
-            [
-                scale * (r["io_seconds"] + (r["seconds"] - r["io_seconds"]) / pieces)
-                for r in phase
-                for _ in range(pieces)
-            ]
-            for phase in phases
-        ]
-        pricing, instant = (sum(makespan(t, workers, d) for t in tasks) for d in (dispatch, 0))
+        phases = [*on_hosts, *_pricing_phases(receipts, pricing, pieces)]
+        dealt, instant = (sum(makespan(own, workers, d) for own in phases) for d in (dispatch, 0))
+        if workers in simulated:
+            dealt = replayed_seconds(phases, workers, folder.path.parent)
         causes = {
-            "pricing": work / workers,
-            "shard size": instant - work / workers,
-            "dispatch": pricing - instant,
+            "work": work / workers,
+            "task size": instant - work / workers,
+            "dispatch": dealt - instant,
             **{f"serial {name}": seconds for name, seconds in serial.items()},
         }
-        seconds = pricing + sum(serial.values())
+        seconds = dealt + sum(serial.values())
         projected.append(
             {
                 "workers": workers,
                 "projected_seconds": seconds,
                 "projected_efficiency": (work + sum(serial.values())) / seconds / workers,
                 "limit": max(causes, key=lambda name: causes[name]),
+                "basis": "simulation" if workers in simulated else "arithmetic",
             }
         )
     return projected

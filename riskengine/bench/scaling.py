@@ -16,7 +16,7 @@ from riskengine.errors import EngineError, InputError, SetupError
 from riskengine.inputs.cells import CellReader, as_text
 from riskengine.inputs.tables import read_table
 from riskengine.pipeline.profile import Profile
-from riskengine.pipeline.setup import check_free, folder_for, validated
+from riskengine.pipeline.setup import folder_for
 from riskengine.pipeline.slurm import plan_ahead, submit
 from riskengine.resolve.columns import portfolio_headings
 from riskengine.run.folder import RunFolder, write_json, write_parquet
@@ -56,10 +56,10 @@ def _with_copies(job: Job, copies: int, path: Path) -> Job:
     return job.model_copy(update={"portfolio": path} | reading)
 
 
-def _run_here(job: Job, point: Point) -> float:
-    """Returns the time at which planning ended."""
-    check_free(folder := folder_for(job), job)
-    plan_ahead(validated(job), resolve_device(job.device), point.workers)
+def _run_here(job: Job, point: Point) -> tuple[float, list[dict[str, Any]]]:
+    """Returns the time at which planning ended, and its phases of tasks."""
+    folder = folder_for(job)
+    stages = plan_ahead(job, resolve_device(job.device), point.workers)
     line = [sys.executable, "-m", "riskengine", "resume", str(folder.path)]
     line += ["--executor", point.executor, "--watchdog", str(job.watchdog)]
     if point.executor == "mpi":
@@ -73,7 +73,7 @@ def _run_here(job: Job, point: Point) -> float:
         raise SetupError("mpiexec is not on the PATH; load MPI, or use --executors dask.") from None
     if not folder.finished:
         raise EngineError(f"{point.name} did not finish:\n{done.stderr[-4000:]}")
-    return planned
+    return planned, stages.host_phases
 
 
 def _run_in_queue(job: Job, point: Point, profile: Profile) -> float:
@@ -127,8 +127,9 @@ def measure(job: Job, point: Point, study: Path, profile: Profile | None) -> dic
     if point.kind == "weak":
         job = _with_copies(job, point.workers, study / f"portfolio-{point.name}.parquet")
     began = time.time()
-    planned = _run_in_queue(job, point, profile) if profile else _run_here(job, point)
+    planned, phases = (_run_in_queue(job, point, profile), []) if profile else _run_here(job, point)
     row = _split(folder, point, began, planned)
+    row["host_phases"] = {"plan": phases, "reduce": folder.read_json("summary.json")["host_phases"]}
     write_json(folder / "point.json", row | {"job": identity})
     return row
 

@@ -10,7 +10,7 @@ from riskengine.bench.scaling import SPANS
 
 
 def write_study(study: Path, rows: list[dict[str, Any]], projected: list[dict[str, Any]]) -> None:
-    measured = pd.DataFrame(rows)
+    measured = pd.DataFrame(rows).drop(columns="host_phases", errors="ignore")
     measured.to_csv(study / "scaling.csv", index=False)
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     efficiency, split = figure.subplots(1, 2)

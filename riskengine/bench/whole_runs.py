@@ -23,9 +23,10 @@ from riskengine.bench.harness import Bench, Row
 from riskengine.bench.scaling import Point, measure, with_efficiency
 from riskengine.errors import EngineError
 from riskengine.inputs.job import make_job
-from riskengine.measures.evaluation import kernels_of
-from riskengine.pipeline.setup import validated
+from riskengine.pipeline.validation import validating
+from riskengine.pipeline.workforce import Workforce
 from riskengine.run.folder import RunFolder
+from riskengine.settings import Job
 
 _SAMPLE_SECONDS = 0.2
 
@@ -41,19 +42,19 @@ def _busy_gauge() -> Callable[[], float]:
     )
 
 
-def _resident_bytes(process: psutil.Process) -> int:
-    total = 0
+def _resident_bytes(process: psutil.Process) -> list[int]:
+    found = [0]
     with suppress(psutil.Error):
         for member in (process, *process.children(recursive=True)):
-            total += member.memory_info().rss
-    return total
+            found.append(member.memory_info().rss)
+    return found
 
 
 def watched_run(
     out: Path, arguments: list[str], on_gpu: bool, cores: int | None = None
 ) -> dict[str, Any]:
     """Runs the command, sampling the memory of all its processes and how busy the GPU is."""
-    gauge, busy, peak = _busy_gauge() if on_gpu else None, [], 0
+    gauge, busy, peak, largest = _busy_gauge() if on_gpu else None, [], 0, 0
     line = [sys.executable, "-m", "riskengine", "run", *arguments, "--out", str(out)]
     line += ["--device=gpu", "--workers=1"] if on_gpu else ["--device=cpu"]
     started = time.perf_counter()
@@ -61,7 +62,8 @@ def watched_run(
         if cores:
             process.cpu_affinity(process.cpu_affinity()[:cores])
         while process.poll() is None:
-            peak = max(peak, _resident_bytes(process))
+            sizes = _resident_bytes(process)
+            peak, largest = max(peak, sum(sizes)), max(largest, *sizes)
             if gauge and any(out.glob("attempts/*.running")):
                 busy.append(gauge())
             time.sleep(_SAMPLE_SECONDS)
@@ -73,7 +75,9 @@ def watched_run(
         "seconds": seconds,
         "gigabytes": max(peak, summary["peak_memory_bytes"]) / 1e9,
         "gpu_busy": statistics.fmean(busy) if busy else None,
+        "largest_process_gigabytes": max(largest, summary["peak_memory_bytes"]) / 1e9,
         "stage_seconds": summary["stage_seconds"],
+        "coordinator_seconds": summary["coordinator_seconds"],
     }
 
 
@@ -86,13 +90,16 @@ def _row(name: str, found: dict[str, Any]) -> Row:
     return Row(f"{name} ({found['gigabytes']:.1f} GB{busy})", found["seconds"], "s", details=found)
 
 
+def _compile_for(job: Job, device: str) -> None:
+    with Workforce() as here, validating(job, here, (device,)) as book:
+        compile_all(book.kernels(device), device)
+
+
 def _timed(
     folder: Path, options: dict[str, str], device: str, runs: int = 1, cores: int | None = None
 ) -> dict[str, Any]:
     """The run of the folder's book that takes the median time."""
-    prepared = validated(make_job(portfolio=folder / "book.parquet", **options))
-    compile_all(kernels_of(prepared.portfolio.groups, prepared.scope, device), device)
-    del prepared
+    _compile_for(make_job(portfolio=folder / "book.parquet", **options), device)
     arguments = [str(folder / "book.parquet"), *(f"--{k}={v}" for k, v in options.items())]
     found = [
         watched_run(folder / "run", [*arguments, "--overwrite"], device == "gpu", cores)
@@ -167,8 +174,7 @@ def scaling(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         write_book(folder := Path(name), bench.size(400 * workers, 400 * workers))
         job = make_job(portfolio=folder / "book.parquet", device="cpu", **_with_risk(folder))
-        prepared = validated(job)
-        compile_all(kernels_of(prepared.portfolio.groups, prepared.scope, "cpu"), "cpu")
+        _compile_for(job, "cpu")
         for executor in ("dask", "mpi") if has_mpi else ("dask",):
             points = (Point("strong", executor, count) for count in (1, workers))
             alone, row = with_efficiency([measure(job, point, folder, None) for point in points])

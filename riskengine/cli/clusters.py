@@ -16,7 +16,7 @@ from riskengine.pipeline import slurm
 from riskengine.pipeline.profile import read_profile
 from riskengine.pipeline.setup import folder_for
 from riskengine.run.folder import RunFolder
-from riskengine.settings import Job
+from riskengine.settings import MAX_WORKERS, Job
 
 _SET_BY_THE_SITE = ("executor", "workers", "scheduler")
 
@@ -52,6 +52,15 @@ def submit(
         out.print(f"Submitted batch job {found.job_id}")
 
 
+def _counts(option: str, text: str) -> tuple[int, ...]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() and 0 < int(word) <= MAX_WORKERS for word in words):
+        raise InputError(
+            f"--{option} is '{text}': give whole numbers up to {MAX_WORKERS:,}, such as 1,2,4,8."
+        )
+    return tuple(sorted(set(map(int, words))))
+
+
 def _choices(option: str, text: str, allowed: tuple[str, ...]) -> list[str]:
     chosen = list(dict.fromkeys(word.strip() for word in text.split(",")))
     if set(chosen) - set(allowed):
@@ -73,6 +82,10 @@ def scale(
     profile: Annotated[
         Path | None, typer.Option(help="Run each point as a Slurm job at this site.")
     ] = None,
+    simulate: Annotated[
+        str | None,
+        typer.Option(help="Numbers of sleeping workers to replay the tasks on, such as 64,512."),
+    ] = None,
     **options: Any,
 ) -> None:
     """Time a job on more and more workers, and write a table and plots to --out."""
@@ -84,15 +97,14 @@ def scale(
         read_profile(profile) if profile else None,
         make_job(job, portfolio=portfolio, **options),
     )
-    if not all(word.strip().isdecimal() and int(word) for word in counts.split(",")):
-        raise InputError(f"--workers is '{counts}': give whole numbers, such as 1,2,4,8.")
+    sizes, simulated = _counts("workers", counts), _counts("simulate", simulate) if simulate else ()
     points = [
         Point(kind, executor, workers)
         for kind in _choices("kinds", kinds, ("strong", "weak"))
         for executor in _choices(
             "executors", executors or (site.mode if site else "dask"), ("dask", "mpi")
         )
-        for workers in sorted({int(word) for word in counts.split(",")})
+        for workers in sizes
     ]
     (study := folder_for(settings).path).mkdir(parents=True, exist_ok=True)
     rows = []
@@ -100,14 +112,16 @@ def scale(
         err.print(f"Measuring {point.name}")
         rows.append(measure(settings, point, study, site))
     rows = with_efficiency(rows)
-    projected = project(RunFolder(study / points[0].name), rows[0])
+    projected = project(RunFolder(study / points[0].name), rows[0], simulated)
     write_study(study, rows, projected)
     columns = ("kind", "executor", "workers", "seconds", *SPANS, "efficiency", "pricing_efficiency")
     show_table(columns, [[row[name] for name in columns] for row in rows], labels=2)
     if projected:
         unit = "GPUs" if rows[0]["device"] == "gpu" else "cores"
-        out.print(f"Projected from the shard times of {points[0].name}, not measured:")
-        show_table([unit, "seconds", "efficiency", "limit"], [[*r.values()] for r in projected], 0)
+        out.print(f"Projected from the task times of {points[0].name}, not measured:")
+        show_table(
+            [unit, "seconds", "efficiency", "limit", "basis"], [[*r.values()] for r in projected], 0
+        )
     out.print(f"Tables and plots are in {study}")
 
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from riskengine.executors.base import Executor
 from riskengine.notices import printable
 from riskengine.pipeline.stages import Observer
-from riskengine.reports.page import KIND_NAMES, left_out_trades, risk_label
+from riskengine.reports.page import KIND_NAMES, failed_trades, left_out_trades, risk_label
 from riskengine.reports.revaluation import run_in_words
 from riskengine.run.folder import RunFolder
 
@@ -125,20 +125,14 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
         show_failed_trades(folder)
     if count := summary.get("left_out"):
         err.print("Some measures are incomplete. These trades are priced, but left out of them:")
-        shown = left_out_trades(folder, MOST_FAULTS).to_pylist()
+        shown = left_out_trades(folder, min(count, MOST_FAULTS))
         show_faults([(row["trade_id"], row["message"]) for row in shown], count)
     if count := len(summary.get("warnings", [])):
         err.print(f"{count:,} warning{'s' * (count > 1)}: see the top of {folder / 'report.html'}")
 
 
 def show_failed_trades(folder: RunFolder) -> None:
-    failed = folder.table(
-        "trades",
-        columns=["trade_id", "message"],
-        filters=[("status", "=", "failed")],
-    )
-    if len(failed):
+    if count := folder.read_json("summary.json")["failed"]:
         err.print("Totals are incomplete. These trades failed:")
-        show_faults(
-            [tuple(row.values()) for row in failed.slice(0, MOST_FAULTS).to_pylist()], len(failed)
-        )
+        shown = failed_trades(folder, min(count, MOST_FAULTS))
+        show_faults([(row["trade_id"], row["message"]) for row in shown], count)

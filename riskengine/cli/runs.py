@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Annotated, Any
 import typer
 
 from riskengine.cli.display import (
-    MOST_FAULTS,
     err,
     out,
     progress_bar,
@@ -24,8 +24,8 @@ from riskengine.files import is_disk_full
 from riskengine.inputs.job import make_job
 from riskengine.pipeline import driver
 from riskengine.pipeline.setup import folder_for
-from riskengine.pricers import PRICERS
-from riskengine.resolve.preparation import prepare
+from riskengine.pipeline.validation import validating
+from riskengine.pipeline.workforce import Workforce
 from riskengine.run.folder import RunFolder
 from riskengine.run.layout import tables_of
 from riskengine.run.manifest import check_unchanged, snapshot_job
@@ -78,7 +78,7 @@ def run(portfolio: PortfolioArgument = None, job: JobOption = None, **options: A
     run_and_show(make_job(job, portfolio=portfolio, **options))
 
 
-@with_options(Execution, without=("shards",))
+@with_options(Execution, without=("shards", "chunk_rows"))
 def resume(
     folder: FolderArgument,
     from_snapshot: Annotated[
@@ -110,31 +110,29 @@ def rerun(
         earlier, device if options["device"] in (None, "auto") else options["device"], True
     )
     stored = snapshot_job(earlier, unused=("portfolio",))
-    settings = stored.model_dump(exclude={*Execution.model_fields, "overwrite"})
+    settings = stored.model_dump(exclude={*Execution.model_fields, "overwrite"} - {"chunk_rows"})
+    given = {name: value for name, value in options.items() if value is not None}
     own = {"portfolio": portfolio, "out": out_folder, "device": device}
     with _beginning_in(RunFolder(out_folder)), progress_bar() as observer:
-        summary = driver.run(make_job(**settings | options | own), observer, earlier=earlier)
+        summary = driver.run(make_job(**settings | given | own), observer, earlier=earlier)
     out.print(f"{summary['carried']:,} of {summary['trades']:,} trades kept their results.")
     conclude(RunFolder(out_folder), summary)
 
 
-@with_options(Job, without=(*Execution.model_fields, "out", "overwrite"))
+@with_options(Job, without=(*Execution.model_fields, "out", "overwrite", "partitioned"))
 def validate(portfolio: PortfolioArgument = None, job: JobOption = None, **options: Any) -> None:
     """Check a portfolio and its market without pricing anything."""
-    prepared = prepare(make_job(job, portfolio=portfolio, **options))
-    book, faults = prepared.portfolio, prepared.portfolio.rows.faults
-    rows = [
-        [g.product.name, g.model.key, PRICERS[g.method].public_name, len(g)] for g in book.groups
-    ]
-    show_table(["product", "model", "method", "trades"], rows, labels=3)
-    out.print(f"{len(book.rows):,} rows: {int(book.expired.sum()):,} expired, {len(faults):,} bad.")
-    if faults:
+    settings = make_job(job, portfolio=portfolio, **options)
+    with Workforce() as here, validating(settings, here) as book:
+        counts = sum((chunk.counts for chunk in book.chunks), Counter[tuple[str, str, str]]())
+    listed = [[*kind, count] for kind, count in counts.items()]
+    show_table(["product", "model", "method", "trades"], listed, labels=3)
+    rows, expired, bad = map(book.total, ("rows", "expired", "bad"))
+    out.print(f"{rows:,} rows: {expired:,} expired, {bad:,} bad.")
+    if bad:
         err.print("These rows are bad:")
-        ids = book.labels["trade_id"]
-        show_faults(
-            [(ids[row].as_py(), faults[row]) for row in sorted(faults)[:MOST_FAULTS]], len(faults)
-        )
-        raise typer.Exit(ExitCode.REFUSED if prepared.job.strict else ExitCode.SOME_FAILED)
+        show_faults(book.first_faults, bad)
+        raise typer.Exit(ExitCode.REFUSED if settings.strict else ExitCode.SOME_FAILED)
 
 
 def status(

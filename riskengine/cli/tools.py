@@ -13,10 +13,10 @@ from riskengine.cli.options import with_options
 from riskengine.cli.runs import run_and_show
 from riskengine.errors import ExitCode, InputError, suggestion
 from riskengine.inputs.job import make_job
-from riskengine.inputs.limits import MAX_ROWS
+from riskengine.inputs.limits import MAX_WHOLE_ROWS
 from riskengine.settings import Execution
 
-TradesOption = Annotated[int, typer.Option(min=1, max=MAX_ROWS, help="Number of trades.")]
+TradesOption = Annotated[int, typer.Option(min=1, max=MAX_WHOLE_ROWS, help="Number of trades.")]
 SeedOption = Annotated[int, typer.Option(min=0, help="Seed of the made-up data.")]
 
 

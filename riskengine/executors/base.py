@@ -8,7 +8,7 @@ from riskengine.backends.source import Kernel
 from riskengine.errors import StalledError
 from riskengine.run.folder import RunFolder
 from riskengine.workers.attempts import Permit, Stall
-from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.tasks import AnyTask, Outcome
 
 DROP_SECONDS = 60  # for running tasks to notice that their permit has gone
 
@@ -30,7 +30,7 @@ class Executor(ABC):
         compile_all(kernels, self.device)
 
     @abstractmethod
-    def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
+    def submit(self, task: AnyTask, permit: Permit, urgent: bool = False) -> None:
         """Tasks start roughly in the order in which they are submitted, urgent ones first."""
 
     @abstractmethod

@@ -18,6 +18,7 @@ from riskengine.backends.cuda import visible_gpus
 from riskengine.backends.nvrtc import INSTALL_HINT
 from riskengine.backends.source import Kernel
 from riskengine.errors import EngineError, ExitCode, InputError, SetupError
+from riskengine.executors.backlog import Backlog
 from riskengine.executors.base import Executor
 from riskengine.executors.census import Hardware, describe, fit_to_price, introduce
 from riskengine.executors.slots import SLOTS
@@ -28,7 +29,7 @@ from riskengine.run.folder import RunFolder
 from riskengine.run.progress import ProgressReader
 from riskengine.settings import Execution
 from riskengine.workers.attempts import START_SECONDS, Permit, Stall
-from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.tasks import AnyTask, Outcome
 from riskengine.workers.worker import Worker, price_shard
 
 LOOPBACK = "127.0.0.1"
@@ -73,9 +74,9 @@ def _worker_start_method(device: str) -> str:
     return "forkserver"
 
 
-def _cluster_settings(device: str) -> AbstractContextManager[Any]:
+def cluster_settings(start_method: str) -> AbstractContextManager[Any]:
     """Set key by key over Dask's defaults, so that leaving takes nothing else away."""
-    settings = {"distributed.worker.multiprocessing-method": _worker_start_method(device)}
+    settings = {"distributed.worker.multiprocessing-method": start_method}
     import dask
     import distributed  # noqa: F401
     import yaml
@@ -150,7 +151,7 @@ def _compile_on_worker(kernels: list[Kernel], device: str, target: str) -> list[
     return given
 
 
-def _price_on_worker(task: Task, permit: Permit) -> Outcome:
+def _price_on_worker(task: AnyTask, permit: Permit) -> Outcome:
     from distributed import get_worker
 
     worker = get_worker()
@@ -174,7 +175,7 @@ class DaskExecutor(Executor):
         with ExitStack() as stack:
             if not self.remote:
                 self.device = resolve_device(options.device)
-                stack.enter_context(_cluster_settings(self.device))
+                stack.enter_context(cluster_settings(_worker_start_method(self.device)))
                 cluster = stack.enter_context(_embedded_cluster(options, self.device))
                 from distributed import Client  # only once the fork server is under way
 
@@ -184,6 +185,11 @@ class DaskExecutor(Executor):
                 client = _connect(options.scheduler or "")
                 stack.callback(client.close)
             self._client, self.dashboard = client, client.dashboard_link
+            # Only a cluster that is not our own can grow.
+            backlog = Backlog(client) if self.remote else None
+            if backlog:
+                stack.callback(backlog.show, 0)
+                backlog.show(0 if client.nthreads() else 1)
             self._await_workers(options.workers or 1)
             if self.remote:
                 self.device = self._remote_device(options.device)
@@ -194,7 +200,7 @@ class DaskExecutor(Executor):
             self.workers = len(self._census)
             # The cluster may be someone else's, so a bad worker is passed over, and not closed.
             unfit = found.keys() - {worker.name for worker in self._census}
-            self._window = Window(client, _price_on_worker, unfit)
+            self._window = Window(client, _price_on_worker, unfit, backlog)
             self._add_page()
             self._resources = stack.pop_all()
 
@@ -248,7 +254,7 @@ class DaskExecutor(Executor):
         if self._client.status != "running":
             raise _went_away("its scheduler no longer answers")
 
-    def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
+    def submit(self, task: AnyTask, permit: Permit, urgent: bool = False) -> None:
         self._check_connected()
         self._window.add(task, permit, urgent)
 

@@ -26,7 +26,7 @@ from riskengine.executors.census import Hardware, describe, fit_to_price, introd
 from riskengine.executors.slots import SLOTS, Slots
 from riskengine.interrupts import stop_if_asked
 from riskengine.workers.attempts import START_SECONDS, Permit
-from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.tasks import AnyTask, Outcome
 from riskengine.workers.worker import Worker
 
 # A blocking receive would spin on a core and hold up signals, so everyone polls and sleeps.
@@ -170,7 +170,7 @@ class MpiExecutor(Executor):
         found = self._take_census()
         self._census = fit_to_price(found)
         self.workers = len(self._census)
-        self._queue: deque[tuple[Task, Permit]] = deque()
+        self._queue: deque[tuple[AnyTask, Permit]] = deque()
         self._capacity = self.workers * SLOTS[self.device]
         # A rank appears once for each task that it has room for.
         fit = [rank for rank, worker in enumerate(found) if not worker.fault]
@@ -199,7 +199,7 @@ class MpiExecutor(Executor):
         for target in {worker.target for worker in self._census}:
             compile_all(kernels, self.device, target)
 
-    def submit(self, task: Task, permit: Permit, urgent: bool = False) -> None:
+    def submit(self, task: AnyTask, permit: Permit, urgent: bool = False) -> None:
         self._queue.insert(0 if urgent else len(self._queue), (task, permit))
 
     def _deal(self) -> None:

@@ -4,7 +4,7 @@ import queue
 import threading
 
 from riskengine.workers.attempts import Permit
-from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.tasks import AnyTask, Outcome
 from riskengine.workers.worker import Worker, price_shard
 
 # On a GPU, a second thread reads, uploads and writes one shard while the card prices another.
@@ -14,7 +14,7 @@ SLOTS = {"cpu": 1, "gpu": 2}
 class Slots:
     def __init__(self, worker: Worker, count: int) -> None:
         self._worker, self._count, self.pending = worker, count, 0
-        self._tasks: queue.SimpleQueue[tuple[Task, Permit] | None] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[tuple[AnyTask, Permit] | None] = queue.SimpleQueue()
         # A SimpleQueue can wait for ever if its deadline passes just as the wait begins.
         self._replies: queue.Queue[Outcome | BaseException] = queue.Queue()
         for _ in range(count):  # daemons, so that a stuck one cannot keep the process alive
@@ -27,7 +27,7 @@ class Slots:
             except BaseException as error:
                 self._replies.put(error)
 
-    def submit(self, task: Task, permit: Permit) -> None:
+    def submit(self, task: AnyTask, permit: Permit) -> None:
         self.pending += 1
         self._tasks.put((task, permit))
 

@@ -12,14 +12,15 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from riskengine.executors.backlog import Backlog
 from riskengine.workers.attempts import Permit
-from riskengine.workers.tasks import Outcome, Task
+from riskengine.workers.tasks import AnyTask, Outcome
 
 _CENSUS_SECONDS = 1.0  # workers may join and leave
 
 
 class _Submitted(NamedTuple):
-    task: Task
+    task: AnyTask
     permit: Permit
     worker: str  # whose thread it takes, or "" if none was free
     pinned: set[str]  # the workers that it may be waiting for
@@ -27,22 +28,27 @@ class _Submitted(NamedTuple):
 
 class Window:
     def __init__(
-        self, client: Any, function: Callable[[Task, Permit], Outcome], unfit: Collection[str]
+        self,
+        client: Any,
+        function: Callable[[AnyTask, Permit], Outcome],
+        unfit: Collection[str],
+        backlog: Backlog | None = None,
     ) -> None:
         self._client, self._function, self._unfit = client, function, unfit
+        self._backlog = backlog
         self._fit = [worker for worker in client.nthreads() if worker not in unfit]
-        self._waiting: deque[tuple[Task, Permit]] = deque()
+        self._waiting: deque[tuple[AnyTask, Permit]] = deque()
         self._running: dict[Any, _Submitted] = {}  # by future
         # A SimpleQueue can wait for ever if its deadline passes just as the wait begins.
-        self._ended: queue.Queue[tuple[Task, Any]] = queue.Queue()
+        self._ended: queue.Queue[tuple[AnyTask, Any]] = queue.Queue()
         self._free: Counter[str] = Counter()  # threads, by worker
         self._lock, self._numbers, self._counted = threading.RLock(), itertools.count(), -1e9
 
-    def add(self, task: Task, permit: Permit, urgent: bool) -> None:
+    def add(self, task: AnyTask, permit: Permit, urgent: bool) -> None:
         with self._lock:
             self._waiting.insert(0 if urgent else len(self._waiting), (task, permit))
 
-    def next_ended(self, timeout: float) -> tuple[Task, Any] | None:
+    def next_ended(self, timeout: float) -> tuple[AnyTask, Any] | None:
         """A task, and its future."""
         if time.monotonic() - self._counted > _CENSUS_SECONDS:
             threads, self._counted = self._client.nthreads(), time.monotonic()
@@ -52,6 +58,9 @@ class Window:
                 busy = (sent.worker for sent in self._running.values())
                 self._free.subtract(worker for worker in busy if worker in self._free)
             self._unpin_stranded()
+            if self._backlog:
+                self._deal()
+                self._backlog.show(len(self._waiting))
         self._deal()
         try:
             return self._ended.get(timeout=timeout)

@@ -25,7 +25,7 @@ from riskengine.measures.evaluation import evaluate
 from riskengine.notices import warn
 from riskengine.pricers.engine import Engine
 from riskengine.resolve.columns import portfolio_headings
-from riskengine.resolve.portfolio import resolve_portfolio
+from riskengine.resolve.preparation import resolve_portfolio
 from riskengine.settings import Job
 
 _ROUNDS = 6  # of taking the value of early exercise out of American quotes
@@ -128,7 +128,6 @@ def _reprice(
     portfolio = resolve_portfolio(
         table_from_arrow("quotes", trades, portfolio_headings()), market, job
     )
-    portfolio.drop_failed()
     engine, found = (
         Engine(open_backend("cpu"), job, portfolio.pools),
         np.full((2, len(quotes)), np.nan),

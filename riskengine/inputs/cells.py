@@ -71,22 +71,35 @@ def _matching(columns: list[pa.Array], pattern: str, most: int | None = None) ->
     return [text for texts in found for text in texts.to_pylist()]
 
 
-def _orders_in(columns: list[pa.Array]) -> set[str]:
+def _orders_in(columns: list[pa.Array]) -> frozenset[str]:
     parts = (part for cell in _matching(columns, _DATE_LIKE) for part in cell.split(";"))
-    return set(filter(None, map(order_shown_by, parts)))
+    return frozenset(filter(None, map(order_shown_by, parts)))
 
 
-class CellReader:
-    """Reads a table by its own conventions, which it works out once from all its cells."""
+@dataclass(frozen=True)
+class Evidence:
+    """What a file's cells show of its conventions."""
 
-    def __init__(self, table: Table, reading: Reading) -> None:
-        self.table, self.reading = table, reading
+    has_comma: bool = False
+    marks: frozenset[str] = frozenset()
+    orders: frozenset[str] = frozenset()
+    orders_in_tags: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Evidence") -> "Evidence":
+        return Evidence(**{name: own | vars(other)[name] for name, own in vars(self).items()})
+
+
+class TableEvidence:
+    """The same, looked for only when it is asked about, since scanning is slow."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
 
     def _texts(self, tags: bool = False) -> list[pa.ChunkedArray]:
-        kind = self.table.headings
+        kind = self._table.headings
         return [
             column
-            for name, column in self.table.columns.items()
+            for name, column in self._table.columns.items()
             if is_text(column) and name not in kind.labels and kind.holds_figures(name) != tags
         ]
 
@@ -94,17 +107,42 @@ class CellReader:
     def _distinct_texts(self) -> list[pa.Array]:
         return [column.unique() for column in self._texts()]
 
+    @property
+    def has_comma(self) -> bool:
+        return any(pc.any(pc.match_substring(column, ",")).as_py() for column in self._texts())
+
+    @property
+    def marks(self) -> frozenset[str]:
+        return frozenset(m for m in ".," if _matching(self._distinct_texts, evidence_for(m), 1))
+
+    @property
+    def orders(self) -> frozenset[str]:
+        return _orders_in(self._distinct_texts)
+
+    @property
+    def orders_in_tags(self) -> frozenset[str]:
+        return _orders_in([column.unique() for column in self._texts(tags=True)])
+
+    def in_full(self) -> Evidence:
+        return Evidence(self.has_comma, self.marks, self.orders, self.orders_in_tags)
+
+
+class CellReader:
+    """Reads a table by its own conventions, which it works out once from all its cells. A chunk is
+    given the `evidence` of its whole file."""
+
+    def __init__(self, table: Table, reading: Reading, evidence: Evidence | None = None) -> None:
+        self.table, self.reading, self._evidence = table, reading, evidence or TableEvidence(table)
+
     @functools.cached_property
     def decimal_mark(self) -> str | None:
         if self.reading.decimal:
             return self.reading.decimal
         plain = self.table.delimiter in (",", None)
-        # Scanning for evidence is slow, and a file with no comma in any number needs none.
-        if plain and not any(pc.any(pc.match_substring(c, ",")).as_py() for c in self._texts()):
+        if plain and not self._evidence.has_comma:
             return "."
-        shown = [mark for mark in ".," if _matching(self._distinct_texts, evidence_for(mark), 1)]
-        if len(shown) == 1:
-            return shown[0]
+        if len(shown := self._evidence.marks) == 1:
+            return min(shown)
         return "." if plain and not shown else None
 
     @functools.cached_property
@@ -112,10 +150,8 @@ class CellReader:
         if self.reading.date_order:
             return self.reading.date_order
         # A tag's date, such as the day of the trade, counts only where ours show nothing.
-        shown = _orders_in(self._distinct_texts) or _orders_in(
-            [column.unique() for column in self._texts(tags=True)]
-        )
-        return shown.pop() if len(shown) == 1 else None
+        shown = self._evidence.orders or self._evidence.orders_in_tags
+        return min(shown) if len(shown) == 1 else None
 
     def _casts_cleanly(self, column: pa.ChunkedArray) -> bool:
         """Whether Arrow's own reading of a plain number would be the right one."""

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
@@ -15,13 +16,13 @@ from riskengine.inputs.sheets import Sheet, warn_of_skipped
 from riskengine.inputs.table import Table, assemble
 
 _DELIMITERS = ",;\t|"
-_SEARCHED_BYTES = 1 << 22
+SEARCHED_BYTES = 1 << 22
 # The limit on a cell is ours, and is checked where it can name the column.
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
 def _first_lines(text: bytes) -> list[bytes]:
-    return text[:_SEARCHED_BYTES].splitlines(keepends=True)[:SEARCHED_ROWS]
+    return text[:SEARCHED_BYTES].splitlines(keepends=True)[:SEARCHED_ROWS]
 
 
 def _first_rows(name: str, text: bytes, headings: Headings) -> tuple[str, list[list[str]]]:
@@ -67,30 +68,56 @@ def _has_sections(body: pa.Table, header: list[str], headings: Headings) -> bool
     return False
 
 
+@dataclass(frozen=True)
+class Head:
+    """A text's rows down to its headings, with any blank ones just after them."""
+
+    delimiter: str
+    rows: list[list[str]]
+    size: int  # in bytes
+
+    @classmethod
+    def of(cls, name: str, text: bytes, headings: Headings) -> "Head":
+        delimiter, rows = _first_rows(name, text, headings)
+        head = cls(delimiter, rows, sum(map(len, _first_lines(text)[: len(rows)])))
+        limits.check_size(name, sum(map(bool, head.header)), headings.most_columns, "columns")
+        return head
+
+    @property
+    def above(self) -> list[list[str]]:
+        return self.rows[: max(n for n, row in enumerate(self.rows) if any(row))]
+
+    @property
+    def header(self) -> list[str]:
+        return self.rows[len(self.above)]
+
+    def even_rows(self, text: bytes, start: int, headings: Headings) -> pa.Table | None:
+        """The cells from `start` on, or None unless they make one plain table."""
+        if text.count(b'"') % 2:  # an open quote would swallow the rows after it
+            return None
+        places, quoted = [str(place) for place in range(len(self.header))], b'"' in text
+        try:
+            parsed = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(text)[start:]),
+                pyarrow.csv.ReadOptions(column_names=places, block_size=SEARCHED_BYTES),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, newlines_in_values=quoted, ignore_empty_lines=False
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
+            )
+        except pa.ArrowInvalid:  # rows of uneven length
+            return None
+        return None if _has_sections(parsed, self.header, headings) else parsed
+
+
 def delimited_table(name: str, text: bytes, headings: Headings) -> Table:
-    limits.check_size(name, text.count(b"\n") - 1, limits.MAX_ROWS, "rows")
-    delimiter, top = _first_rows(name, text, headings)
-    *above, header = top[: 1 + max(n for n, row in enumerate(top) if any(row))]
-    limits.check_size(name, sum(map(bool, header)), headings.most_columns, "columns")
-    body = pa.py_buffer(text)[sum(map(len, _first_lines(text)[: len(top)])) :]
-    places = [str(place) for place in range(len(header))]
-    try:
-        if text.count(b'"') % 2:
-            raise pa.ArrowInvalid("an open quote would swallow the rows after it")
-        parsed = pyarrow.csv.read_csv(
-            pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=places, block_size=_SEARCHED_BYTES),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=b'"' in text, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
-        )
-    except pa.ArrowInvalid:  # rows of uneven length
-        parsed = None
-    if parsed is None or _has_sections(parsed, header, headings):
-        sheet = Sheet(name, [*top, *_split(body.to_pybytes(), delimiter)], delimiter)
-        return sheet.table(headings, warn_if_short=True)
-    warn_of_skipped(name, above, 1, headings)
-    table = assemble(name, header, parsed.columns, np.arange(len(parsed)) + len(top) + 1, headings)
-    table.delimiter = delimiter
+    limits.check_whole(name, text.count(b"\n") - 1)
+    head = Head.of(name, text, headings)
+    if (parsed := head.even_rows(text, head.size, headings)) is None:
+        rows = [*head.rows, *_split(text[head.size :], head.delimiter)]
+        return Sheet(name, rows, head.delimiter).table(headings, warn_if_short=True)
+    warn_of_skipped(name, head.above, 1, headings)
+    numbers = np.arange(len(parsed)) + len(head.rows) + 1
+    table = assemble(name, head.header, parsed.columns, numbers, headings)
+    table.delimiter = head.delimiter
     return table

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, Array, Ragged
 from riskengine.errors import InputError, suggestion
-from riskengine.inputs.cells import NOT_A_SHARE, CellReader, Parsed, as_text, distinct
+from riskengine.inputs.cells import NOT_A_SHARE, CellReader, Evidence, Parsed, as_text, distinct
 from riskengine.inputs.spelling import simplified
 from riskengine.inputs.table import Table
 from riskengine.notices import some, warn
@@ -19,6 +19,7 @@ from riskengine.settings import Reading
 
 # Amounts in one table and decimals in another, so --percent may be meant for the other.
 _OF_BOTH_KINDS = ("rate", "spot")
+_FAULTS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,23 @@ RATE = replace(_decimal(-1, 1, "5% as 0.05"), usual=(-0.05, 0.24))
 SPREAD = replace(_decimal(-0.5, 1, "2% as 0.02"), usual=(-0.05, 0.3))
 
 
+def refusal(file: str, first_faults: Sequence[str], count: int) -> InputError:
+    more = [f"and {count - _FAULTS_SHOWN} more"] * (count > _FAULTS_SHOWN)
+    return InputError("\n  ".join([f"{file} has bad rows:", *first_faults[:_FAULTS_SHOWN], *more]))
+
+
+def require_columns(file: str, columns: Sequence[str], names: Iterable[str]) -> None:
+    for name in names:
+        if name not in columns:
+            listed = ", ".join(columns[:40])
+            raise InputError(f"{file} has no '{name}' column. Its columns are: {listed}.")
+
+
 class Rows:
     """`faults` holds the first fault found in each row, and is shared by all subsets."""
 
-    def __init__(self, table: Table, reading: Reading) -> None:
-        self.table, self.reader = table, CellReader(table, reading)
+    def __init__(self, table: Table, reading: Reading, evidence: Evidence | None = None) -> None:
+        self.table, self.reader = table, CellReader(table, reading, evidence)
         self.positions: Array = np.arange(len(table))
         self._whole = True  # every row, in the order of the table
         self.faults: dict[int, str] = {}
@@ -129,17 +142,11 @@ class Rows:
     def refuse_faults(self) -> None:
         """For files that are of no use unless every row is good."""
         if self.faults:
-            first = [fault for _, fault in sorted(self.faults.items())[:10]]
-            more = [f"and {len(self.faults) - 10} more"] if len(self.faults) > 10 else []
-            raise InputError("\n  ".join([f"{self.table.name} has bad rows:", *first, *more]))
+            first = [fault for _, fault in sorted(self.faults.items())[:_FAULTS_SHOWN]]
+            raise refusal(self.table.name, first, len(self.faults))
 
     def require_columns(self, *names: str) -> None:
-        for name in names:
-            if name not in self.table.columns:
-                raise InputError(
-                    f"{self.table.name} has no '{name}' column. Its columns are: "
-                    f"{', '.join(list(self.table.columns)[:40])}."
-                )
+        require_columns(self.table.name, list(self.table.columns), names)
 
     def warn_of_unknown_columns(self, used: Iterable[str] = ()) -> None:
         """For tables that carry no tags."""
@@ -157,10 +164,9 @@ class Rows:
         """Like `reject`, for cells that are used all the same."""
         if len(places := np.flatnonzero(where & self.good)):
             cell = as_text(self.subset(places[:1]).column(name))[0].as_py()
-            more = f" (and {len(places) - 1:,} more rows)" if len(places) > 1 else ""
-            place = self.table.place_of(self.positions[places[0]])
             shown = "blank" if cell is None else repr(cell[:60])
-            warn(f"{self.table.name}, {place}{more}: {name} is {shown}: {remark}.")
+            template = "{0}, {place}{more}: {1} is {cell}: {2}."
+            self.table.warn_of(self.positions[places], template, name, remark, cell=shown)
 
     def _accept(self, name: str, parsed: Parsed) -> Any:
         for remedy, where in parsed.faults.items():

@@ -12,7 +12,7 @@ from riskengine.errors import InputError
 from riskengine.inputs import limits
 from riskengine.inputs.headings import Headings, split_unit
 from riskengine.inputs.spelling import simplified
-from riskengine.notices import some, warn
+from riskengine.notices import SHOWN, RowWarning, warn_of_rows
 
 _TOTAL = r"(?i)^(grand |sub-? ?)?(totals?|sum):?$"
 
@@ -28,6 +28,7 @@ class Table:
     in_percent: set[str] = field(default_factory=set)  # columns whose heading says so
     in_basis_points: set[str] = field(default_factory=set)
     sheets: Array | None = None  # of each row, if there are several
+    unnamed: set[str] = field(default_factory=set)  # a chunk's columns that have no heading
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -39,6 +40,24 @@ class Table:
     def place_of(self, position: int) -> str:
         sheet = "" if self.sheets is None else f"sheet {self.sheets[position]}, "
         return f"{sheet}row {self.row_numbers[position]}"
+
+    def warn_of(self, positions: Array, template: str, *subjects: str, cell: str = "") -> None:
+        """If there are any. See RowWarning, whose first subject here is the table's name."""
+        if len(positions):
+            places = tuple(map(self.place_of, positions[:SHOWN].tolist()))
+            first, about = int(self.row_numbers[positions[0]]), (self.name, *subjects)
+            warn_of_rows(RowWarning(template, about, len(positions), first, places, cell))
+
+    def slice(self, start: int, stop: int) -> "Table":
+        """With cells of its own, so that it can be stored alone."""
+        rows = np.arange(start, min(stop, len(self)))
+        return replace(
+            self,
+            columns={name: column.take(rows) for name, column in self.columns.items()},
+            row_numbers=self.row_numbers[rows],
+            sheets=None if self.sheets is None else self.sheets[rows],
+            malformed={n - start: why for n, why in self.malformed.items() if start <= n < stop},
+        )
 
     def keep(self, wanted: Array) -> None:
         if wanted.all():
@@ -58,10 +77,8 @@ class Table:
         for column in filter(is_text, self.columns.values()) if suspects.any() else ():
             said = pc.match_substring_regex(column.filter(suspects), _TOTAL)
             totals[suspects] |= said.fill_null(False).to_numpy()
-        if totals.any():
-            places = some([self.place_of(n) for n in np.flatnonzero(totals).tolist()])
-            warn(f"{self.name}: {places} is a total, and is left out.")
-            self.keep(~totals)
+        self.warn_of(np.flatnonzero(totals), "{0}: {places} is a total, and is left out.")
+        self.keep(~totals)
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
@@ -88,9 +105,11 @@ def assemble(
     row_numbers: Array,
     headings: Headings,
     malformed: dict[int, str] | None = None,
+    is_chunk: bool = False,
 ) -> Table:
-    """Names the columns, trims text, makes blank cells null, and drops empty rows."""
-    limits.check_size(name, len(row_numbers), limits.MAX_ROWS, "rows")
+    """Names the columns, trims text, makes blank cells null, and drops empty rows. A chunk keeps
+    its empty columns, which another may fill."""
+    limits.check_whole(name, len(row_numbers))
     table = Table(name, {}, row_numbers, headings, malformed=malformed or {})
     filled = np.zeros(len(row_numbers), bool)
     filled[list(table.malformed)] = True
@@ -101,7 +120,9 @@ def assemble(
                 limits.check_size(name, longest, limits.MAX_CELL, f"bytes in a cell of '{key}'")
             column = pc.utf8_trim(column, " \t\r\n\xa0\u200b\ufeff\u3000\0")
             column = pc.if_else(pc.equal(column, ""), None, column)
-        if not heading.strip() and column.null_count == len(column):
+        if not heading.strip() and is_chunk:
+            table.unnamed.add(key)
+        elif not heading.strip() and column.null_count == len(column):
             continue
         if key in table.columns:
             raise InputError(f"{name} has two columns that mean '{key}'; remove or rename one.")
@@ -109,7 +130,9 @@ def assemble(
             (table.in_percent if scale == 100 else table.in_basis_points).add(key)
         table.columns[key] = column
         filled |= column.is_valid().to_numpy()
-    limits.check_size(name, len(table.columns), headings.most_columns, "columns")
+    limits.check_size(
+        name, len(table.columns) - len(table.unnamed), headings.most_columns, "columns"
+    )
     table.keep(filled)
     return table
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import chardet
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
 import pyarrow.parquet as pq
 from xopen import xopen
 
@@ -37,7 +36,7 @@ _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -93,7 +92,7 @@ def _as_utf8(path: Path, raw: bytes, reading: Reading) -> bytes:
 
 def read_text(path: Path, reading: Reading) -> bytes | None:
     """As UTF-8. None if the file is Parquet or xlsx."""
-    with _explained(path):
+    with explained(path):
         if (magic := _magic(path)) in (_PARQUET, _XLSX):
             return None
         if magic == _OLD_EXCEL:
@@ -107,20 +106,34 @@ def _workbook(path: Path, headings: Headings, reading: Reading) -> list[Sheet]:
     return read_workbook(path, headings, reading.sheet)
 
 
-def _parquet(path: Path, headings: Headings) -> pa.Table:
-    found = pyarrow.dataset.dataset(path, format="parquet")
-    limits.check_size(path.name, found.count_rows(), limits.MAX_ROWS, "rows")
+def parquet_dataset(path: Path, headings: Headings) -> pq.ParquetDataset | None:
+    """None if it is not Parquet."""
+    if _magic(path) != _PARQUET:
+        return None
+    found = pq.ParquetDataset(path)
+    limits.check_size(path.name, rows_in(found), limits.MAX_ROWS, "rows")
     limits.check_size(path.name, len(found.schema), headings.most_columns, "columns")
     # Arrow would read only the columns of a folder's first file.
-    names = {name for part in found.get_fragments() for name in part.physical_schema.names}
+    names = {name for part in found.fragments for name in part.physical_schema.names}
     if lost := sorted(names - {*found.schema.names, _PANDAS_INDEX}):
         raise InputError(f"Only some files of {path} have {some(lost)}; give all the same columns.")
-    return pq.read_table(path)
+    return found
+
+
+def rows_in(dataset: pq.ParquetDataset) -> int:
+    return sum(part.metadata.num_rows for part in dataset.fragments)
+
+
+def _parquet(path: Path, headings: Headings) -> pa.Table:
+    found = parquet_dataset(path, headings)
+    assert found is not None
+    limits.check_whole(path.name, rows_in(found))
+    return found.read()
 
 
 def read_table(path: Path, headings: Headings, reading: Reading) -> Table:
     """Known columns come back under their own names, and others under their headings."""
-    with _explained(path):
+    with explained(path):
         if (text := read_text(path, reading)) is not None:
             return delimited_table(path.name, text, headings)
         if _magic(path) == _PARQUET:
@@ -130,7 +143,7 @@ def read_table(path: Path, headings: Headings, reading: Reading) -> Table:
 
 def read_sheet(path: Path, headings: Headings, reading: Reading) -> Sheet:
     check_sheet_names([path], reading)
-    with _explained(path):
+    with explained(path):
         if (text := read_text(path, reading)) is not None:
             return delimited_sheet(path.name, text, headings)
         if _magic(path) == _XLSX:
@@ -157,7 +170,9 @@ def check_sheet_names(paths: Iterable[Path], reading: Reading) -> None:
             raise InputError(f"--sheet names {some(absent)}, but {have}.")
 
 
-def table_from_arrow(name: str, table: pa.Table, headings: Headings) -> Table:
+def table_from_arrow(
+    name: str, table: pa.Table, headings: Headings, is_chunk: bool = False
+) -> Table:
     if _PANDAS_INDEX in table.column_names:
         index, table = table[_PANDAS_INDEX], table.drop_columns(_PANDAS_INDEX)
         if headings.first_is_key and pa.types.is_temporal(index.type):
@@ -166,4 +181,6 @@ def table_from_arrow(name: str, table: pa.Table, headings: Headings) -> Table:
         column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
         for column in table.columns
     ]
-    return assemble(name, table.column_names, columns, np.arange(1, len(table) + 1), headings)
+    return assemble(
+        name, table.column_names, columns, np.arange(1, len(table) + 1), headings, is_chunk=is_chunk
+    )

@@ -83,7 +83,7 @@ def _read(book: Any, sheet: Any, name: str) -> tuple[Sheet, list[int]]:
         parser = _Parser(source, book, sheet._shared_strings)
         for number, found in parser.parse():
             if cells := dict(filter(None, found)):
-                limits.check_size(name, number, limits.MAX_ROWS, "rows")
+                limits.check_whole(name, number)
                 rows += [[]] * (number - len(rows))
                 rows[number - 1] = [cells.get(place, "") for place in range(max(cells) + 1)]
     for merged in parser.merged_cells.mergeCell if parser.merged_cells else ():

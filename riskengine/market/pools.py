@@ -1,6 +1,7 @@
 """The knots and quotes of a run's curves and surfaces, end to end, as kernels index them."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,11 @@ class PoolBuilder:
         self._parts = {name: [getattr(empty, name)] for name in ("knots", "smiles", "quotes")}
         self._sizes = dict.fromkeys(self._parts, 1)
         self._placed: dict[int, tuple[object, int]] = {}
+        self.is_closed = False  # to new tables, once copies of it have been handed out
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        placed = {id(table): (table, start) for table, start in state["_placed"].values()}
+        vars(self).update(state, _placed=placed)
 
     def _append(self, pool: str, entries: Array) -> int:
         self._parts[pool].append(entries)
@@ -42,6 +48,7 @@ class PoolBuilder:
 
     def start_of(self, table: Curve | Surface) -> int:
         if id(table) not in self._placed:
+            assert not self.is_closed
             if isinstance(table, Curve):
                 start = self._append("knots", points(table.times, table.rates))
             else:

@@ -126,6 +126,11 @@ class Scenarios:
         listed = (rows.times for own in maps for rows in own.values() if isinstance(rows, Ragged))
         return np.unique(np.concatenate([np.empty(0), *listed]))
 
+    @property
+    def move_vols_by_tenor(self) -> bool:
+        by_tenor = {name + BY_TENOR_SUFFIX for name in ("vol", "vol_ratio")}
+        return any(one.vol_decay or one.factors & by_tenor for one in self.sets)
+
     def by_kind(self) -> dict[str, Self]:
         """The sets of a kind are neighbours, so these keep the order of the scenarios."""
         return {

@@ -1,54 +1,66 @@
-"""Delta-gamma-vega P&L, to set beside full revaluation."""
+"""Delta-gamma-vega P&L, to set beside full revaluation.
+
+It is of the Greeks of each underlying within each group. Vega takes the move of volatility at the
+trade's expiry.
+"""
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.columns import Array, chunks_of
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.buckets import TENORS, tenor_weights
 from riskengine.measures.results import Grouping, TradeResults
-from riskengine.measures.totals import exact_totals, from_limbs, limb_totals
+from riskengine.measures.sums import Groups, integers_in, sums_of
+from riskengine.measures.totals import from_limbs, limb_totals
 
 
-def approximate_pnl(
-    trades: TradeResults, grouping: Grouping, scenarios: Scenarios, left_out: Array
-) -> Array | None:
-    """By group and scenario, from the Greeks of each underlying within each group. Vega takes the
-    move of volatility at the trade's expiry."""
+def _vega_moves(scenarios: Scenarios) -> list[tuple[str, float]]:
+    """Each with the expiry at which it is read."""
+    tenors = TENORS.values() if scenarios.move_vols_by_tenor else (0.0,)
+    return [(name, years) for years in tenors for name in ("vol", "vol_ratio")]
+
+
+def add_up_exposures(trades: TradeResults, scenarios: Scenarios, left_out: Array) -> pa.Table:
     numbers, rows = trades.numbers, trades.rows
-    if "cash_delta" not in numbers or "vol" not in numbers:
-        return None
     currencies, underlyings = (trades.numbering[n] for n in ("currency", "underlying"))
     currency = pc.index_in(rows["currency"], currencies).fill_null(0).to_numpy()
     underlying = pc.index_in(rows["underlying"], underlyings).to_numpy()
-    shape = len(grouping.names), len(underlyings), len(currencies)
-    cells, codes = np.unique(
-        np.ravel_multi_index((grouping.codes, underlying, currency), shape), return_inverse=True
-    )
-    groups, *owners = np.unravel_index(cells, shape)
+    shares = [np.ones(len(rows))]
+    if scenarios.move_vols_by_tenor:
+        shares = list(tenor_weights(np.nan_to_num(numbers["years"])).T)
+    amounts = [numbers[name] for name in ("cash_delta", "cash_gamma", "value")]
+    amounts += [
+        numbers["vega_1pt"] * own * scale for own in shares for scale in (1, numbers["vol"])
+    ]
+    amounts = [np.where(left_out, 0, np.nan_to_num(own)) for own in amounts]
 
-    def summed(amounts: Array) -> Array:
-        return exact_totals(np.where(left_out, 0, np.nan_to_num(amounts)), codes, len(cells))[
-            :, None
-        ]
+    def by_holding(grouping: Grouping) -> pa.Table:
+        shape = len(grouping.names), len(underlyings), len(currencies)
+        places = np.ravel_multi_index((grouping.codes, underlying, currency), shape)
+        cells, codes = np.unique(places, return_inverse=True)
+        groups, *owners = np.unravel_index(cells, shape)
+        keys = grouping.keys(groups) | {"underlying": owners[0], "currency": owners[1]}
+        return sums_of(keys, *(limb_totals(own, codes, len(cells)) for own in amounts))
 
-    weights = {0.0: np.ones(len(rows))}
-    if scenarios.bend({"vol", "vol_ratio"}, *owners).any():
-        hats = tenor_weights(np.nan_to_num(numbers["years"])).T
-        weights = dict(zip(TENORS.values(), hats, strict=True))
-    delta, gamma, value = (summed(numbers[n]) for n in ("cash_delta", "cash_gamma", "value"))
-    vegas = {
-        (name, years): 100 * summed(numbers["vega_1pt"] * share * scale)
-        for years, share in weights.items()
-        for name, scale in (("vol", 1), ("vol_ratio", numbers["vol"]))
-    }
-    limbs = np.zeros((shape[0], len(scenarios), 3), np.int64)
-    for chunk in chunks_of(np.full(len(cells), len(scenarios)), 1 << 18):
+    return pa.concat_tables(map(by_holding, trades.risk_groupings))
+
+
+def approximate_pnl(exposures: pa.Table, groups: Groups, scenarios: Scenarios) -> Array:
+    """By group and scenario."""
+    cells, group_of = groups.part_of(exposures)
+    owners = cells["underlying"].to_numpy(), cells["currency"].to_numpy()
+    amounts = from_limbs(integers_in(cells).reshape(len(cells), -1, 3))
+    delta, gamma, value, *vegas = amounts.T[:, :, None]
+    limbs = np.zeros((len(groups.names), len(scenarios), 3), np.int64)
+    for chunk in chunks_of(np.full(len(cells), len(scenarios)), 1 << 16):
         own = owners[0][chunk], owners[1][chunk]
         spot, fx = (scenarios.moves_at(name, 0, *own) for name in ("spot", "fx"))
         local = spot * (delta[chunk] + 50 * gamma[chunk] * spot)
-        for (name, years), vega in vegas.items():
-            local += vega[chunk] * scenarios.moves_at(name, years, *own)
-        present, places = np.unique(groups[chunk], return_inverse=True)
+        for (name, years), vega in zip(_vega_moves(scenarios), vegas, strict=True):
+            if name in scenarios.factors:
+                local += 100 * vega[chunk] * scenarios.moves_at(name, years, *own)
+        present, places = np.unique(group_of[chunk], return_inverse=True)
         limbs[present] += limb_totals(local * (1 + fx) + value[chunk] * fx, places, len(present))
     return from_limbs(limbs)

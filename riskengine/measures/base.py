@@ -11,6 +11,7 @@ from riskengine.backends.source import Kernel
 from riskengine.columns import Array, Columns
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.results import TradeResults
+from riskengine.measures.sums import Sums
 from riskengine.measures.totals import LARGEST_AMOUNT
 from riskengine.pricers import value_cells
 from riskengine.pricers.engine import Engine
@@ -50,7 +51,7 @@ class Figures:
     methods: dict[int, str] = field(default_factory=dict)  # where not the one that was chosen
     # Faults that cost a trade only its place in some tables, under a name for those.
     left_out: dict[str, dict[int, str]] = field(default_factory=dict)
-    parts: dict[str, pa.Table] = field(default_factory=dict)  # stored for `merge`
+    parts: dict[str, pa.Table] = field(default_factory=dict)  # stored for `add_up`
     settled: Trades | None = None  # the trades, as later measures should have them
 
 
@@ -114,8 +115,16 @@ class Measure:
         """Its columns, from each need's prices by trade and scenario."""
         raise NotImplementedError
 
-    def merge(self, results: TradeResults, scope: Scope) -> Merged:
-        """Additive columns reach totals.parquet without this."""
+    def has_second_pass(self, scope: Scope) -> bool:
+        """Whether `merge` will ask for one."""
+        return False
+
+    def add_up(self, results: TradeResults, scope: Scope) -> Sums:
+        """What `merge` needs of one chunk. Additive columns reach totals.parquet without this."""
+        return {}
+
+    def merge(self, sums: Sums, scope: Scope) -> Merged:
+        """From its own sums, added over all the chunks."""
         return Merged()
 
 

@@ -36,7 +36,6 @@ class Tail:
 
     weights: Array  # of each scenario in its expected shortfall
     worst: int
-    left_out: Array  # rows
 
     @property
     def chosen(self) -> Array:
@@ -98,14 +97,16 @@ class Contributions(Measure):
 
     @property
     def reads_parts(self) -> tuple[str, ...]:
-        return tuple(f"fits_{kind}" for kind in self.tails)
+        return ("left_out", *(f"fits_{kind}" for kind in self.tails))
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
         found = Figures()
         for kind, tail in self.tails.items():
             scenarios, stored = scope.scenarios.by_kind()[kind], scope.parts.get(f"fits_{kind}")
             shares, gaps = np.full((2, len(trades)), np.nan)
-            kept = np.flatnonzero(~np.isin(trades.positions.row, tail.left_out))
+            left_out = scope.parts.get("left_out")
+            left_out = left_out and left_out.filter(pc.field("what") == kind)
+            kept = np.flatnonzero(_places_in(left_out or None, trades.positions.row) < 0)
             groups = fitted_to(scenarios, trades.take(kept), scope.job) if len(kept) else ()
             for group, among in groups:
                 places, fitted = kept[among], _places_in(stored, group.positions.row)
@@ -126,7 +127,7 @@ class Contributions(Measure):
 
 
 def _places_in(stored: pa.Table | None, rows: Array) -> Array:
-    """-1 for a trade that has no fit."""
+    """-1 for a trade that is not there."""
     if stored is None:
         return np.full(len(rows), -1)
     found = pc.index_in(pa.array(rows), stored["row"].combine_chunks())

@@ -17,7 +17,13 @@ from riskengine.measures.bumps import (
     scenarios_for,
 )
 from riskengine.measures.results import TradeResults
-from riskengine.measures.vega_buckets import steps_through_time, vega_by_tenor, vega_table
+from riskengine.measures.sums import Sums
+from riskengine.measures.vega_buckets import (
+    add_up_vega,
+    steps_through_time,
+    vega_by_tenor,
+    vega_table,
+)
 from riskengine.pricers import PRICERS
 from riskengine.pricers.choice import can_price
 from riskengine.pricers.engine import Engine
@@ -217,5 +223,8 @@ class Greeks(Measure):
             parts={"vega": pa.concat_tables(by_tenor)} if by_tenor else {},
         )
 
-    def merge(self, results: TradeResults, scope: Scope) -> Merged:
-        return Merged((lambda: {"vega_buckets": vega_table(results)},))
+    def add_up(self, results: TradeResults, scope: Scope) -> Sums:
+        return {"vega": add_up_vega(results)}
+
+    def merge(self, sums: Sums, scope: Scope) -> Merged:
+        return Merged((lambda: {"vega_buckets": vega_table(sums["vega"])},))

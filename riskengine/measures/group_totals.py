@@ -1,36 +1,59 @@
 """The table of totals: every additive column, by group."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 
 from riskengine.columns import Array, matrix_of
 from riskengine.measures.results import FAILED, STATUSES, TOTALS, Grouping, TradeResults
-from riskengine.measures.totals import exact_totals
+from riskengine.measures.sums import Sums, integers_in, levels_in, sums_of
+from riskengine.measures.totals import from_limbs, limb_totals
 from riskengine.pricers.montecarlo import standard_errors
 from riskengine.pricers.records import BATCHES
+from riskengine.products.base import Column
+
+_COUNTS = (*STATUSES, "incomplete", "left_out")
 
 
-def _errors(grouping: Grouping, rows: Array, noise: Array) -> Array:
-    """From batch totals: trades that share draws do not have independent errors."""
+def additive_among(columns: list[Column], present: Collection[str]) -> list[str]:
+    return [column.name for column in columns if column.additive and column.name in present]
+
+
+def _noise_sums(grouping: Grouping, rows: Array, noise: Array) -> pa.Table:
+    """By batch: trades that share draws do not have independent errors."""
     noisy, codes = np.unique(grouping.codes[rows], return_inverse=True)
-    errors = np.zeros(len(grouping.names))
-    errors[noisy] = standard_errors(exact_totals(noise, codes, len(noisy)))
-    return errors
+    return sums_of(grouping.keys(noisy), limb_totals(noise, codes, len(noisy)))
 
 
-def group_totals(results: TradeResults) -> pa.Table:
-    parts, tables = list(results.parts("noise")), []
+def add_up_totals(results: TradeResults) -> Sums:
+    parts = list(results.parts("noise"))
     rows = np.concatenate([np.empty(0, int), *(part["row"].to_numpy() for part in parts)])
     noise = np.vstack([np.empty((0, BATCHES)), *(matrix_of(part["noise"]) for part in parts)])
     noise[results.status[rows] == FAILED] = 0
-    additive = [c.name for c in results.columns if c.additive and c.name in results.numbers]
-    left_out = results.left_out_of()
-    for grouping in results.groupings:
-        counts = {name: grouping.count(results.status == n) for n, name in enumerate(STATUSES)}
-        sums = {name: grouping.sum(results.numbers[name]) for name in additive}
-        state = {"trades": sum(counts.values()), **counts}
-        state["complete"] = results.complete(grouping, TOTALS)
-        state["left_out"] = grouping.count(left_out)
-        first = {"value": sums.pop("value"), "std_error": _errors(grouping, rows, noise)}
-        tables.append(pa.table(grouping.labels() | state | first | sums))
+    statuses = (results.status == code for code in range(len(STATUSES)))
+    counted = [*statuses, results.missing_from(TOTALS), results.left_out_of()]
+    amounts = [results.numbers[name] for name in additive_among(results.columns, results.numbers)]
+    return {
+        "totals": pa.concat_tables(
+            sums_of(by.keys(), *map(by.count, counted), *map(by.limbs, amounts))
+            for by in results.groupings
+        ),
+        "noise": pa.concat_tables(_noise_sums(by, rows, noise) for by in results.groupings),
+    }
+
+
+def group_totals(sums: Sums, additive: list[str]) -> pa.Table:
+    tables = []
+    for groups, integers in levels_in(sums["totals"]):
+        counts = dict(zip(_COUNTS, integers.T, strict=False))
+        limbs = integers[:, len(_COUNTS) :].reshape(len(integers), len(additive), 3)
+        amounts = dict(zip(additive, from_limbs(limbs).T, strict=True))
+        (noise, noisy), errors = groups.part_of(sums["noise"]), np.zeros(len(integers))
+        errors[noisy] = standard_errors(from_limbs(integers_in(noise).reshape(-1, BATCHES, 3)))
+        state = {name: counts[name] for name in STATUSES}
+        state = {"trades": sum(state.values()), **state, "complete": counts["incomplete"] == 0}
+        state["left_out"] = counts["left_out"]
+        first = {"value": amounts.pop("value"), "std_error": errors}
+        tables.append(pa.table(groups.labels() | state | first | amounts))
     return pa.concat_tables(tables)

@@ -11,11 +11,18 @@ from riskengine.measures.base import Figures, Measure, Merged, Need, Scope
 from riskengine.measures.contributions import Contributions, Tail, tail_columns
 from riskengine.measures.interpolation import FIT, USUAL_COUNT, node_counts, round_widths
 from riskengine.measures.nodes import NODES
-from riskengine.measures.repairs import warn_of_repairs
+from riskengine.measures.repairs import add_up_repairs, warn_of_repairs
 from riskengine.measures.results import LEFT_OUT, TradeResults
 from riskengine.measures.revaluation import TOTALS, Revalued, add_group
-from riskengine.measures.risk import CONTRIBUTIONS, ScenarioResults, column_of, scenario_tables
+from riskengine.measures.risk import (
+    CONTRIBUTIONS,
+    ScenarioResults,
+    add_up_pnl,
+    column_of,
+    scenario_tables,
+)
 from riskengine.measures.scenario_prices import fitted_to
+from riskengine.measures.sums import Sums, sums_of
 from riskengine.pricers.engine import Engine
 from riskengine.pricers.records import FAULTS, Status
 from riskengine.pricers.request import Request
@@ -37,6 +44,15 @@ def _groups(
     """With their rows, and the counts of nodes to try."""
     for group, rows in fitted_to(scenarios, trades, job):
         yield group, rows, node_counts(group, len(scenarios)) if _interpolates(kind, job) else []
+
+
+def _add_up_fits(results: TradeResults, kind: str) -> Sums:
+    """The trades that were interpolated and their valuations, with the largest error as a key."""
+    errors = results.numbers.get(column_of(kind, INTERPOLATION_ERROR), np.empty(0))
+    if not (read := ~np.isnan(errors)).any():
+        return {}
+    counts = np.array([[read.sum(), results.numbers[column_of(kind, VALUATIONS)][read].sum()]], int)
+    return {f"fits_{kind}": sums_of({"error": [errors[read].max()]}, counts)}
 
 
 class ScenarioPnl(Measure):
@@ -94,18 +110,25 @@ class ScenarioPnl(Measure):
         figures.parts = {name: pa.concat_tables(own) for name, own in parts.items() if own}
         return figures
 
-    def merge(self, results: TradeResults, scope: Scope) -> Merged:
-        warn_of_repairs(results, "shocked_repair")
+    def has_second_pass(self, scope: Scope) -> bool:
+        return not CONTRIBUTIONS.keys().isdisjoint(scope.scenarios.by_kind())
+
+    def add_up(self, results: TradeResults, scope: Scope) -> Sums:
+        sums = add_up_repairs(results, "shocked_repair")
+        for kind, scenarios in scope.scenarios.by_kind().items():
+            sums |= add_up_pnl(results, kind, scenarios)
+            if _interpolates(kind, scope.job):
+                sums |= _add_up_fits(results, kind)
+        return sums
+
+    def merge(self, sums: Sums, scope: Scope) -> Merged:
+        warn_of_repairs(sums, "shocked_repair")
         kinds = [
-            ScenarioResults(results, scope.job, kind, scenarios)
+            ScenarioResults(sums, scope.job, kind, scenarios)
             for kind, scenarios in scope.scenarios.by_kind().items()
         ]
         tails = {
-            one.kind: Tail(
-                one.contribution_weights(),
-                int(one.pnl["total"][0].argmin()),
-                np.flatnonzero(results.left_out_of(one.kind)),
-            )
+            one.kind: Tail(one.contribution_weights(), int(one.pnl["total"][0].argmin()))
             for one in kinds
             if one.kind in CONTRIBUTIONS
         }

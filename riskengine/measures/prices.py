@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from riskengine.columns import Columns, lists_of
 from riskengine.market.factors import Kind
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of
-from riskengine.measures.group_totals import group_totals
 from riskengine.measures.implied import SEARCHES, implied_groups, implied_vols
-from riskengine.measures.repairs import notable, warn_of_repairs
+from riskengine.measures.repairs import add_up_repairs, notable, warn_of_repairs
 from riskengine.measures.results import TradeResults
+from riskengine.measures.sums import Sums, sums_of
 from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine
 from riskengine.pricers.montecarlo import standard_errors
@@ -64,11 +65,15 @@ class Price(Measure):
         found.faults |= dict.fromkeys(unsolved, _NO_IMPLIED_VOL)
         return found
 
-    def merge(self, results: TradeResults, scope: Scope) -> Merged:
-        warn_of_repairs(results, "repair")
-        return Merged(
-            (lambda: {"trades": results.table()}, lambda: {"totals": group_totals(results)})
-        )
+    def add_up(self, results: TradeResults, scope: Scope) -> Sums:
+        capped = pc.sum(pc.match_substring(results.messages, CAPPED), min_count=0).as_py()
+        counts = {"capped": sums_of({"name": ["total"]}, np.array([capped]))}
+        return counts | add_up_repairs(results, "repair")
+
+    def merge(self, sums: Sums, scope: Scope) -> Merged:
+        """Its tables are made last, since every measure has columns in them."""
+        warn_of_repairs(sums, "repair")
+        return Merged()
 
 
 def _prices(engine: Engine, trades: Trades) -> Figures:

@@ -1,4 +1,4 @@
-"""Every row's results, gathered from the parts of a run."""
+"""The results of every row in one chunk of a portfolio, gathered from the parts of a run."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from riskengine.columns import Array
 from riskengine.inputs.cells import as_text
-from riskengine.measures.totals import from_limbs, limb_totals
+from riskengine.measures.sums import Groups
+from riskengine.measures.totals import limb_totals
 from riskengine.products.base import Column
 
 STATUSES = ("priced", "expired", "failed")
@@ -26,47 +27,38 @@ FIXED_COLUMNS = frozenset(
 
 
 @dataclass(frozen=True)
-class Grouping:
-    """One way of dividing the rows. Names are sorted, so that row order leaves no trace."""
+class Grouping(Groups):
+    """With the group of each row."""
 
-    level: str
-    names: pa.Array
     codes: Array
 
     @classmethod
-    def by(cls, level: str, column: pa.ChunkedArray) -> "Grouping":
+    def by(cls, rank: int, level: str, column: pa.ChunkedArray) -> "Grouping":
         encoded = as_text(column).fill_null("").combine_chunks().dictionary_encode()
         order = pc.sort_indices(encoded.dictionary).to_numpy()
-        ranks = np.argsort(order).astype(np.int32)
-        return cls(level, encoded.dictionary.take(order), ranks[encoded.indices.to_numpy()])
+        places = np.argsort(order).astype(np.int32)
+        return cls(rank, level, encoded.dictionary.take(order), places[encoded.indices.to_numpy()])
 
     def count(self, where: Array) -> Array:
         return np.bincount(self.codes[where], minlength=len(self.names))
 
-    def labels(self, repeats: int = 1) -> dict[str, pa.Array]:
-        names = (
-            self.names
-            if repeats == 1
-            else self.names.take(np.repeat(np.arange(len(self.names)), repeats))
-        )
-        return {"level": pa.repeat(self.level, len(names)), "name": names}
-
-    def sum(self, amounts: Array) -> Array:
-        """Exact, with NaN as zero. A block at a time, which stays in the processor's cache."""
+    def limbs(self, amounts: Array) -> Array:
+        """With NaN as zero. A block at a time, which stays in the processor's cache."""
         count = len(self.names)
         limbs, size = np.zeros((count, 3), np.int64), max(1 << 15, count)
         for first in range(0, len(amounts), size):
             block = amounts[first : first + size]
             known = np.where(np.isnan(block), 0, block)
             limbs += limb_totals(known, self.codes[first : first + size], count)
-        return from_limbs(limbs)
+        return limbs
 
 
 def _groupings(rows: pa.Table, tags: Sequence[str]) -> list[Grouping]:
-    total = Grouping("total", pa.array(["total"]), np.zeros(len(rows), np.int32))
-    levels = dict.fromkeys(("book", "underlying", "product", *tags))
-    stored = (f"tag:{level}" if f"tag:{level}" in rows.column_names else level for level in levels)
-    return [total, *map(Grouping.by, levels, (rows[name] for name in stored))]
+    found = [Grouping(0, "total", pa.array(["total"]), np.zeros(len(rows), np.int32))]
+    for level in dict.fromkeys(("book", "underlying", "product", *tags)):
+        stored = f"tag:{level}" if f"tag:{level}" in rows.column_names else level
+        found.append(Grouping.by(len(found), level, rows[stored]))
+    return found
 
 
 def _scatter_text(size: int, pieces: list[tuple[Array, pa.ChunkedArray]]) -> pa.ChunkedArray:
@@ -85,7 +77,7 @@ class TradeResults:
         rows: pa.Table,
         numbering: dict[str, pa.Array],
         parts: Callable[[str], Iterator[pa.Table]],
-        columns: Sequence[Column],
+        columns: list[Column],
         tags: Sequence[str],
     ) -> None:
         """`rows` is the plan's, with `numbering`: the books, underlyings and currencies in the
@@ -110,14 +102,14 @@ class TradeResults:
         missing = np.isin(np.arange(len(self.rows)), found["row"].to_numpy())
         return np.asarray(missing & (self.status != FAILED))
 
-    def complete(self, grouping: Grouping, what: str) -> Array:
-        return np.asarray(grouping.count((self.status == FAILED) | self.left_out_of(what)) == 0)
+    def missing_from(self, what: str) -> Array:
+        """The rows that make these tables incomplete."""
+        return np.asarray((self.status == FAILED) | self.left_out_of(what))
 
-    def gather(self, parts: Iterable[pa.Table], columns: Iterable[Column]) -> None:
-        """Adds a pass over the trades, of the measures that have these columns."""
-        for column in columns:
-            if column.zero_when_expired:  # with no trade to price, no part would bring it
-                self._number(column.name)
+    def gather(self, parts: Iterable[pa.Table], present: Iterable[str]) -> None:
+        """Adds a pass over the trades. The `present` columns are those that any chunk has."""
+        for name in present:
+            self._number(name)
         for part in parts:
             places = part["row"].to_numpy()
             self.status[places[part["failed"].to_numpy()]] = FAILED
@@ -135,14 +127,14 @@ class TradeResults:
                     np.nan,
                     0 if column.zero_when_expired else np.nan,
                 )
-        pa.default_memory_pool().release_unused()
 
     def _number(self, name: str) -> Array:
         if name not in self.numbers:
             self.numbers[name] = np.full(len(self.rows), np.nan)
         return self.numbers[name]
 
-    def _messages(self) -> pa.ChunkedArray:
+    @property
+    def messages(self) -> pa.ChunkedArray:
         notes = _scatter_text(len(self.rows), self._texts["message"])
         if "note" in self.rows.column_names and self.rows["note"].null_count < len(self.rows):
             both = pc.binary_join_element_wise(self.rows["note"], notes, "; ")
@@ -157,7 +149,7 @@ class TradeResults:
     def table(self) -> pa.Table:
         columns = {name: self.rows[name] for name in _LABELS} | {
             "status": pa.array(STATUSES).take(self.status),
-            "message": self._messages(),
+            "message": self.messages,
             "method": _scatter_text(len(self.rows), self._texts["method"]),
         }
         for column in self.columns:

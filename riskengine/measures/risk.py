@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from riskengine.columns import Array, matrix_of
+from riskengine.columns import Array, matrix_of, places_in
 from riskengine.market.scenarios import Scenarios
-from riskengine.measures.approximation import approximate_pnl
-from riskengine.measures.results import Grouping, TradeResults, tiled
+from riskengine.measures.approximation import add_up_exposures, approximate_pnl
+from riskengine.measures.results import TradeResults, tiled
 from riskengine.measures.revaluation import NOISE_ESTIMATES, NOISE_UNIT
+from riskengine.measures.sums import Groups, Sums, integers_in, levels_in, sums_of
 from riskengine.measures.tail import expected_shortfall, shortfall_weights, value_at_risk
 from riskengine.measures.totals import from_limbs
 from riskengine.settings import Job
@@ -25,20 +25,38 @@ def column_of(kind: str, name: str) -> str:
     return CONTRIBUTIONS[kind].replace("es_contribution", name)
 
 
-def _summed(trades: TradeResults, part: str, scenarios: int) -> dict[str, dict[int, Array]]:
-    """Integers by scenario, for each level's groups that have any."""
+def _add_up_parts(trades: TradeResults, part: str, width: int) -> pa.Table:
+    """For each level's groups that have any."""
     total, *groupings = trades.risk_groupings
-    ranks = {g.level: pc.index_in(trades.numbering[g.level], g.names).to_numpy() for g in groupings}
+    ranks = {g.level: places_in(trades.numbering[g.level], g.names) for g in groupings}
     sums: dict[str, dict[int, Array]] = {g.level: {} for g in trades.risk_groupings}
     for table in trades.parts(part):
-        added = matrix_of(table["limbs"]).reshape(len(table), scenarios, -1)
+        added = matrix_of(table["limbs"])
         is_book, groups = table["is_book"].to_numpy(), table["group"].to_numpy()
         for level, own in (("book", is_book), ("underlying", ~is_book)):
             for group, amounts in zip(ranks[level][groups[own]].tolist(), added[own], strict=True):
                 sums[level][group] = sums[level].get(group, 0) + amounts
     if sums["book"]:
         sums[total.level][0] = np.sum(list(sums["book"].values()), axis=0)
-    return sums
+    tables = []
+    for grouping in trades.risk_groupings:
+        # In a rerun, a group that has left this chunk has P&L that adds up to nothing.
+        present = sorted(group for group in sums[grouping.level] if group >= 0)
+        rows = np.array([sums[grouping.level].pop(group) for group in present], np.int64)
+        tables.append(sums_of(grouping.keys(np.array(present, int)), rows.reshape(-1, width)))
+    return pa.concat_tables(tables)
+
+
+def add_up_pnl(trades: TradeResults, kind: str, scenarios: Scenarios) -> Sums:
+    missing, groupings = trades.missing_from(kind), trades.risk_groupings
+    sums = {
+        "missing": pa.concat_tables(sums_of(by.keys(), by.count(missing)) for by in groupings),
+        "pnl": _add_up_parts(trades, f"pnl_{kind}", 3 * len(scenarios)),
+        "noise": _add_up_parts(trades, f"noise_{kind}", NOISE_ESTIMATES * len(scenarios)),
+    }
+    if {"cash_delta", "vol"} <= trades.numbers.keys():
+        sums["exposures"] = add_up_exposures(trades, scenarios, trades.left_out_of(kind))
+    return {f"{name}_{kind}": table for name, table in sums.items()}
 
 
 def _as_errors(noise: Array) -> Array:
@@ -49,42 +67,44 @@ def _as_errors(noise: Array) -> Array:
 class ScenarioResults:
     """P&L in one kind of scenario, for the total, the books and the underlyings."""
 
-    def __init__(self, trades: TradeResults, job: Job, kind: str, scenarios: Scenarios) -> None:
-        self.job, self.trades, self.kind, self.scenarios = job, trades, kind, scenarios
-        limbs, self.pnl = _summed(trades, f"pnl_{kind}", len(scenarios)), {}
-        for grouping in trades.risk_groupings:
-            whole = np.zeros((len(grouping.names), len(scenarios), 3), np.int64)
-            for group, amounts in limbs.pop(grouping.level).items():
-                whole[group] = amounts
-            self.pnl[grouping.level] = from_limbs(whole)
-        self._noise = _summed(trades, f"noise_{kind}", len(scenarios))
+    def __init__(self, sums: Sums, job: Job, kind: str, scenarios: Scenarios) -> None:
+        self.job, self.kind, self.scenarios = job, kind, scenarios
+        self._noise, self._exposures = sums[f"noise_{kind}"], sums.get(f"exposures_{kind}")
+        self.levels, self.pnl, self._complete = [], {}, {}
+        for groups, missing in levels_in(sums[f"missing_{kind}"]):
+            limbs, present = groups.part_of(sums[f"pnl_{kind}"])
+            pnl = np.zeros((len(groups.names), len(scenarios)))
+            pnl[present] = from_limbs(integers_in(limbs).reshape(-1, len(scenarios), 3))
+            self.levels.append(groups)
+            self.pnl[groups.level], self._complete[groups.level] = pnl, missing[:, 0] == 0
 
     def contribution_weights(self) -> Array:
         """Those that give the total's first expected shortfall."""
         return shortfall_weights(self.pnl["total"][0], self.job.es_confidence[0])
 
-    def _errors(self, level: str, read: Callable[[Array], Array]) -> Array:
+    def _errors(self, groups: Groups, read: Callable[[Array], Array]) -> Array:
         """How far a figure moves, in root mean square, when P&L moves by its sampling error. That
         includes the bias that noise gives a tail."""
-        pnl = self.pnl[level]
+        pnl, (noises, noisy) = self.pnl[groups.level], groups.part_of(self._noise)
         errors = np.zeros_like(read(pnl))
-        for group, noise in self._noise[level].items():
-            draws = _as_errors(noise)
+        for group, noise in zip(noisy, integers_in(noises), strict=True):
+            draws = _as_errors(noise.reshape(-1, NOISE_ESTIMATES))
             moves = read(pnl[group] + np.vstack([draws, -draws])) - read(pnl[group])
             errors[group] = np.sqrt((moves**2).mean(axis=0))
         return errors
 
-    def tables(self, grouping: Grouping) -> tuple[pa.Table, list[pa.Table]]:
+    def tables(self, grouping: Groups) -> tuple[pa.Table, list[pa.Table]]:
         """Of P&L, and of each figure of risk."""
-        pnl, complete = self.pnl[grouping.level], self.trades.complete(grouping, self.kind)
-        (size, count), left_out = pnl.shape, self.trades.left_out_of(self.kind)
-        approximate = approximate_pnl(self.trades, grouping, self.scenarios, left_out)
+        pnl, complete = self.pnl[grouping.level], self._complete[grouping.level]
+        (size, count), approximate = pnl.shape, None
+        if self._exposures is not None:
+            approximate = approximate_pnl(self._exposures, grouping, self.scenarios)
 
         def figures(name: str, read: Callable[[Array], Array], each: int) -> dict[str, Array]:
             found = {name: read(pnl).ravel(), "complete": np.repeat(complete, each)}
             if approximate is not None:
                 found["delta_gamma_vega"] = read(approximate).ravel()
-            return found | {"std_error": self._errors(grouping.level, read).ravel()}
+            return found | {"std_error": self._errors(grouping, read).ravel()}
 
         labels = grouping.labels(count) | {
             "kind": pa.repeat(self.kind, size * count),
@@ -111,7 +131,7 @@ class ScenarioResults:
 def scenario_tables(kinds: Sequence[ScenarioResults]) -> dict[str, pa.Table]:
     """Each group's rows of P&L are together, in the order of the scenarios."""
     found: dict[str, list[pa.Table]] = defaultdict(list)
-    for grouping in kinds[0].trades.risk_groupings:
+    for grouping in kinds[0].levels:
         by_scenario, risk = zip(*(one.tables(grouping) for one in kinds), strict=True)
         groups = [np.repeat(np.arange(len(grouping.names)), len(one.scenarios)) for one in kinds]
         order = np.argsort(np.concatenate(groups), kind="stable")

@@ -12,7 +12,8 @@ from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faul
 from riskengine.measures.buckets import BANDS, TENORS, bucket_slopes, touched_bands, touched_tenors
 from riskengine.measures.greeks import greek_groups
 from riskengine.measures.results import PRICED, Grouping, TradeResults
-from riskengine.measures.totals import exact_totals
+from riskengine.measures.sums import Sums, integers_in, levels_in, sums_of
+from riskengine.measures.totals import from_limbs, limb_totals
 from riskengine.pricers import PRICERS
 from riskengine.pricers.choice import refitted
 from riskengine.pricers.engine import Engine
@@ -96,13 +97,11 @@ class Sensitivities(Measure):
         faults = faults_of(status, "when bumped ")
         return Figures(faults=faults, parts={self.key: pa.concat_tables(tables)})
 
-    def merge(self, results: TradeResults, scope: Scope) -> Merged:
-        return Merged((lambda: {self.key: self._table(results, scope.job)},))
-
-    def _table(self, results: TradeResults, job: Job) -> pa.Table:
+    def add_up(self, results: TradeResults, scope: Scope) -> Sums:
+        job = scope.job
         counted = results.status == PRICED
         counted &= ~results.left_out_of(self.key) & ~np.isnan(results.numbers["cash_delta"])
-        names = (Grouping.by(name, results.rows[name]) for name in ("underlying", "currency"))
+        names = (Grouping.by(0, name, results.rows[name]) for name in ("underlying", "currency"))
         underlyings, currencies = names
         home = np.array(currencies.names.to_pylist()) == (job.currency or "").upper()
         foreign = ~home[currencies.codes] & (job.currency is not None)
@@ -125,7 +124,7 @@ class Sensitivities(Measure):
             g for g in results.groupings if g.level != "product" or g.level in job.group_by
         ]
         if job.sensitivities_by_trade:
-            groupings.append(Grouping.by("trade", results.rows["trade_id"]))
+            groupings.append(Grouping.by(len(results.groupings), "trade", results.rows["trade_id"]))
         lacking = ~counted & ~results.rows["expired"].to_numpy()
         tables = []
         for grouping in groupings:
@@ -133,15 +132,29 @@ class Sensitivities(Measure):
             places = np.ravel_multi_index((grouping.codes[rows], key_codes, buckets), shape)
             cells, codes = np.unique(places, return_inverse=True)
             group, key, bucket = np.unravel_index(cells, shape)
-            columns = {
-                "level": pa.repeat(grouping.level, len(cells)),
-                "name": grouping.names.take(group),
-                "kind": pa.array([one.kind for one in _BUCKETS]).take(bucket),
-                "key": keys.take(key),
-                "tenor": pa.array([one.tenor for one in _BUCKETS]).take(bucket),
-                "moneyness": pa.array([one.moneyness for one in _BUCKETS]).take(bucket),
-                "value": exact_totals(amounts, codes, len(cells)),
-                "complete": (grouping.count(lacking) == 0)[group],
-            }
-            tables.append(pa.table(columns))
-        return pa.concat_tables(tables)
+            by_key = {"of_a_currency": key >= len(underlyings.names), "key": keys.take(key)}
+            limbs = limb_totals(amounts, codes, len(cells))
+            tables.append(sums_of(grouping.keys(group) | by_key | {"bucket": bucket}, limbs))
+        counts = (sums_of(grouping.keys(), grouping.count(lacking)) for grouping in groupings)
+        return {"values": pa.concat_tables(tables), "lacking": pa.concat_tables(counts)}
+
+    def merge(self, sums: Sums, scope: Scope) -> Merged:
+        return Merged((lambda: {self.key: _table(sums)},))
+
+
+def _table(sums: Sums) -> pa.Table:
+    tables = []
+    for groups, lacking in levels_in(sums["lacking"]):
+        cells, group = groups.part_of(sums["values"])
+        columns = {
+            "level": cells["level"],
+            "name": cells["name"],
+            "kind": pa.array([one.kind for one in _BUCKETS]).take(cells["bucket"]),
+            "key": cells["key"],
+            "tenor": pa.array([one.tenor for one in _BUCKETS]).take(cells["bucket"]),
+            "moneyness": pa.array([one.moneyness for one in _BUCKETS]).take(cells["bucket"]),
+            "value": from_limbs(integers_in(cells)),
+            "complete": lacking[group, 0] == 0,
+        }
+        tables.append(pa.table(columns))
+    return pa.concat_tables(tables)

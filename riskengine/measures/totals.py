@@ -27,7 +27,3 @@ def from_limbs(limbs: Array) -> Array:
         upper += carry
         lower -= carry << 32
     return np.asarray(high * LIMB_VALUES[0] + (middle * LIMB_VALUES[1] + low * LIMB_VALUES[2]))
-
-
-def exact_totals(amounts: Array, groups: Array, count: int) -> Array:
-    return from_limbs(limb_totals(amounts, groups, count))

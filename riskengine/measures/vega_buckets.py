@@ -7,6 +7,8 @@ from riskengine.columns import Array, matrix_of
 from riskengine.market.factors import Kind
 from riskengine.measures.buckets import TENORS, bucket_slopes, tenor_weights, touched_tenors
 from riskengine.measures.results import TradeResults, tiled
+from riskengine.measures.sums import levels_in, sums_of
+from riskengine.measures.totals import from_limbs
 from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine
 from riskengine.products.trades import Trades
@@ -28,7 +30,7 @@ def vega_by_tenor(engine: Engine, trades: Trades, vega: Array) -> tuple[Array, A
     return slopes[:, :, 0], status
 
 
-def vega_table(results: TradeResults) -> pa.Table:
+def add_up_vega(results: TradeResults) -> pa.Table:
     """A trade with no part of its own is shared between the two tenors around its expiry."""
     years = np.nan_to_num(results.numbers.get("years", np.zeros(len(results.rows))))
     whole = results.numbers["vega_1pt"]
@@ -36,9 +38,15 @@ def vega_table(results: TradeResults) -> pa.Table:
     for part in results.parts("vega"):
         vega[part["row"].to_numpy()] = matrix_of(part["vega_1pt"])
     vega[np.isnan(whole)] = 0
+    return pa.concat_tables(
+        sums_of(by.keys(), *map(by.limbs, vega.T)) for by in results.risk_groupings
+    )
+
+
+def vega_table(sums: pa.Table) -> pa.Table:
     tables = []
-    for grouping in results.risk_groupings:
-        sums = np.column_stack([grouping.sum(column) for column in vega.T])
-        columns = {"bucket": tiled(TENORS, len(grouping.names)), "vega_1pt": sums.ravel()}
-        tables.append(pa.table(grouping.labels(len(TENORS)) | columns))
+    for groups, limbs in levels_in(sums):
+        vega = from_limbs(limbs.reshape(-1, 3))
+        columns = {"bucket": tiled(TENORS, len(groups.names)), "vega_1pt": vega}
+        tables.append(pa.table(groups.labels(len(TENORS)) | columns))
     return pa.concat_tables(tables)

@@ -10,8 +10,9 @@ from riskengine.columns import Array, Ragged, chunks_of, places_in
 from riskengine.market.scenarios import Scenarios
 from riskengine.pipeline.cuts import Cut
 from riskengine.products.trades import Trades
-from riskengine.resolve.preparation import Prepared
-from riskengine.run.folder import RunFolder, read_parquet
+from riskengine.resolve.portfolio import Portfolio
+from riskengine.resolve.preparation import Setting
+from riskengine.run.folder import RunFolder
 from riskengine.run.shards import StoredPlan, read_shards
 
 _LABELS = ("book", "underlying", "currency")  # numbered afresh in each run, so compared by name
@@ -57,9 +58,8 @@ def _same_moves(old: Trades, new: Trades, before: Scenarios, after: Scenarios) -
     return same
 
 
-def _new_rows(earlier: RunFolder, prepared: Prepared) -> Array:
-    """Each earlier row's place in the new portfolio, or -1 if its labels changed or it has gone."""
-    old, labels = read_parquet(earlier / "plan/rows.parquet"), prepared.portfolio.labels
+def _new_rows(old: pa.Table, labels: dict[str, pa.Array]) -> Array:
+    """Each earlier row's place in the new chunk, or -1 if its labels changed or it is not there."""
     rows = places_in(old["trade_id"], labels["trade_id"])
     for name in _LABELS:
         new = labels[name].cast(pa.string()).fill_null("").take(np.maximum(rows, 0))
@@ -67,23 +67,32 @@ def _new_rows(earlier: RunFolder, prepared: Prepared) -> Array:
     return rows
 
 
-def carry_over(earlier: RunFolder, prepared: Prepared) -> tuple[list[Trades], list[Cut]]:
-    """The trades that must be priced, and shards of the others."""
-    portfolio, plan = prepared.portfolio, StoredPlan(earlier)
-    earlier.check_plan()
-    if plan.numbering()["currency"].to_pylist() != portfolio.currencies:
+def carry_over(
+    earlier: RunFolder, portfolio: Portfolio, setting: Setting, first_row: int
+) -> tuple[list[Trades], list[Cut]]:
+    """A chunk's trades that must be priced, and shards of the others. They are looked for in the
+    earlier chunks that held these rows of the file."""
+    plan, size = StoredPlan(earlier), len(portfolio.rows)
+    if plan.numbering()["currency"].to_pylist() != setting.outline.currencies or not size:
         return portfolio.groups, []
-    new_rows, before = _new_rows(earlier, prepared), plan.scenarios()
+    starts, before = plan.chunk_starts(), plan.scenarios()
+    near = np.flatnonzero((starts[:-1] < first_row + size) & (starts[1:] > first_row)).tolist()
+    moved = {
+        n: _new_rows(plan.chunk_rows(n, ["trade_id", *_LABELS]), portfolio.labels) for n in near
+    }
     kinds = {(g.product, g.model, g.method): n for n, g in enumerate(portfolio.groups)}
     # Each new row's group and place in it. The last entry answers for -1.
-    group_of, place_of = np.full((2, len(portfolio.rows) + 1), -1)
+    group_of, place_of = np.full((2, size + 1), -1)
     for number, group in enumerate(portfolio.groups):
         group_of[group.positions.row], place_of[group.positions.row] = number, np.arange(len(group))
-    cuts, carried = [], np.zeros(len(portfolio.rows), bool)
+    cuts, carried, whole = [], np.zeros(size, bool), size == setting.outline.survey.rows
     for shard in read_shards(earlier):
-        if earlier.receipt(shard.name) is None:
+        if (new_rows := moved.get(shard.chunk)) is None or earlier.receipt(shard.name) is None:
             continue
         part = earlier.part(shard.name, "trades", ["row", "failed"])
+        # Carrying part of a shard means pricing the rest, so only the chunk with most of it does.
+        if not whole and 2 * (new_rows[part["row"].to_numpy()] >= 0).sum() <= len(part):
+            continue
         new_rows[part["row"].to_numpy()[part["failed"].to_numpy()]] = -1
         members, earlier_rows = [], []
         for old in plan.groups(plan.rows(shard.name)):
@@ -91,7 +100,7 @@ def carry_over(earlier: RunFolder, prepared: Prepared) -> tuple[list[Trades], li
             if not len(old := old.take(group_of[new_rows[old.positions.row]] == number)):
                 continue
             new = portfolio.groups[number].take(place_of[new_rows[old.positions.row]])
-            same = _same_terms(old, new) & _same_moves(old, new, before, prepared.scenarios)
+            same = _same_terms(old, new) & _same_moves(old, new, before, setting.scenarios.all)
             if same.any():
                 members.append((new, np.flatnonzero(same)))
                 earlier_rows.append(old.positions.row[same])

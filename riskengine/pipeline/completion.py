@@ -3,9 +3,10 @@
 import hashlib
 import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,16 +15,20 @@ from riskengine.backends.cpu import available_cores
 from riskengine.executors.base import Executor
 from riskengine.measures import measures_of, result_columns
 from riskengine.measures.base import Scope
-from riskengine.measures.results import TradeResults
+from riskengine.measures.group_totals import additive_among, group_totals
+from riskengine.measures.sums import Sums
 from riskengine.pipeline.dispatch import execute
+from riskengine.pipeline.reduction import Reduction
 from riskengine.pipeline.stages import Stages
 from riskengine.pipeline.summary import peak_memory_bytes, summarise
 from riskengine.pipeline.warnings import saving_warnings, warnings_so_far
+from riskengine.pipeline.workforce import Workforce
 from riskengine.reports.page import write_report
 from riskengine.reports.plots import import_plotting
-from riskengine.run.folder import RunFolder, read_parquet, write_json, write_parquet
+from riskengine.run.folder import RunFolder, write_json, write_parquet
 from riskengine.run.layout import tables_of
 from riskengine.run.shards import Shard, StoredPlan, read_shards
+from riskengine.workers.adding import sums_of_measure
 from riskengine.workers.attempts import permitted
 from riskengine.workers.carried import CarryTask
 from riskengine.workers.tasks import SecondPassTask, Task
@@ -31,7 +36,9 @@ from riskengine.workers.tasks import SecondPassTask, Task
 _Maker = Callable[[], dict[str, pa.Table]]
 
 
-def _write_tables(folder: RunFolder, makers: Sequence[_Maker]) -> dict[str, pa.Table]:
+def _write_tables(
+    folder: RunFolder, makers: Sequence[_Maker], write_trades: Callable[[], None]
+) -> dict[str, pa.Table]:
     """Side by side, since NumPy and Arrow do most of the work without the interpreter's lock."""
 
     def write(make: _Maker) -> dict[str, pa.Table]:
@@ -40,65 +47,66 @@ def _write_tables(folder: RunFolder, makers: Sequence[_Maker]) -> dict[str, pa.T
         return made
 
     with ThreadPoolExecutor(available_cores()) as pool:
+        trades = pool.submit(write_trades)
         writes = [pool.submit(copy_context().run, write, make) for make in makers]
+        trades.result()
         return {name: table for done in writes for name, table in done.result().items()}
 
 
 def _price_and_reduce(
-    folder: RunFolder,
     shards: list[Shard],
+    reduction: Reduction,
     run_stage: Callable[[str, Sequence[Task]], None],
     stages: Stages,
-) -> dict[str, pa.Table]:
-    run_id, plan = folder.manifest()["run_id"], StoredPlan(folder)
-    run_stage(
-        "execute", [(CarryTask if s.origin else Task)(folder.path, run_id, s) for s in shards]
-    )
-
-    def parts(kind: str) -> Iterator[pa.Table]:
-        present = (
-            s
-            for s in shards
-            if kind == "trades" or (folder / f"parts/{s.name}.{kind}.parquet").exists()
-        )
-        return (folder.part(shard.name, kind) for shard in present)
-
+) -> tuple[dict[str, pa.Table], dict[str, Sums]]:
+    """The tables but that of trades, and each measure's sums."""
+    folder, run_id = reduction.folder, reduction.run_id
+    tasks = [(CarryTask if s.origin else Task)(folder.path, run_id, s) for s in shards]
+    run_stage("execute", tasks)
     with stages("reduce"):
-        scope, rows = (
-            Scope(folder.job(), plan.scenarios()),
-            read_parquet(folder / "plan/rows.parquet"),
-        )
+        scope = Scope(folder.job(), StoredPlan(folder).scenarios())
         measures = measures_of(scope.job)
-        results = TradeResults(rows, plan.numbering(), parts, result_columns(), scope.job.group_by)
-        results.gather(parts("trades"), (c for measure in measures for c in measure.columns))
-        merged = [measure.merge(results, scope) for measure in measures]
+        reduction.add_pass(tasks, (column for measure in measures for column in measure.columns))
+        is_last = not any(measure.has_second_pass(scope) for measure in measures)
+        sums = reduction.sums(for_measures=True, is_last=is_last)
+        own = {measure.key: sums_of_measure(sums, n) for n, measure in enumerate(measures)}
+        merged = [measure.merge(own[measure.key], scope) for measure in measures]
     for again in filter(None, (one.second_pass for one in merged)):
+        if is_last:
+            raise TypeError(f"No measure's has_second_pass tells of '{again.key}'")
         digest = hashlib.sha256(pickle.dumps(again)).hexdigest()[:12]
         tasks = [SecondPassTask(folder.path, run_id, shard, again, digest) for shard in shards]
         run_stage(again.key, tasks)
-        with stages("reduce"):
-            results.gather((folder.part(task.name, "trades") for task in tasks), again.columns)
+        reduction.add_pass(tasks, again.columns)
     with stages("reduce"):
-        tables = _write_tables(folder, [make for one in merged for make in one.tables])
+        totals = sums if is_last else reduction.sums(for_measures=False, is_last=True)
+        additive = additive_among(result_columns(), reduction.columns)
+        makers = [make for one in merged for make in one.tables]
+        makers.append(lambda: {"totals": group_totals(totals, additive)})
+        tables = _write_tables(
+            folder, makers, lambda: reduction.write_trades(scope.job.partitioned)
+        )
+        reduction.tidy()
     if undeclared := tables.keys() - tables_of(scope.job).keys():
         raise TypeError(f"No measure declares the tables {sorted(undeclared)}")
-    return tables
+    return tables, own
 
 
 def _report(
     folder: RunFolder,
     shards: list[Shard],
-    tables: dict[str, pa.Table],
+    figures: dict[str, Any],
     executor: Executor,
     stages: Stages,
 ) -> dict[str, Any]:
     receipts = [receipt for _, receipt in sorted(folder.receipts().items())]
     of_workers = [message for receipt in receipts for message in receipt.get("warnings", ())]
-    summary = summarise(folder, tables) | {
+    summary = figures | {
         "device": executor.device,
         "executor": executor.name,
         "workers": executor.workers,
         "shards": len(shards),
+        "host_phases": stages.host_phases,
         "carried": sum(shard.trades for shard in shards if shard.origin),
         "kernel_seconds": sum(receipt["kernel_seconds"] for receipt in receipts),
         "warnings": warnings_so_far(of_workers, executor.remote),
@@ -107,6 +115,8 @@ def _report(
     with stages("report"):
         write_report(folder, summary)
     summary["seconds"] = time.perf_counter() - stages.started
+    waited = stages.seconds_in_tasks + stages.seconds["start"]
+    summary["coordinator_seconds"] = time.perf_counter() - stages.started - waited
     summary["warnings"] = warnings_so_far(of_workers, executor.remote)
     summary["ended"] = time.time()
     summary["peak_memory_bytes"] = peak_memory_bytes()
@@ -114,18 +124,23 @@ def _report(
     return summary
 
 
-def complete(
-    folder: RunFolder, executor: Executor, stages: Stages, watchdog: float
-) -> dict[str, Any]:
+def complete(folder: RunFolder, executor: Executor, workforce: Workforce) -> dict[str, Any]:
     """Returns the summary."""
-    shards = read_shards(folder)
+    shards, stages, starts = (
+        read_shards(folder),
+        workforce.stages,
+        StoredPlan(folder).chunk_starts(),
+    )
     # The report's libraries take a second to import, which can pass while others price.
     meanwhile = (lambda: None) if executor.prices_here else import_plotting
-    with permitted(folder, watchdog) as permit, saving_warnings(folder):
+    with permitted(folder, workforce.options.watchdog) as permit, saving_warnings(folder):
 
         def run_stage(name: str, tasks: Sequence[Task]) -> None:
-            with stages(name, sum(shard.seconds for shard in shards)):
-                execute(executor, folder, tasks, permit, stages.observer.advance, meanwhile)
+            watch, advance = partial(executor.show_progress, folder), stages.observer.advance
+            with stages(name, sum(shard.seconds for shard in shards)), stages.in_tasks():
+                execute(executor, folder, tasks, permit, advance, meanwhile, watch)
 
-        tables = _price_and_reduce(folder, shards, run_stage, stages)
-        return _report(folder, shards, tables, executor, stages)
+        on_hosts = partial(workforce.run_on_hosts, folder, permit=permit, rows=int(starts[-1]))
+        reduction = Reduction(folder, folder.manifest()["run_id"], len(starts) - 1, on_hosts)
+        tables, sums = _price_and_reduce(shards, reduction, run_stage, stages)
+        return _report(folder, shards, summarise(folder, tables, sums), executor, stages)

@@ -13,9 +13,10 @@ from riskengine.products.trades import Trades
 from riskengine.workers.sharing import MOST_PIECES
 
 _SHORTEST_SHARD_SECONDS, _LONGEST_SHARD_SECONDS = 0.25, 20.0
+_SHORTEST_LONE_SHARD_SECONDS = 0.05  # for a worker that would otherwise have none
 _SHARDS_A_WORKER = 32
 _MOST_TRADES_A_SHARD = 200_000
-_MOST_SHARDS = 10_000
+MOST_SHARDS = 50_000
 # A simulation can take twice its estimate, so a trade stays whole only well within a worker's load.
 _WHOLE_SHARE_OF_A_WORKER = 0.35
 _MOST_SHARES_A_PIECE = 4
@@ -35,8 +36,9 @@ class Cut(NamedTuple):
 
 def shard_count(total: float, trades: int, workers: int) -> int:
     balanced = min(workers * _SHARDS_A_WORKER, int(total / _SHORTEST_SHARD_SECONDS))
+    balanced = max(balanced, min(workers, int(total / _SHORTEST_LONE_SHARD_SECONDS)))
     needed = max(total / _LONGEST_SHARD_SECONDS, trades / _MOST_TRADES_A_SHARD)
-    return min(_MOST_SHARDS, max(1, balanced, math.ceil(needed)))
+    return min(MOST_SHARDS, max(1, balanced, math.ceil(needed)))
 
 
 def _pieces(seconds: float, share: float, load: float, filler: float, workers: int | None) -> int:
@@ -75,7 +77,11 @@ def _light_cuts(members: Members, costs: Array, count: int) -> Iterator[Cut]:
 
 
 def cut(
-    groups: list[Trades], seconds: list[Array], count: int, workers: int | None = None
+    groups: list[Trades],
+    seconds: list[Array],
+    count: int,
+    workers: int | None = None,
+    share_of_book: float = 1,
 ) -> Iterator[Cut]:
     """A simulated trade that is too heavy for one of `count` shards gets its own, which without
     `workers` is always split. The rest go in order of pricer and then underlying, so that a shard
@@ -91,7 +97,7 @@ def cut(
         light.append((group, rows[np.argsort(group.positions.underlying[rows], kind="stable")]))
     costs = np.concatenate([cost[rows] for cost, (_, rows) in zip(seconds, light, strict=True)])
 
-    load, filler = total / (workers or 1), float(costs.sum()) / (workers or 1)
+    load, filler = (own / share_of_book / (workers or 1) for own in (total, float(costs.sum())))
     for group, row, own in heavy:
         yield Cut([(group, np.array([row]))], own, _pieces(own, share, load, filler, workers))
     if len(costs):

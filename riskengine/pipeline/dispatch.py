@@ -1,6 +1,5 @@
 """Hands tasks to an executor until all are done, and keeps watch meanwhile."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -8,42 +7,44 @@ from riskengine.executors.base import Executor
 from riskengine.interrupts import stop_if_asked
 from riskengine.run.folder import RunFolder
 from riskengine.workers.attempts import Permit, Watchdog
-from riskengine.workers.tasks import Task
+from riskengine.workers.tasks import AnyTask
 
 _WATCH_SECONDS = 1.0
-
-
-def _longest_likely_seconds(task: Task) -> float:
-    """One trade can take twice its estimate, while the errors of many cancel."""
-    return task.shard.seconds * (1 + 1 / math.sqrt(task.shard.trades))
+_WATCHING_SHARE = 0.05  # of the coordinator's time, since it lists folders that grow with the run
 
 
 def execute(
     executor: Executor,
     folder: RunFolder,
-    tasks: Sequence[Task],
+    tasks: Sequence[AnyTask],
     permit: Permit,
-    advance: Callable[[float], None],
+    advance: Callable[[float], None] = lambda seconds: None,
     meanwhile: Callable[[], None] = lambda: None,
+    watch: Callable[[], None] = lambda: None,
 ) -> None:
     """Costliest first, skipping whatever the folder already holds. `meanwhile` is for small jobs
-    that can be done while workers have tasks in hand."""
-    running, listed = 0, folder.parts_listed()
-    for task in sorted(tasks, key=_longest_likely_seconds, reverse=True):
-        if task.name in listed and folder.receipt(task.name):
-            advance(task.shard.seconds)
+    that can be done while workers have tasks in hand, and `watch` is called every second or so."""
+    listed = folder.parts_listed()
+
+    def is_done(task: AnyTask) -> bool:
+        return task.name in listed and folder.receipt(task.name) is not None
+
+    running = 0
+    for task in sorted(tasks, key=lambda task: task.longest_likely_seconds, reverse=True):
+        if is_done(task):
+            advance(task.seconds)
         else:
             executor.submit(task, permit)
             running += 1
-    waiting: dict[str, tuple[Task, set[str]]] = {}  # by shard
-    watchdog, watched = Watchdog(permit), 0.0
+    waiting: dict[str, tuple[AnyTask, set[str]]] = {}  # by owner
+    watchdog, next_watch = Watchdog(permit), 0.0
     while running:
         stop_if_asked()
-        if time.monotonic() - watched >= _WATCH_SECONDS:
-            watched = time.monotonic()
-            executor.show_progress(folder)
+        if (now := time.monotonic()) >= next_watch:
+            watch()
             for stall in watchdog.stalls():
                 executor.abandon(stall)
+            next_watch = now + max(_WATCH_SECONDS, (time.monotonic() - now) / _WATCHING_SHARE)
         outcome = executor.next_outcome(_WATCH_SECONDS)
         meanwhile()
         if outcome is None:
@@ -51,15 +52,16 @@ def execute(
                 executor.nothing_started(idle)
             continue
         watchdog.note_activity()
-        shard, ready = outcome.task.shard, outcome.needs
-        if ready:
-            waiting[shard.name] = outcome.task, {task.name for task in ready}
-        elif shard.name in waiting:
-            waiting[shard.name][1].discard(outcome.task.name)
-            ready = [] if waiting[shard.name][1] else [waiting.pop(shard.name)[0]]
+        owner, ready = outcome.task.owner, [task for task in outcome.needs if not is_done(task)]
+        if outcome.needs:
+            again = outcome.task.after(task.name for task in outcome.needs)
+            waiting[owner] = again, {task.name for task in ready}
+        if owner in waiting:
+            waiting[owner][1].discard(outcome.task.name)
+            ready = ready if waiting[owner][1] else [waiting.pop(owner)[0]]
         else:
-            advance(shard.seconds)
+            advance(outcome.task.seconds)
         for task in ready:  # a heavy trade goes in rounds, which must not all be left to the end
             executor.submit(task, permit, urgent=True)
         running += len(ready) - 1
-    executor.show_progress(folder)
+    watch()

@@ -1,49 +1,30 @@
 """Takes a job from its inputs to its results: validate, compile, plan, execute, reduce, report."""
 
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 from riskengine.backends import resolve_device
-from riskengine.backends.cpu import available_cores
+from riskengine.backends.source import Kernel
 from riskengine.errors import InputError
 from riskengine.executors.base import Executor
-from riskengine.executors.dask import DaskExecutor
-from riskengine.executors.local import LocalExecutor
-from riskengine.executors.mpi import MpiExecutor, ranks
+from riskengine.executors.mpi import ranks
 from riskengine.measures import check_measures
 from riskengine.measures.base import Scope
 from riskengine.measures.evaluation import kernels_of
 from riskengine.notices import collecting
-from riskengine.pipeline.carry import carry_over
 from riskengine.pipeline.completion import complete
-from riskengine.pipeline.cuts import Cut
-from riskengine.pipeline.plan import estimated_seconds, write_plan
-from riskengine.pipeline.setup import begin, check_free, folder_for, validated
+from riskengine.pipeline.plan import write_plan
+from riskengine.pipeline.setup import begin, check_free, folder_for
 from riskengine.pipeline.slurm import marking_refusals
 from riskengine.pipeline.stages import Observer, Stages
+from riskengine.pipeline.validation import validating
 from riskengine.pipeline.warnings import repeat_earlier_warnings
-from riskengine.resolve.preparation import prepare
+from riskengine.pipeline.workforce import Workforce
 from riskengine.run import manifest as manifests
 from riskengine.run.folder import RunFolder, write_json
 from riskengine.run.lock import claimed
 from riskengine.run.shards import StoredPlan, read_shards
 from riskengine.settings import Execution, Job
-
-# Starting a cluster takes about five seconds.
-_WORTH_A_CLUSTER_SECONDS = 20
-
-
-def _open_executor(options: Execution, seconds: float, client: Any) -> Executor:
-    """`seconds` estimates the work on one core, or on one GPU."""
-    if client is not None or options.scheduler or options.executor == "dask":
-        return DaskExecutor(options, client)
-    if options.executor == "mpi":
-        return MpiExecutor(options.device)
-    device = resolve_device(options.device)
-    wall = seconds / (available_cores() if device == "cpu" else 1)
-    if options.executor == "auto" and wall > _WORTH_A_CLUSTER_SECONDS:
-        return DaskExecutor(options)
-    return LocalExecutor(device, options.workers)
 
 
 def _launched(options: Execution) -> AbstractContextManager[None]:
@@ -61,27 +42,22 @@ def run(
     folder, stages = folder_for(job), Stages(observer)
     with collecting(), _launched(job), ExitStack() as stack:
         check_free(folder, job)
-        # Workers that are there already answer for their own devices.
-        started = client is not None or job.scheduler or job.executor == "mpi"
-        device = "cpu" if started else resolve_device(job.device)
-        with stages("validate"):
-            prepared = validated(job)
-            groups, carried = prepared.portfolio.groups, list[Cut]()
-            if earlier:
-                prepared.portfolio.groups, carried = carry_over(earlier, prepared)
-            seconds = sum(float(cost.sum()) for cost in estimated_seconds(prepared, device))
-        with stages("start"):
-            executor = stack.enter_context(closing(_open_executor(job, seconds, client)))
-            stages.observer.executor_started(executor)
-        with stages("compile"):
-            executor.compile(kernels_of(groups, prepared.scope, executor.device))
-        # Only now, with nothing left to refuse, is an earlier run replaced.
-        stack.enter_context(claimed(folder.path))
-        with stages("plan"):
-            begin(folder, prepared.job, executor.device, executor.describe_device(), earlier)
-            write_plan(folder, prepared, executor.device, executor.workers, carried)
-        del prepared, carried, groups
-        return complete(folder, executor, stages, job.watchdog)
+        workforce = stack.enter_context(Workforce(job, stages, client))
+        devices: tuple[str, ...] = ("cpu", "gpu") if job.device == "auto" else (job.device,)
+        if not workforce.is_started_elsewhere:
+            devices = (resolve_device(job.device),)
+        with validating(job, workforce, devices, folder.path, earlier) as book:
+            book.refuse_if_strict()
+            executor = workforce.pricing(float(book.seconds(devices[0]).sum()))
+            with stages("compile"):
+                executor.compile(book.kernels(executor.device))
+            # Only now, with nothing left to refuse, is an earlier run replaced.
+            stack.enter_context(claimed(folder.path))
+            with stages("plan"):
+                begin(folder, book.job, executor.device, executor.describe_device(), earlier)
+                write_plan(folder, book, executor.device, executor.workers)
+        del book
+        return complete(folder, executor, workforce)
 
 
 def _plan_is_whole(folder: RunFolder) -> bool:
@@ -90,6 +66,11 @@ def _plan_is_whole(folder: RunFolder) -> bool:
     except InputError:
         return False
     return True
+
+
+def _kernels(folder: RunFolder, device: str) -> set[Kernel]:
+    plan = StoredPlan(folder)
+    return kernels_of(plan.all_groups(), Scope(folder.job(), plan.scenarios()), device)
 
 
 def resume(
@@ -116,26 +97,23 @@ def resume(
             repeat_earlier_warnings(folder)
         done = folder.receipts()
         seconds = sum(shard.seconds for shard in shards if shard.name not in done)
-        with stages("start"):
-            executor = stack.enter_context(closing(_open_executor(options, seconds, client)))
-            stages.observer.executor_started(executor)
+        workforce = stack.enter_context(Workforce(options, stages, client))
+        executor = workforce.pricing(seconds)
         if manifest["hardware"]["device"] is None:
             manifest["hardware"] = manifests.describe_hardware(executor.describe_device())
             write_json(folder / "manifest.json", manifest)
         (folder / "parts").mkdir(exist_ok=True)
         if not whole:
-            _plan_again(folder, executor, stages)
+            _plan_again(folder, executor, workforce)
         if seconds or not whole:
             with stages("compile"):
-                plan = StoredPlan(folder)
-                scope = Scope(folder.job(), plan.scenarios())
-                executor.compile(kernels_of(plan.all_groups(), scope, executor.device))
-        return complete(folder, executor, stages, options.watchdog)
+                executor.compile(_kernels(folder, executor.device))
+        return complete(folder, executor, workforce)
 
 
-def _plan_again(folder: RunFolder, executor: Executor, stages: Stages) -> None:
-    with stages("validate"):
-        prepared = prepare(manifests.snapshot_job(folder))
-    with stages("plan"):
+def _plan_again(folder: RunFolder, executor: Executor, workforce: Workforce) -> None:
+    """Afresh, since a run folder may have come from anyone, and staging holds pickles."""
+    job = manifests.snapshot_job(folder)
+    with validating(job, workforce, (), folder.path, afresh=True) as book, workforce.stages("plan"):
         folder.clear(keep=("manifest.json", "inputs", "logs", "slurm"))
-        write_plan(folder, prepared, executor.device, executor.workers)
+        write_plan(folder, book, executor.device, executor.workers)

@@ -2,7 +2,6 @@
 
 from riskengine.errors import InputError
 from riskengine.files import published
-from riskengine.resolve.preparation import Prepared, prepare
 from riskengine.run.folder import RunFolder, json_text
 from riskengine.run.manifest import input_paths, new_manifest, snapshot_inputs
 from riskengine.settings import Job
@@ -16,13 +15,6 @@ def folder_for(job: Job) -> RunFolder:
 
 def check_free(folder: RunFolder, job: Job) -> None:
     folder.check_free(job.overwrite, input_paths(job))
-
-
-def validated(job: Job) -> Prepared:
-    prepared = prepare(job)
-    if job.strict:
-        prepared.portfolio.rows.refuse_faults()
-    return prepared
 
 
 def begin(

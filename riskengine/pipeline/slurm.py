@@ -16,12 +16,13 @@ from riskengine.backends.cache import cache_folder
 from riskengine.errors import EngineError, InputError, SetupError
 from riskengine.executors.dask import host_and_port
 from riskengine.files import data_folder, published
-from riskengine.measures.evaluation import kernels_of
 from riskengine.notices import collecting
-from riskengine.pipeline.plan import estimated_seconds, write_plan
+from riskengine.pipeline.plan import write_plan
 from riskengine.pipeline.profile import Profile
-from riskengine.pipeline.setup import begin, check_free, folder_for, validated
-from riskengine.resolve.preparation import Prepared
+from riskengine.pipeline.setup import begin, check_free, folder_for
+from riskengine.pipeline.stages import Stages
+from riskengine.pipeline.validation import Validated, validating
+from riskengine.pipeline.workforce import Workforce
 from riskengine.run.folder import RunFolder, write_json
 from riskengine.run.lock import claimed
 from riskengine.run.progress import is_with_slurm
@@ -105,13 +106,21 @@ def _sbatch(script: str, *options: str) -> str:
     return done.stdout.strip()
 
 
-def plan_ahead(prepared: Prepared, device: str, workers: int, target: str | None = None) -> None:
-    """Leaves a run that `resume` can finish, with its kernels compiled."""
-    folder = folder_for(prepared.job)
-    compile_all(kernels_of(prepared.portfolio.groups, prepared.scope, device), device, target)
+def _plan(book: Validated, device: str, workers: int, target: str | None = None) -> None:
+    folder = folder_for(book.job)
+    compile_all(book.kernels(device), device, target)
     with claimed(folder.path):
-        begin(folder, prepared.job, device, None)
-        write_plan(folder, prepared, device, workers)
+        begin(folder, book.job, device, None)
+        write_plan(folder, book, device, workers)
+
+
+def plan_ahead(job: Job, device: str, workers: int) -> Stages:
+    """Leaves a run that `resume` can finish, with its kernels compiled."""
+    check_free(folder := folder_for(job), job)
+    with Workforce() as here, validating(job, here, (device,), folder.path) as book:
+        book.refuse_if_strict()
+        _plan(book, device, workers)
+    return here.stages
 
 
 @collecting()
@@ -124,13 +133,15 @@ def submit(job: Job, profile: Profile, dry_run: bool = False) -> Submission:
     if is_with_slurm(folder):
         raise InputError(f"A Slurm job is still working on {folder.path}; wait, or scancel it.")
     check_free(folder, job)
-    prepared, script = validated(job), render_script(folder, job, profile)
-    work = sum(float(cost.sum()) for cost in estimated_seconds(prepared, profile.device))
-    facts = script, work / profile.workers, len(prepared.portfolio.rows.faults)
-    if dry_run:
-        return Submission(*facts)
-    _sbatch(script, "--test-only")
-    plan_ahead(prepared, profile.device, profile.workers, profile.target)
+    out = None if dry_run else folder.path
+    with Workforce() as here, validating(job, here, (profile.device,), out) as book:
+        book.refuse_if_strict()
+        script, work = render_script(folder, job, profile), book.seconds(profile.device).sum()
+        facts = script, float(work) / profile.workers, book.total("bad")
+        if dry_run:
+            return Submission(*facts)
+        _sbatch(script, "--test-only")
+        _plan(book, profile.device, profile.workers, profile.target)
     for name in ("slurm", "logs"):
         (folder / name).mkdir(exist_ok=True)
     with published(folder / "slurm/job.sbatch") as draft:

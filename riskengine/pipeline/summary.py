@@ -7,26 +7,26 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.measures.prices import CAPPED
+from riskengine.measures.sums import Sums, integers_in
 from riskengine.reports.revaluation import revaluation_figures
 from riskengine.run.folder import FORMAT_VERSION, RunFolder
 
 _HEADLINES = ("trades", "priced", "expired", "failed", "left_out", "complete", "value", "std_error")
 
 
-def summarise(folder: RunFolder, tables: dict[str, pa.Table]) -> dict[str, Any]:
+def summarise(
+    folder: RunFolder, tables: dict[str, pa.Table], sums: dict[str, Sums]
+) -> dict[str, Any]:
     (total,) = tables["totals"].slice(0, 1).to_pylist()
     summary = {"format_version": FORMAT_VERSION} | {name: total[name] for name in _HEADLINES}
     summary["complete"] &= not summary["left_out"]
-    summary["capped"] = pc.sum(
-        pc.match_substring(tables["trades"]["message"], CAPPED), min_count=0
-    ).as_py()
+    summary["capped"] = int(integers_in(sums["price"]["capped"]).sum())
     summary["currency"] = folder.read_json("plan/plan.json")["reporting_currency"] or None
     summary["date"] = folder.manifest()["settings"]["date"]
     if "risk" in tables:
         risk = tables["risk"].filter(pc.field("level") == "total")
         summary["risk"] = risk.drop_columns(["level", "name", "complete"]).to_pylist()
-        summary["revaluation"] = revaluation_figures(tables, summary["priced"])
+        summary["revaluation"] = revaluation_figures(tables, sums["pnl"], summary["priced"])
     return summary
 
 

@@ -122,11 +122,9 @@ def usual_steps(trades: Trades, numerics: Numerics) -> Array:
     """Counted as Crank-Nicolson's, by their cost."""
     plans, stretches = grid_plans(trades, numerics), _stretches(trades)
     least = plans["least_steps"] * stretches
-    return np.where(
-        steps_exponentially(trades, numerics),
-        _COST_OF_AN_EXPONENTIAL * np.maximum(plans["steps"], least),
-        np.maximum(plans["steps"] * np.sqrt(stretches), least),
-    )
+    long = _COST_OF_AN_EXPONENTIAL * np.maximum(plans["steps"], least)
+    graded = np.maximum(plans["steps"] * np.sqrt(stretches), least)
+    return np.asarray(np.where(steps_exponentially(trades, numerics), long, graded))
 
 
 def most_steps(trades: Trades, numerics: Numerics) -> Array:

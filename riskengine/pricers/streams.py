@@ -19,9 +19,13 @@ def stream_keys(seed: int, names: Sequence[str]) -> Array:
     """A 64-bit Philox key for each distinct name, which depends on that name and the seed alone."""
     digests = (hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=8).digest() for name in names)
     keys = np.frombuffer(b"".join(digests), "<u8")
+    check_distinct(keys, seed)
+    return keys
+
+
+def check_distinct(keys: Array, seed: int) -> None:
     if len(np.unique(keys)) < len(keys):
         raise InputError(f"Two random streams share a key under --seed {seed}; choose another.")
-    return keys
 
 
 def sobol_directions() -> Array:

@@ -1,9 +1,9 @@
 """Result tables as CSV or xlsx. A spreadsheet must never take a user's text for a formula."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +16,7 @@ from riskengine.inputs.table import is_text
 
 _FORMULA_START = r"^([=+\-@\t\r])"
 _SHEET_ROWS = 1_048_575
+Exported: TypeAlias = pa.Table | Iterable[pa.Table]  # whole, or in pieces
 
 
 def _flat(table: pa.Table) -> pa.Table:
@@ -25,18 +26,35 @@ def _flat(table: pa.Table) -> pa.Table:
     return pa.table(columns, table.column_names)
 
 
-def write_csv(path: Path, table: pa.Table) -> None:
+def _pieces(table: Exported) -> Iterable[pa.Table]:
+    return [table] if isinstance(table, pa.Table) else table
+
+
+def _escaped(table: pa.Table) -> pa.Table:
     """Text that starts like a formula gets the leading apostrophe that marks it as text."""
     columns = [
         pc.replace_substring_regex(column, _FORMULA_START, r"'\1") if is_text(column) else column
         for column in _flat(table).columns
     ]
-    names = [re.sub(_FORMULA_START, r"'\1", name) for name in table.column_names]
-    with published(path) as draft:
-        pyarrow.csv.write_csv(pa.table(columns, names), draft)
+    return pa.table(columns, [re.sub(_FORMULA_START, r"'\1", name) for name in table.column_names])
 
 
-def write_xlsx(path: Path, tables: Mapping[str, pa.Table]) -> None:
+def write_csv(path: Path, table: Exported) -> None:
+    with published(path) as draft, draft.open("wb") as file:
+        for number, piece in enumerate(_pieces(table)):
+            options = pyarrow.csv.WriteOptions(include_header=not number)
+            pyarrow.csv.write_csv(_escaped(piece), file, options)
+
+
+def _rows(pieces: Iterable[pa.Table]) -> Iterator[Sequence[Any]]:
+    """The headings come first."""
+    for number, piece in enumerate(pieces):
+        yield from [piece.column_names] * (not number)
+        for batch in _flat(piece).to_batches(10_000):
+            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def write_xlsx(path: Path, tables: Mapping[str, Exported]) -> None:
     """A table too long for one sheet continues on the next."""
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
@@ -48,21 +66,26 @@ def write_xlsx(path: Path, tables: Mapping[str, pa.Table]) -> None:
         text.data_type = "s"
         return text
 
+    def new_sheet(title: str) -> Any:
+        sheet = book.create_sheet(title)
+        sheet.freeze_panes = "A2"
+        return sheet
+
     book = openpyxl.Workbook(write_only=True)
     for name, table in tables.items():
-        for page, first in enumerate(range(0, max(1, len(table)), _SHEET_ROWS), start=1):
-            sheet = book.create_sheet(name if page == 1 else f"{name} {page}")
-            sheet.freeze_panes = "A2"
-            sheet.append([cell(sheet, heading) for heading in table.column_names])
-            for batch in _flat(table.slice(first, _SHEET_ROWS)).to_batches(10_000):
-                for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                    sheet.append([cell(sheet, value) for value in row])
+        headings, sheet = next(rows := _rows(_pieces(table))), new_sheet(name)
+        sheet.append([cell(sheet, heading) for heading in headings])
+        for number, row in enumerate(rows):
+            if number and not number % _SHEET_ROWS:
+                sheet = new_sheet(f"{name} {1 + number // _SHEET_ROWS}")
+                sheet.append([cell(sheet, heading) for heading in headings])
+            sheet.append([cell(sheet, value) for value in row])
     with published(path) as draft:
         book.save(draft)
 
 
 def export_tables(
-    target: Path, tables: Mapping[str, pa.Table], overwrite: bool = False
+    target: Path, tables: Mapping[str, Exported], overwrite: bool = False
 ) -> list[Path]:
     """To a workbook if `target` ends in .xlsx, the first table alone if in .csv, else to a folder
     of CSV files."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riskengine.columns import Array
 from riskengine.files import published
 from riskengine.measures import MEASURES, measures_of
 from riskengine.measures.buckets import TENORS
@@ -72,16 +73,37 @@ def _totals(folder: RunFolder, levels: tuple[str, ...]) -> list[Listing]:
 
 
 def _largest_trades(folder: RunFolder, title: str, column: str) -> Listing:
-    names = ("trade_id", "book", "product", "underlying", *dict.fromkeys(("value", column)))
-    table = folder.table("trades", columns=list(names))
-    rank = pc.abs(table[column]) if column == "value" else table[column]
-    return Listing(title, _listing(title, table, names, rank, _TOP).rows)
+    def ranks(amounts: pa.Table) -> Array:
+        own = amounts[column].to_numpy()
+        return np.asarray(np.nan_to_num(np.abs(own) if column == "value" else own, nan=-np.inf))
+
+    best, places, start = np.empty(0), np.empty(0, int), 0
+    for piece in folder.pieces("trades", [column]):
+        best = np.append(best, ranks(piece))
+        places = np.append(places, np.arange(start, start := start + len(piece)))
+        kept = np.argpartition(-best, min(_TOP, len(best)) - 1)[:_TOP] if len(best) else places
+        best, places = best[kept], places[kept]
+    names = ["trade_id", "book", "product", "underlying", *dict.fromkeys(("value", column))]
+    table = folder.rows_at("trades", places, names)
+    return Listing(title, table.take(np.argsort(-ranks(table), kind="stable")).to_pylist())
 
 
-def left_out_trades(folder: RunFolder, most: int) -> pa.Table:
-    columns = ["trade_id", "book", "product", "message"]
-    noted = folder.table("trades", columns=columns, filters=[("status", "=", "priced")])
-    return noted.filter(pc.match_substring(noted["message"], LEFT_OUT)).slice(0, most)
+def _first_trades(folder: RunFolder, wanted: pc.Expression, most: int) -> list[dict[str, Any]]:
+    columns, found = ["trade_id", "book", "product", "message"], list[dict[str, Any]]()
+    for piece in folder.pieces("trades", [*columns, "status"]):
+        found += piece.filter(wanted).select(columns)[: most - len(found)].to_pylist()
+        if len(found) == most:
+            break
+    return found
+
+
+def failed_trades(folder: RunFolder, count: int) -> list[dict[str, Any]]:
+    return _first_trades(folder, pc.field("status") == "failed", count)
+
+
+def left_out_trades(folder: RunFolder, count: int) -> list[dict[str, Any]]:
+    noted = pc.match_substring(pc.field("message"), LEFT_OUT)
+    return _first_trades(folder, (pc.field("status") == "priced") & noted, count)
 
 
 def _sensitivities(table: pa.Table) -> list[Listing]:
@@ -189,12 +211,11 @@ def write_report(folder: RunFolder, summary: dict[str, Any]) -> Path:
             [{"stage": name, "seconds": s} for name, s in summary["stage_seconds"].items()],
         ),
     }
-    if summary["failed"]:
-        columns = ("trade_id", "book", "product", "message")
-        failed = folder.table("trades", columns=list(columns), filters=[("status", "=", "failed")])
-        content["failures"] = _listing("Failed trades", failed, columns, most=_MOST_FAILURES)
+    if count := summary["failed"]:
+        shown = failed_trades(folder, min(count, _MOST_FAILURES))
+        content["failures"] = Listing("Failed trades", shown, count - len(shown))
     if count := summary.get("left_out"):
-        shown = left_out_trades(folder, _MOST_FAILURES).to_pylist()
+        shown = left_out_trades(folder, min(count, _MOST_FAILURES))
         content["left_out"] = Listing("Left out of some measures", shown, count - len(shown))
     if (total := folder.result("sensitivities", filters=[("level", "=", "total")])) is not None:
         content["sensitivities"] = _sensitivities(total)

@@ -8,13 +8,16 @@ import pyarrow.compute as pc
 from riskengine.measures.contributions import WORST_GAP
 from riskengine.measures.pnl import INTERPOLATION_ERROR, VALUATIONS
 from riskengine.measures.risk import CONTRIBUTIONS, column_of
+from riskengine.measures.sums import Sums, integers_in
 
 _NAMES = {"historical": "historical", "monte_carlo": "Monte Carlo"}
 
 
-def revaluation_figures(tables: dict[str, pa.Table], priced: int) -> list[dict[str, Any]]:
+def revaluation_figures(
+    tables: dict[str, pa.Table], sums: Sums, priced: int
+) -> list[dict[str, Any]]:
     """For summary.json: an entry for each kind of scenario that has a tail."""
-    trades, found = tables["trades"], []
+    found = []
     for kind in CONTRIBUTIONS:
         pnl = tables["pnl"].filter((pc.field("level") == "total") & (pc.field("kind") == kind))
         if not len(pnl):
@@ -22,14 +25,14 @@ def revaluation_figures(tables: dict[str, pa.Table], priced: int) -> list[dict[s
         (worst,) = pnl.slice(pnl["pnl"].to_numpy().argmin(), 1).to_pylist()
         figures = {"kind": kind, "scenarios": len(pnl), "interpolated": 0, "share": 0.0}
         figures |= {"worst_scenario": worst["scenario"], "worst_pnl": worst["pnl"], "gap": 0.0}
-        names = [column_of(kind, name) for name in (VALUATIONS, INTERPOLATION_ERROR)]
-        if names[1] in trades.column_names and len(read := trades.select(names).drop_null()):
+        if (fits := sums.get(f"fits_{kind}")) is not None:
+            count, valuations = integers_in(fits).sum(axis=0).tolist()
             figures |= {
-                "interpolated": len(read),
-                "share": len(read) / priced,
+                "interpolated": count,
+                "share": count / priced,
                 "gap": tables["totals"][column_of(kind, WORST_GAP)][0].as_py(),
-                "mean_valuations": pc.mean(read[names[0]]).as_py(),
-                "largest_error": pc.max(read[names[1]]).as_py(),
+                "mean_valuations": valuations / count,
+                "largest_error": pc.max(fits["error"]).as_py(),
             }
         found.append(figures)
     return found

@@ -1,10 +1,11 @@
 """The columns of a portfolio, which follow from the registered products and models."""
 
+from collections.abc import Collection, Sequence
+
 from riskengine.errors import suggestion
 from riskengine.inputs.headings import Headings, split_unit
 from riskengine.inputs.rows import Rows
 from riskengine.inputs.spelling import simplified
-from riskengine.inputs.table import Table
 from riskengine.models import MODELS
 from riskengine.notices import warn
 from riskengine.products import PRODUCTS
@@ -67,18 +68,25 @@ def product_names() -> tuple[tuple[str, ...], dict[str, str]]:
     return names, synonyms
 
 
+def is_tag(column: str) -> bool:
+    return column not in portfolio_headings().known or column == "symbol"
+
+
 def warn_of_unused_terms(rows: Rows, product: Product) -> None:
+    template = "{count} {1} rows fill in '{2}', which does not apply to them."
     for name in _terms():
-        if name not in product.columns and (count := (rows.given(name) & rows.good).sum()):
-            warn(f"{count:,} {product.name} rows fill in '{name}', which does not apply to them.")
+        if name in rows.table.columns and name not in product.columns:
+            filled = rows.positions[rows.given(name) & rows.good]
+            rows.table.warn_of(filled, template, product.name, name)
 
 
-def warn_of_meant_tags(table: Table) -> None:
+def warn_of_meant_tags(file: str, columns: Sequence[str], filled: Collection[str]) -> None:
     """An ordinary tag is no warning, but one that looks like a column that is absent is."""
-    absent = [name for name in table.headings.known if name not in table.columns]
+    known = portfolio_headings().known
+    absent = [name for name in known if name not in columns]
     meant = {word: name for name in absent for word in _MEANT.get(name, ())}
-    for tag, column in table.columns.items():
-        if tag not in table.headings.known and column.null_count < len(column):
+    for tag in columns:
+        if tag not in known and tag in filled:
             word = simplified(split_unit(tag)[0])
             if hint := suggestion(meant.get(word, word), absent, 0.82):
-                warn(f"{table.name}: '{tag}' is only a tag, and changes no number{hint}.")
+                warn(f"{file}: '{tag}' is only a tag, and changes no number{hint}.")

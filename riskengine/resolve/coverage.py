@@ -1,15 +1,17 @@
 """Says what a history lacks that the book depends on, and what it holds that goes unused."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from riskengine.columns import Ragged
+from riskengine.columns import Array, Ragged
 from riskengine.market.factors import Kind, RiskFactor
 from riskengine.market.history import History
 from riskengine.market.scenarios import BY_TENOR_SUFFIX, ScenarioSet
 from riskengine.notices import some, warn
+from riskengine.resolve.outline import Outline
 from riskengine.resolve.portfolio import Portfolio
 
 _REMARKS = {
@@ -17,23 +19,33 @@ _REMARKS = {
     "jump": "has jumps in {} that look like unadjusted splits",
     "missing": "does not cover the whole window for {}",
 }
+_MAY_STAND_STILL = (Kind.FX, Kind.VOL, Kind.CREDIT, Kind.RATE)
 
 
-def warn_of_still_factors(history: History, portfolio: Portfolio, moves: ScenarioSet) -> None:
-    currencies, underlyings = portfolio.currencies, portfolio.underlyings.to_pylist()
-    for kind in (Kind.FX, Kind.VOL, Kind.CREDIT, Kind.RATE):
+def factors_read(portfolio: Portfolio) -> dict[Kind, Array]:
+    """For each kind, the currencies or underlyings whose factor some trade depends on."""
+    found = {}
+    for kind in _MAY_STAND_STILL:
+        held = (g.positions for g in portfolio.groups if kind in {Kind.FX, *g.product.needs})
+        owners = (own.currency if kind.of_a_currency else own.underlying for own in held)
+        found[kind] = np.flatnonzero(np.bincount(np.concatenate([np.empty(0, int), *owners])))
+    return found
+
+
+def warn_of_still_factors(
+    history: History, outline: Outline, read: Sequence[dict[Kind, Array]], moves: ScenarioSet
+) -> None:
+    currencies, underlyings = outline.currencies, outline.underlyings.to_pylist()
+    for kind in _MAY_STAND_STILL:
         names = currencies if kind.of_a_currency else underlyings
         own = moves.by_currency if kind.of_a_currency else moves.by_underlying
         tenors = own.get(kind.move + BY_TENOR_SUFFIX, Ragged.empty(len(names)))
         still = (own[kind.move] == 0) & (tenors.counts == 0)
         depended_on = np.zeros(len(names), bool)
-        for group in portfolio.groups:
-            held = group.positions
-            if kind is Kind.FX or kind in group.product.needs:
-                owners = held.currency if kind.of_a_currency else held.underlying
-                depended_on[owners[portfolio.rows.good[held.row]]] = True
+        for chunk in read:
+            depended_on[chunk[kind]] = True
         if kind is Kind.FX:
-            depended_on[currencies.index(portfolio.reporting_currency)] = False
+            depended_on[currencies.index(outline.reporting_currency)] = False
         lacking = (RiskFactor(kind, names[n] or "*") for n in np.flatnonzero(still & depended_on))
         if factors := sorted(map(str, lacking)):
             warn(
@@ -42,7 +54,7 @@ def warn_of_still_factors(history: History, portfolio: Portfolio, moves: Scenari
             )
 
 
-def report_on(history: History, portfolio: Portfolio, notes: list[dict[str, Any]]) -> None:
+def report_on(history: History, outline: Outline, notes: list[dict[str, Any]]) -> None:
     """Warns of the notes so far, and adds one of the series that nothing used."""
     for kind, remark in _REMARKS.items():
         if factors := sorted({note["factor"] for note in notes if note["kind"] == kind}):
@@ -59,8 +71,8 @@ def report_on(history: History, portfolio: Portfolio, notes: list[dict[str, Any]
         }
     )
     # A history may well cover more than the book. Another word beside a held name is different.
-    held = {name.casefold() for name in portfolio.underlyings.to_pylist()}
-    currencies = [currency for currency in portfolio.currencies if currency]
+    held = {name.casefold() for name in outline.underlyings.to_pylist()}
+    currencies = [currency for currency in outline.currencies if currency]
 
     def looks_meant(name: str) -> bool:
         words = re.split(r"[\s_.()/=^]+", name.casefold())

@@ -2,7 +2,6 @@
 
 import datetime
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,28 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array, groups_of, repeated
-from riskengine.errors import InputError
 from riskengine.inputs.cells import as_text, distinct
-from riskengine.inputs.names import matched
-from riskengine.inputs.positions import find_quantity, read_quantity
+from riskengine.inputs.positions import read_quantity
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, Range, Rows
 from riskengine.inputs.spelling import SpellingError, parse_moment
 from riskengine.inputs.symbols import fill_from_symbols
 from riskengine.inputs.tables import Table
 from riskengine.market.factors import Kind
 from riskengine.market.pools import Pools
-from riskengine.market.snapshot import MarketSnapshot
 from riskengine.market.underliers import Underliers
 from riskengine.models import BLACK_SCHOLES, MODELS, model_names
 from riskengine.models.base import Model
-from riskengine.notices import some, warn
 from riskengine.pricers import PRICERS
 from riskengine.pricers.choice import METHODS, choose_methods
 from riskengine.pricers.streams import stream_keys
 from riskengine.products import PRODUCTS
 from riskengine.products.base import Product, Today
 from riskengine.products.trades import Choices, Observations, Positions, Trades
-from riskengine.resolve.columns import product_names, warn_of_meant_tags, warn_of_unused_terms
+from riskengine.resolve.columns import product_names, warn_of_unused_terms
+from riskengine.resolve.labels import encoded, read_labels, without_totals
+from riskengine.resolve.outline import Outline
 from riskengine.resolve.smile import by_smile, on_repaired_surfaces
 from riskengine.resolve.underliers import MarketResolver
 from riskengine.settings import Job
@@ -45,15 +42,11 @@ _YEARS = Range(
 
 @dataclass
 class Portfolio:
-    """Books and underlyings are numbered by their place in `books` and `underlyings`."""
+    """One chunk of its rows, which trades number from zero."""
 
     rows: Rows
     labels: dict[str, pa.Array]
     tags: dict[str, pa.ChunkedArray]
-    books: pa.Array
-    underlyings: pa.Array
-    currencies: list[str]
-    reporting_currency: str
     expired: Array
     groups: list[Trades] = field(default_factory=list)
     pools: Pools = field(default_factory=Pools)
@@ -73,55 +66,6 @@ class _Book:
     positions: Positions
     listings: Array  # places among the market's underlyings, or -1
     methods: Array
-
-
-def _encode(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    return column.combine_chunks().dictionary_encode()
-
-
-def _read_ids(rows: Rows) -> pa.ChunkedArray:
-    ids = as_text(rows.column("trade_id"))
-    rows.reject(~rows.given("trade_id"), "trade_id", "every row needs its own")
-    if pc.count_distinct(ids).as_py() < len(ids) - ids.null_count:
-        codes = _encode(ids).indices.fill_null(-1).to_numpy() + 1
-        # Neither row of a pair can be trusted to be the right one, whatever their order.
-        shared = np.bincount(codes)[codes] > 1
-        rows.reject(shared, "trade_id", "it is a duplicate; give each row its own id")
-    return ids
-
-
-def _read_currencies(
-    rows: Rows, resolver: MarketResolver, listings: Array, job: Job
-) -> tuple[Array, str]:
-    """Fills the resolver's list of currencies. Returns each row's place in it, and the reporting
-    one."""
-    texts, codes = distinct(rows.column("currency"))
-    quoted = [entry.currency or "" for entry in resolver.entries]
-    names = sorted({*(text.upper() for text in texts), *quoted})
-    own = np.array([*(names.index(text.upper()) for text in texts), 0])[codes]
-    listed = np.array([names.index(currency) for currency in quoted])[listings]
-    foreign = (own > 0) & (listed > 0) & (own != listed) & ~rows.given("spot")
-    rows.reject(
-        foreign,
-        "currency",
-        "the market quotes its underlying in another; quantos are not supported",
-    )
-    chosen = np.where(own > 0, own, listed)
-    held = [names[place] for place in np.unique(chosen[rows.good]) if place]
-    if job.currency is None and len(held) > 1:
-        raise InputError(
-            f"The portfolio holds {', '.join(held)}; name the one to report in with --currency."
-        )
-    reporting = (job.currency or "".join(held)).upper()
-    if len(set(held) - {reporting}) and (chosen[rows.good] == 0).any():
-        rows.reject(chosen == 0, "currency", "the portfolio has several, so this row needs one")
-    if resolver.market.fx.get(reporting, 1) != 1:
-        raise InputError(
-            f"The fx table must be in the reporting currency, but its {reporting} is not 1."
-        )
-    resolver.currencies = sorted({reporting, *held})
-    places = [resolver.currencies.index(n if n in held else reporting) for n in names]
-    return np.array(places, np.int32)[chosen], reporting
 
 
 def _warn_of_times_of_day(rows: Rows) -> None:
@@ -158,25 +102,6 @@ def _read_years(rows: Rows) -> Array:
     return np.where(dated, until, years)
 
 
-def _read_underlyings(
-    rows: Rows, ids: pa.ChunkedArray, market: MarketSnapshot
-) -> pa.DictionaryArray:
-    """As the market spells them."""
-    found = _encode(pc.coalesce(as_text(rows.column("underlying")), ids).fill_null(""))
-    if market.underlyings:
-        spelt = pa.array(matched(found.dictionary.to_pylist(), market.underlyings), pa.string())
-        merged = spelt.dictionary_encode()
-        found = pa.DictionaryArray.from_arrays(
-            merged.indices.take(found.indices), merged.dictionary
-        )
-    if "underlying" in rows.table.columns:
-        counts = pc.value_counts(pc.utf8_upper(found.dictionary))
-        twice = counts.field("values").filter(pc.greater(counts.field("counts"), 1)).to_pylist()
-        if twice:
-            warn(f"{rows.table.name} has {some(twice)} in several cases, as separate underlyings.")
-    return found
-
-
 def _resolve(
     rows: Rows, product: Product, model: Model, years: Array, book: _Book, resolver: MarketResolver
 ) -> Trades:
@@ -199,13 +124,13 @@ def _resolve(
     return trades.compacted()
 
 
-def _may_simulate(trades: Trades) -> bool:
+def may_simulate(trades: Trades) -> bool:
     """A formula for a path gives way to simulation in scenarios that bend a flat market."""
     return PRICERS[trades.method].simulates or trades.product.tuning.path_dependent
 
 
 def _with_stream_keys(groups: list[Trades], portfolio: Portfolio, job: Job) -> list[Trades]:
-    simulated = [g.positions.row for g in groups if _may_simulate(g)]
+    simulated = [g.positions.row for g in groups if may_simulate(g)]
     if not simulated:
         return groups
     rows = np.concatenate(simulated)
@@ -214,7 +139,7 @@ def _with_stream_keys(groups: list[Trades], portfolio: Portfolio, job: Job) -> l
     keys = np.zeros(len(portfolio.rows), np.uint64)
     keys[rows] = stream_keys(job.seed, texts)[codes]
     return [
-        g.with_choices(stream_key=keys[g.positions.row]) if _may_simulate(g) else g for g in groups
+        g.with_choices(stream_key=keys[g.positions.row]) if may_simulate(g) else g for g in groups
     ]
 
 
@@ -252,80 +177,59 @@ def _add_product(
             portfolio.groups += groups
 
 
-def resolve_portfolio(
-    table: Table,
-    market: MarketSnapshot,
-    job: Job,
-    realised_vol: Callable[[str], float] | None = None,
-) -> Portfolio:
-    table = table.copy()
-    table.drop_totals(unless_given=("product", "strike", "expiry", "years"))
-    find_quantity(table)
-    rows = Rows(table, job)
-    fill_from_symbols(rows)
-    rows.require_columns("trade_id", "product")
-    warn_of_meant_tags(table)
-    if not len(rows):
-        raise InputError(f"{table.name} has no trades.")
-    ids = _read_ids(rows)
-    names, synonyms = product_names()
-    kinds = rows.choice("product", names, synonyms=synonyms)
-    books = _encode(as_text(rows.column("book")).fill_null("default"))
-    underlyings = _read_underlyings(rows, ids, market)
-    listed = pc.index_in(underlyings.dictionary, pa.array(list(market.underlyings), pa.string()))
-    listings = listed.fill_null(-1).to_numpy()[underlyings.indices.to_numpy()]
+def _numbered(own: pa.DictionaryArray, names: pa.Array) -> pa.DictionaryArray:
+    places = pc.index_in(own.dictionary, names)
+    return pa.DictionaryArray.from_arrays(places.take(own.indices), names)
 
-    resolver = MarketResolver(market, [], realised_vol)
-    currency, reporting = _read_currencies(rows, resolver, listings, job)
-    fx = np.array([1 if c == reporting else market.fx.get(c, np.nan) for c in resolver.currencies])[
-        currency
-    ]
-    quantity = read_quantity(rows, bool({"stress", "var", "mcvar"} & set(job.measures)))
-    pa.default_memory_pool().release_unused()
+
+def _read_currencies(rows: Rows, stated: pa.DictionaryArray, outline: Outline) -> Array:
+    codes = stated.indices.to_numpy()
+    if len(outline.currencies) > 1:
+        rows.reject(codes == 0, "currency", "the portfolio has several, so this row needs one")
+    return np.asarray(outline.currency_codes(stated.dictionary)[codes])
+
+
+def resolve_rows(
+    table: Table, outline: Outline, resolver: MarketResolver, job: Job, duplicates: Array | None
+) -> Portfolio:
+    table, market, whole = without_totals(table), resolver.market, outline.survey
+    whole.quantities.fill_in(table)
+    rows = Rows(table, job, whole.evidence)
+    fill_from_symbols(rows)
+    read = read_labels(rows, market, duplicates)
+    books = _numbered(read.books, outline.books)
+    underlyings = _numbered(read.underlyings, outline.underlyings)
+    currency, home = _read_currencies(rows, read.currencies, outline), outline.reporting_currency
+    fx = np.array([1 if c == home else market.fx.get(c, np.nan) for c in outline.currencies])
+    measures_risk = bool({"stress", "var", "mcvar"} & set(job.measures))
+    quantity = read_quantity(rows, whole.quantities, measures_risk)
     methods = rows.choice("method", METHODS, job.method, _METHOD_SYNONYMS)
     positions = Positions(
         *(np.arange(len(rows)), books.indices.to_numpy(), underlyings.indices.to_numpy(), currency),
-        fx=fx,
-        size=quantity * rows.number("multiplier", POSITIVE, 1) * fx,
+        fx=fx[currency],
+        size=quantity * rows.number("multiplier", POSITIVE, 1) * fx[currency],
         market_price=repeated(np.nan, len(rows)),
     )
-    book = _Book(positions, listings, methods)
+    book, (names, _) = _Book(positions, read.listings, methods), product_names()
 
-    products = pa.array(names).take(pa.array(kinds, mask=kinds < 0))
+    products = pa.array(names).take(pa.array(read.kinds, mask=read.kinds < 0))
+    products = pc.coalesce(pa.chunked_array([products]), as_text(rows.column("product")))
     labels = {
-        "trade_id": ids.combine_chunks(),
+        "trade_id": read.ids.combine_chunks(),
         "book": books,
-        "product": _encode(
-            pc.coalesce(pa.chunked_array([products]), as_text(rows.column("product")))
-        ),
+        "product": encoded(products),
         "underlying": underlyings,
         "currency": pa.DictionaryArray.from_arrays(
-            pa.array(currency, mask=np.full(len(rows), not reporting)), resolver.currencies
+            pa.array(currency, mask=np.full(len(rows), not home)), outline.currencies
         ),
         "quantity": pa.array(quantity),
     }
-    tags = {
-        name: column
-        for name, column in table.columns.items()
-        if name not in table.headings.known or name == "symbol"
-    }
-    portfolio = Portfolio(
-        rows,
-        labels,
-        tags,
-        books.dictionary,
-        underlyings.dictionary,
-        resolver.currencies,
-        reporting,
-        np.zeros(len(rows), bool),
-    )
-
+    tags = {name: table.columns[name] for name in outline.tags}
+    portfolio = Portfolio(rows, labels, tags, np.zeros(len(rows), bool))
     for product in PRODUCTS.values():
-        named = rows.subset((kinds == names.index(product.name)) & rows.good)
+        named = rows.subset((read.kinds == names.index(product.name)) & rows.good)
         if len(own := named.subset(product.claims(named))):
             _add_product(portfolio, product, own, book, resolver, job)
-    resolver.warn_of_names(underlyings.dictionary.to_pylist() if market.underlyings else [])
     portfolio.expired &= rows.good
     portfolio.groups = _with_stream_keys(portfolio.groups, portfolio, job)
-    portfolio.pools = resolver.builder.pools()
     return portfolio

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Array, groups_of
+from riskengine.columns import Array, groups_of, places_in
 from riskengine.errors import InputError
 from riskengine.inputs.cells import distinct
 from riskengine.inputs.names import matched
 from riskengine.inputs.rows import Rows
 from riskengine.inputs.spelling import simplified
-from riskengine.market.scenarios import holding_of, owners_of
+from riskengine.market.scenarios import owners_of
 from riskengine.notices import some, warn
-from riskengine.resolve.portfolio import Portfolio
+from riskengine.resolve.outline import Outline
 
 ANY = -1
 # A selector outranks all that are weaker put together.
@@ -63,24 +63,25 @@ class Selection:
         )
 
 
-def tag_columns(rows: Rows, portfolio: Portfolio) -> dict[str, str]:
+def tag_columns(rows: Rows, outline: Outline) -> dict[str, str]:
     """The file's columns that are tags of the portfolio, each with the portfolio's name for it."""
-    tags = {simplified(name): name for name in portfolio.tags if name != "column_1"}
+    tags = {simplified(name): name for name in outline.tags if name != "column_1"}
     unknown = (name for name in rows.table.columns if name not in rows.table.headings.known)
     return {
         n: tags[simplified(n)] for n in unknown if simplified(n) in tags and rows.given(n).any()
     }
 
 
-def _tag_by_underlying(portfolio: Portfolio, tag: str, file: str) -> tuple[list[str], Array]:
-    texts, codes = distinct(portfolio.tags[tag])
-    owners = portfolio.labels["underlying"].indices.to_numpy()[codes >= 0]
-    found = np.full(len(portfolio.underlyings), -1)
-    found[owners] = codes[codes >= 0]
-    if len(mixed := np.unique(owners[found[owners] != codes[codes >= 0]])):
+def _tag_by_underlying(outline: Outline, tag: str, file: str) -> tuple[list[str], Array]:
+    pairs = outline.survey.traits[tag]
+    texts, codes = distinct(pairs["value"])
+    owners = places_in(pairs["underlying"], outline.underlyings)
+    found = np.full(len(outline.underlyings), -1)
+    found[owners] = codes
+    if len(mixed := np.unique(owners[found[owners] != codes])):
         raise InputError(
             f"{file} selects by {tag}, which differs among the trades of "
-            f"{some(portfolio.underlyings.take(mixed).to_pylist())}; shocks apply by underlying. "
+            f"{some(outline.underlyings.take(mixed).to_pylist())}; shocks apply by underlying. "
             "Rename the column if it is only a remark."
         )
     return texts, found
@@ -100,20 +101,18 @@ def _compared(rows: Rows, column: str, texts: list[str], codes: Array) -> tuple[
     return own, np.array([*(numbers.get(text, ANY) for text in texts), ANY])[codes]
 
 
-def select(rows: Rows, scenarios: Array, portfolio: Portfolio, tags: dict[str, str]) -> Selection:
-    held = [holding_of(g.positions.underlying, g.positions.currency) for g in portfolio.groups]
-    holdings = np.unique(np.concatenate(held)) if held else np.zeros(1, np.int64)
-    underlyings, currencies = owners_of(holdings)
+def select(rows: Rows, scenarios: Array, outline: Outline, tags: dict[str, str]) -> Selection:
+    underlyings, currencies = owners_of(holdings := outline.holdings)
     pairs = [
-        _compared(rows, "underlying", portfolio.underlyings.to_pylist(), underlyings),
-        _compared(rows, "currency", portfolio.currencies, currencies),
+        _compared(rows, "underlying", outline.underlyings.to_pylist(), underlyings),
+        _compared(rows, "currency", outline.currencies, currencies),
     ]
     for column, tag in tags.items():
-        texts, codes = _tag_by_underlying(portfolio, tag, rows.table.name)
+        texts, codes = _tag_by_underlying(outline, tag, rows.table.name)
         pairs.append(_compared(rows, column, texts, codes[underlyings]))
     asked, had = (np.column_stack(side) for side in zip(*pairs, strict=True))
     traits, firsts, classes = np.unique(had, axis=0, return_index=True, return_inverse=True)
     keys, entries = np.unique(np.column_stack([scenarios, asked]), axis=0, return_inverse=True)
     ranks = (keys[:, 1:] != ANY) @ np.array([_UNDERLYING, CURRENCY, *[_TAG] * len(tags)])
-    examples = portfolio.underlyings.take(pa.array(underlyings[firsts])).to_pylist()
+    examples = outline.underlyings.take(pa.array(underlyings[firsts])).to_pylist()
     return Selection(holdings, classes, examples, traits, entries, keys[:, 0], keys[:, 1:], ranks)

@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 
-import pyarrow as pa
-
 from riskengine.errors import InputError
-from riskengine.inputs.cells import as_text
 from riskengine.market.scenarios import MAX_CELLS, ScenarioSet
-from riskengine.resolve.portfolio import Portfolio
+from riskengine.resolve.outline import Outline
 from riskengine.settings import Job
 
 
-def check_cells(portfolio: Portfolio, job: Job, stress: Sequence[ScenarioSet]) -> None:
+def check_cells(outline: Outline, job: Job, stress: Sequence[ScenarioSet]) -> None:
     """Historical and simulated scenarios are counted from the job, before any is made."""
     scenarios = {
         "stress": sum(len(one.names) for one in stress),
@@ -20,12 +17,7 @@ def check_cells(portfolio: Portfolio, job: Job, stress: Sequence[ScenarioSet]) -
     }
     if not any(scenarios.values()):
         return
-    groups = {"by book": len(portfolio.books), "by underlying": len(portfolio.underlyings)}
-    for level in job.group_by:
-        if f"by {level}" not in groups:
-            column = portfolio.tags[level] if level in portfolio.tags else portfolio.labels[level]
-            whole = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
-            groups[f"by {level}"] = len(as_text(whole).unique())
+    groups = {f"by {level}": len(names) for level, names in outline.survey.names.items()}
     if (cells := sum(groups.values()) * sum(scenarios.values())) > MAX_CELLS:
         raise InputError(
             f"The P&L would have {cells:,} cells, and the limit is {MAX_CELLS:,}: groups "

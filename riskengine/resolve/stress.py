@@ -10,12 +10,13 @@ from riskengine.columns import Array, Columns, Ragged, groups_of
 from riskengine.errors import InputError
 from riskengine.inputs.cells import distinct
 from riskengine.inputs.rows import RATE, Range, Rows
-from riskengine.inputs.tables import Headings, read_table
+from riskengine.inputs.spelling import simplified
+from riskengine.inputs.tables import Headings, Table, read_table
 from riskengine.market.factors import tenor_years
 from riskengine.market.records import BY_TENOR
 from riskengine.market.scenarios import BY_TENOR_SUFFIX, ScenarioSet, check_scenarios, owners_of
 from riskengine.notices import warn
-from riskengine.resolve.portfolio import Portfolio
+from riskengine.resolve.outline import Outline
 from riskengine.resolve.selectors import CURRENCY, Selection, select, tag_columns
 from riskengine.settings import MAX_SCENARIOS, Reading
 
@@ -99,30 +100,41 @@ def _term_structures(
     return tenors, moves
 
 
-def _warn_of_respellings(path: Path, names: list[str]) -> None:
+def _warn_of_respellings(file: Table, names: list[str]) -> None:
     """One scenario's rows under two spellings would each move only a part of the market."""
     first: dict[str, str] = {}
     for name in names:
         key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         if (other := first.setdefault(key, name)) != name:
-            warn(f"{path.name} has scenarios '{other}' and '{name}', which are run apart.")
+            warn(f"{file.name} has scenarios '{other}' and '{name}', which are run apart.")
 
 
-def read_stress(path: Path, reading: Reading, portfolio: Portfolio) -> ScenarioSet:
+def read_stress_file(path: Path, reading: Reading) -> Table:
     file = read_table(path, _HEADINGS, reading)
     file.drop_totals(unless_given=("underlying",))
+    return file
+
+
+def selectors_in(file: Table) -> frozenset[str]:
+    """The columns that may be tags of the portfolio, simplified."""
+    return frozenset(simplified(name) for name in file.columns if name not in _HEADINGS.known)
+
+
+def stress_scenarios(file: Table, reading: Reading, outline: Outline) -> ScenarioSet:
     rows = Rows(file, reading)
     rows.require_columns("scenario")
-    tags = tag_columns(rows, portfolio)
+    tags = tag_columns(rows, outline)
     rows.warn_of_unknown_columns(used=tags)
     if not len(rows) or not _MOVES.keys() & rows.table.columns.keys():
-        raise InputError(f"{path} moves nothing; give rows with any of {', '.join(_MOVES)}.")
+        raise InputError(f"{file.name} moves nothing; give rows with any of {', '.join(_MOVES)}.")
     names, scenario = rows.labels("scenario")
     if len(names) > MAX_SCENARIOS:
-        raise InputError(f"{path} has {len(names):,} scenarios; the limit is {MAX_SCENARIOS:,}.")
-    check_scenarios(len(portfolio.underlyings), "underlyings", len(names))
-    _warn_of_respellings(path, names)
-    selection = select(rows, scenario, portfolio, tags)
+        raise InputError(
+            f"{file.name} has {len(names):,} scenarios; the limit is {MAX_SCENARIOS:,}."
+        )
+    check_scenarios(len(outline.underlyings), "underlyings", len(names))
+    _warn_of_respellings(file, names)
+    selection = select(rows, scenario, outline, tags)
     entries, count = selection.entries, len(selection.ranks)
     years = _read_tenors(rows, entries)
     given = {move: rows.given(name) for name, (move, _) in _MOVES.items()}
@@ -130,7 +142,7 @@ def read_stress(path: Path, reading: Reading, portfolio: Portfolio) -> ScenarioS
     moves["spot"] = np.maximum(moves["spot"], _WORTHLESS)
     idle = (selection.ranks[entries] == 0) & ~np.any(list(given.values()), axis=0)
     rows.reject(idle, "scenario", "it has no moves; write 0 if none is meant")
-    home = rows.says_one_of("currency", {portfolio.reporting_currency.lower()})
+    home = rows.says_one_of("currency", {outline.reporting_currency.lower()})
     rows.reject(
         home & (moves["fx"] != 0), "fx", "the reporting currency cannot move against itself"
     )
@@ -163,9 +175,9 @@ def read_stress(path: Path, reading: Reading, portfolio: Portfolio) -> ScenarioS
             by_holding[move + BY_TENOR_SUFFIX] = listed[selection.classes]
             series.append(curves[winners[bent]].transpose(0, 2, 1).reshape(-1, len(names)))
     if "fx" in by_holding:
-        reporting = portfolio.currencies.index(portfolio.reporting_currency)
+        reporting = outline.currencies.index(outline.reporting_currency)
         by_holding["fx"][owners_of(selection.holdings)[1] == reporting] = 0
-        if len(portfolio.currencies) == 1:
-            warn(f"{path.name} moves fx, but the portfolio is all in the reporting currency.")
+        if len(outline.currencies) == 1:
+            warn(f"{file.name} moves fx, but the portfolio is all in the reporting currency.")
     found = ScenarioSet("stress", np.array(names), np.vstack(series), {})
     return replace(found, by_holding=by_holding, holdings=selection.holdings)

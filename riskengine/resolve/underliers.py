@@ -1,13 +1,14 @@
 """Gives each trade its market: the row's own values first, then the market folder's."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from riskengine.columns import SAME_DATE, Array, Columns, Ragged, groups_of
 from riskengine.errors import suggestion
-from riskengine.inputs.names import lookalikes
+from riskengine.inputs.names import lookalikes, matched
 from riskengine.inputs.rows import (
     POSITIVE,
     RATE,
@@ -23,7 +24,7 @@ from riskengine.market.snapshot import MarketSnapshot, Underlying
 from riskengine.market.underliers import Curves, Slices, Underliers
 from riskengine.models import MODELS
 from riskengine.models.base import Model
-from riskengine.notices import some, warn
+from riskengine.notices import some, warn, withholding
 
 COLUMNS = ("spot", "vol", "rate", "dividend_yield", "dividends", "credit_spread", "market_price")
 
@@ -34,7 +35,7 @@ class MarketResolver:
 
     market: MarketSnapshot
     currencies: list[str]
-    realised_vol: Callable[[str], float] | None = None
+    realised_vols: Mapping[str, float] | None = None
     builder: PoolBuilder = field(default_factory=PoolBuilder)
 
     def __post_init__(self) -> None:
@@ -43,6 +44,26 @@ class MarketResolver:
         self._carries: dict[int, Curve | None] = {}
         self.off_their_surfaces: dict[str, None] = {}
         self._repairs: dict[int, Repair] = {}
+
+    def for_a_chunk(self) -> "MarketResolver":
+        own = copy.copy(self)
+        own.off_their_surfaces = {}
+        return own
+
+    def pool_ahead(self, listings: Array) -> None:
+        """Places all that these may read, so that chunks in other processes agree on the places."""
+        curves = [self.market.curve_for(currency) for currency in self.currencies]
+        for listing in listings.tolist():
+            entry = self.entries[listing]
+            curves += [self._carry_of(listing), entry.credit]
+            if entry.surface:
+                with withholding():  # until a trade reads it
+                    self.builder.start_of(entry.surface)
+                    self.builder.start_of(self._repair_of(listing).surface)
+        for curve in curves:
+            if curve and len(curve.times) > 1:
+                self.builder.start_of(curve)
+        self.builder.is_closed = True
 
     def warn_of_names(self, held: list[str]) -> None:
         """Of what the market seems to say about these underlyings, but does not."""
@@ -57,11 +78,6 @@ class MarketResolver:
             strays = [name for name in strays[:100] if suggestion(name, held[:1000], 0.8)]
         if strays:
             warn(f"The market's tables name {some(strays)}, which no trade and no spot has.")
-        if far := list(self.off_their_surfaces):
-            warn(
-                f"The spot of {some(far)} is far outside the strikes of its surface, which must "
-                "be prices, and not moneyness or deltas."
-            )
 
     def spot(self, rows: Rows, listings: Array) -> Array:
         listed = np.array([entry.spot for entry in self.entries])[listings]
@@ -132,14 +148,16 @@ class MarketResolver:
             rows.reject(where, "rate", f"{lack}; give a rate in the row, or a curve in --market")
         return found, level
 
+    def _carry_of(self, listing: int) -> Curve | None:
+        if listing not in self._carries:
+            self._carries[listing] = self.market.carry(self.entries[listing], self._only_currency)
+        return self._carries[listing]
+
     def _carry(self, rows: Rows, listings: Array, years: Array) -> tuple[Curves, Array]:
         borrow = np.array([entry.borrow for entry in self.entries])[listings]
         own = rows.number("dividend_yield", RATE, np.where(years > 0, np.nan, 0)) + borrow
         for listing in np.unique(listings[np.isnan(own)]).tolist():
-            if listing not in self._carries:
-                self._carries[listing] = self.market.carry(
-                    self.entries[listing], self._only_currency
-                )
+            self._carry_of(listing)
         curves = [self._carries.get(n) for n in (*range(len(self.entries) - 1), -1)]
         found, level = self._curves(own, curves, listings, years)
         remedy = (
@@ -167,9 +185,10 @@ class MarketResolver:
         start, count = np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32)
         flat, blank = np.ones(len(rows), bool), np.flatnonzero(np.isnan(vol) & rows.good)
         unevenness, skewed = np.ones(len(rows)), np.zeros(len(rows), bool)
-        if self.realised_vol is not None:
+        if self.realised_vols is not None:
             names, codes = rows.subset(blank).labels("underlying")
-            vol[blank] = np.array([*map(self.realised_vol, names), np.nan])[codes]
+            names = matched(names, self.market.underlyings)
+            vol[blank] = np.array([*(self.realised_vols[name] for name in names), np.nan])[codes]
             blank = blank[:0]
         strikes = np.where(trade.smile_strike > 0, trade.smile_strike, trade.spot)
         for listing, places in groups_of(listings[blank]):
@@ -190,7 +209,7 @@ class MarketResolver:
                 self.off_their_surfaces[self._names[listing]] = None
             self._repair_of(listing)
         lacking = np.isnan(vol) & ~rows.given("market_price")
-        if self.realised_vol is None:
+        if self.realised_vols is None:
             _missing(rows, lacking, "vol", "vols")
         rows.reject(lacking, "vol", "--history has fewer than 61 closes of this underlying")
         found = replace(trade, vol=vol, typical_vol=vol, smiles=Slices(start, count))
@@ -211,13 +230,14 @@ class MarketResolver:
             entry = self.entries[listing]
             assert entry.surface is not None
             forwards = self.market.forwards(entry, self._only_currency)
-            self._repairs[listing] = repair = smallest_repair(entry.surface, forwards)
-            if (size := repair.sizes.max()) > NOTABLE_REPAIR:
-                outcome = f"The smallest repair moves a quote by {100 * size:.2f} volatility points"
-                if np.isfinite(repair.horizon):
-                    outcome = f"It is beyond repair after {repair.horizon:.4g} years"
-                warn(f"The surface of {self._names[listing]} has {repair.fault}. {outcome}.")
-        return self._repairs[listing]
+            self._repairs[listing] = smallest_repair(entry.surface, forwards)
+        repair = self._repairs[listing]
+        if (size := repair.sizes.max()) > NOTABLE_REPAIR:
+            outcome = f"The smallest repair moves a quote by {100 * size:.2f} volatility points"
+            if np.isfinite(repair.horizon):
+                outcome = f"It is beyond repair after {repair.horizon:.4g} years"
+            warn(f"The surface of {self._names[listing]} has {repair.fault}. {outcome}.")
+        return repair
 
 
 def _parameters(rows: Rows, model: Model) -> Columns:

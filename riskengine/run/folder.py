@@ -1,5 +1,6 @@
 """The run folder, which is a run's only state."""
 
+import itertools
 import json
 import shlex
 import time
@@ -9,16 +10,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from riskengine.columns import Array
 from riskengine.errors import InputError
 from riskengine.files import DRAFT_PREFIX, digest_of, published
 from riskengine.run import layout
 from riskengine.settings import Job
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def damaged(path: Path, fault: str) -> InputError:
@@ -65,12 +69,17 @@ def write_json(path: Path, content: Any) -> None:
         draft.write_text(json_text(content), encoding="utf-8")
 
 
+def write_pieces(path: Path, pieces: Iterator[pa.Table]) -> None:
+    schema = (first := next(pieces)).schema
+    labels = [f.name for f in schema if not pa.types.is_floating(f.type) and f.name != "trade_id"]
+    options = {"write_page_checksum": True, "use_dictionary": labels}
+    with published(path) as draft, pq.ParquetWriter(draft, schema, **options) as writer:
+        for piece in itertools.chain([first], pieces):
+            writer.write_table(piece)
+
+
 def write_parquet(path: Path, table: pa.Table) -> None:
-    labels = [
-        f.name for f in table.schema if not pa.types.is_floating(f.type) and f.name != "trade_id"
-    ]
-    with published(path) as draft:
-        pq.write_table(table, draft, write_page_checksum=True, use_dictionary=labels)
+    write_pieces(path, iter([table]))
 
 
 def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
@@ -116,10 +125,10 @@ class RunFolder:
         manifest, path = self.read_json("manifest.json"), self / "manifest.json"
         if not isinstance(manifest, dict) or "format_version" not in manifest:
             raise damaged(path, "is damaged (it has no format_version)")
-        if (version := manifest["format_version"]) != FORMAT_VERSION:
+        if (version := manifest["format_version"]) not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"{self.path} has format version {version}, and this riskengine reads "
-                f"{FORMAT_VERSION}; open it with the release that wrote it, or a later one."
+                f"up to {FORMAT_VERSION}; open it with the release that wrote it, or a later one."
             )
         with _reading(path):
             layout.Manifest.model_validate(manifest)
@@ -134,15 +143,47 @@ class RunFolder:
         """The manifest lists them, since an added measure may not be registered here."""
         return self.manifest().get("tables") or list(layout.tables_of(self.job()))
 
-    def table(self, name: str, **reading: Any) -> pa.Table:
-        """A result table that the run must have. Takes pyarrow's `columns` and `filters`."""
+    def _dataset(self, name: str, columns: list[str] | None) -> pyarrow.dataset.Dataset:
+        """Inside `_reading`. A partitioned table is a folder of files."""
         path, keys = self / f"{name}.parquet", layout.tables_of(self.job()).get(name, "")
-        with _reading(path):
-            with path.open("rb") as file:
-                schema = pq.read_schema(file)
-            _require_columns(schema, keys.split())
-            _require_columns(schema, reading.get("columns") or [])
-            return pq.read_table(path, page_checksum_verification=True, **reading)
+        files = [path]
+        if path.is_dir():
+            count = len(self.read_json("plan/plan.json")["chunks"])
+            files = [path / layout.partition_file(chunk) for chunk in range(count)]
+        with files[0].open("rb") as file:
+            schema = pq.read_schema(file)
+        _require_columns(schema, [*keys.split(), *(columns or [])])
+        checking = pyarrow.dataset.ParquetFragmentScanOptions(page_checksum_verification=True)
+        form = pyarrow.dataset.ParquetFileFormat(default_fragment_scan_options=checking)
+        return pyarrow.dataset.dataset(files, schema, form)
+
+    def table(self, name: str, columns: list[str] | None = None, filters: Any = None) -> pa.Table:
+        """A result table that the run must have. `filters` are as pyarrow's."""
+        wanted = filters and pq.filters_to_expression(filters)
+        with _reading(self / f"{name}.parquet"):
+            return self._dataset(name, columns).to_table(columns, wanted)
+
+    def _row_groups(self, name: str, columns: list[str] | None) -> Iterator[Any]:
+        for file in self._dataset(name, columns).get_fragments():
+            yield from file.split_by_row_group()
+
+    def pieces(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """The same, a row group at a time, for a table that may be too large to hold."""
+        with _reading(self / f"{name}.parquet"):
+            yield self._dataset(name, columns).head(0, columns)  # so that there is always one
+            for group in self._row_groups(name, columns):
+                yield group.to_table(columns=columns)
+
+    def rows_at(self, name: str, places: Array, columns: list[str] | None = None) -> pa.Table:
+        """In the order of the table. Only the row groups that hold them are read."""
+        with _reading(self / f"{name}.parquet"):
+            found, start = [self._dataset(name, columns).head(0, columns)], 0
+            for group in self._row_groups(name, columns):
+                end = start + group.row_groups[0].num_rows
+                if len(own := places[(places >= start) & (places < end)]):
+                    found.append(group.to_table(columns=columns).take(np.sort(own) - start))
+                start = end
+        return pa.concat_tables(found)
 
     def result(self, name: str, **reading: Any) -> pa.Table | None:
         """Like `table`, but None if the run's measures give no such table."""
@@ -152,7 +193,9 @@ class RunFolder:
     def check_plan(self, shard: str | None = None) -> None:
         """Refuses a plan or shard that is not as it was written. Checks one shard, or all."""
         plan = self.read_json("plan/plan.json")
-        digests = {f"plan/{name}": plan["digests"].get(name) for name in layout.PLAN_FILES}
+        chunks = () if shard else range(len(plan.get("chunks", [0])))
+        names = (*layout.PLAN_FILES, *map(layout.rows_file, chunks))
+        digests = {f"plan/{name}": plan["digests"].get(name) for name in names}
         for entry in plan["shards"]:
             if shard in (None, entry["name"]):
                 digests[f"shards/{entry['name']}.parquet"] = entry["sha256"]
@@ -176,7 +219,7 @@ class RunFolder:
         named = {manifest, *(self / name for name in (*layout.RESULTS, *tables))}
         for name, entry in self.manifest()["inputs"].items():
             named.update(self.snapshot_files(name, entry))
-        inner = (path for name in layout.FOLDERS for path in (self / name).rglob("*"))
+        inner = (path for name in layout.OWN_FOLDERS for path in (self / name).rglob("*"))
         found = []
         for path in filter(Path.is_file, (*self.path.iterdir(), *inner)):
             final = _final_name(path)
@@ -221,7 +264,7 @@ class RunFolder:
 
     def clear(self, keep: tuple[str, ...] = ()) -> None:
         """Removes a run, and nothing else that is in the folder."""
-        emptied = {Path(name) for name in layout.FOLDERS if name not in keep}
+        emptied = {Path(name) for name in layout.OWN_FOLDERS if name not in keep}
         for path in self._own_files():
             if (name := _final_name(path).relative_to(self.path)).parts[0] not in keep:
                 path.unlink(missing_ok=True)
@@ -234,8 +277,7 @@ class RunFolder:
         """A part counts only once its receipt, which holds the digests of its tables, is there."""
         digests, started = {}, time.perf_counter()
         for kind, table in tables.items():
-            path = self / f"parts/{name}.{kind}.parquet"
-            write_parquet(path, table)
+            write_parquet(path := self.part_path(name, kind), table)
             digests[kind] = digest_of(path)
         writing = time.perf_counter() - started
         times = {span: facts[span] + writing for span in ("seconds", "io_seconds")}
@@ -245,7 +287,7 @@ class RunFolder:
         """None if the part is missing or corrupt."""
         try:
             receipt: dict[str, Any] = json.loads((self / f"parts/{name}.json").read_text("utf-8"))
-            paths = {kind: self / f"parts/{name}.{kind}.parquet" for kind in receipt["digests"]}
+            paths = {kind: self.part_path(name, kind) for kind in receipt["digests"]}
             whole = not verify or receipt["digests"] == {k: digest_of(p) for k, p in paths.items()}
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
@@ -256,9 +298,17 @@ class RunFolder:
         return {path.stem for path in (self / "parts").glob("*.json")}
 
     def receipts(self) -> dict[str, dict[str, Any]]:
-        """Of every part so far, unverified."""
-        names = (path.stem for path in (self / "parts").glob("[!.]*.json"))
+        """Of every shard's parts so far, unverified."""
+        names = (path.stem for path in (self / "parts").glob("shard-*.json"))
         return {name: found for name in names if (found := self.receipt(name, verify=False))}
 
+    def drop_part(self, name: str) -> None:
+        kinds = (self.receipt(name, verify=False) or {}).get("digests", ())
+        for path in (self / f"parts/{name}.json", *(self.part_path(name, k) for k in kinds)):
+            path.unlink(missing_ok=True)
+
+    def part_path(self, name: str, kind: str) -> Path:
+        return self / f"parts/{name}.{kind}.parquet"
+
     def part(self, name: str, kind: str, columns: list[str] | None = None) -> pa.Table:
-        return read_parquet(self / f"parts/{name}.{kind}.parquet", columns)
+        return read_parquet(self.part_path(name, kind), columns)

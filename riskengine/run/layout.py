@@ -16,13 +16,15 @@ RESULTS = (
     *("pnl.parquet", "risk.parquet", "sensitivities.parquet", "backtest.parquet", "backtest.json"),
 )
 FOLDERS = ("parts", "shards", "plan", "inputs", "attempts", "logs", "slurm")
-PLAN_FILES = ("rows.parquet", "books.parquet", "underlyings.parquet", "market.npz", "scenarios.npz")
-_TASK = r"shard-\d{5,}(-tail-[0-9a-f]{12}|-paths-[0-9a-f]{12}-\d+-\d+)?"
+OWN_FOLDERS = (*FOLDERS, "trades.parquet")  # which is one if it is partitioned
+PLAN_FILES = ("books.parquet", "underlyings.parquet", "market.npz", "scenarios.npz")
+_TASK = r"(shard-\d{5,}(-tail-[0-9a-f]{12}|-paths-[0-9a-f]{12}-\d+-\d+)?|(add|merge)-[0-9a-f]{12})"
 _WORKING_FILE = re.compile(
     rf"parts/{_TASK}\.(json|\w+\.parquet)"
     r"|shards/shard-\d{5,}\.parquet"
-    rf"|plan/(plan\.json|{'|'.join(map(re.escape, PLAN_FILES))})"
-    rf"|attempts/([0-9a-f]{{32}}\.permit|{_TASK}\.[0-9a-f]{{32}}\.(running|ended))"
+    r"|trades\.parquet/part-\d{5}\.parquet"
+    rf"|plan/(plan\.json|rows(-\d{{5}})?\.parquet|{'|'.join(map(re.escape, PLAN_FILES))})"
+    rf"|attempts/([0-9a-f]{{32}}\.permit|{_TASK}\.(started|[0-9a-f]{{32}}\.(running|ended)))"
     r"|logs/slurm-\d+\.out"
     r"|slurm/(job\.sbatch|job\.json|dask\.\w{6}/.+)"
 )
@@ -40,6 +42,15 @@ def is_working_file(name: str, path: Path) -> bool:
         with path.open("rb") as log:
             return b" worker=" in log.readline(100)
     return bool(_WORKING_FILE.fullmatch(name))
+
+
+def rows_file(chunk: int) -> str:
+    """In plan/. The first has the name that format 1 gives its only one."""
+    return f"rows-{chunk:05}.parquet" if chunk else "rows.parquet"
+
+
+def partition_file(chunk: int) -> str:
+    return f"part-{chunk:05}.parquet"
 
 
 def receipt_keys(part: str) -> set[str]:
@@ -91,6 +102,7 @@ class _Shard(BaseModel):
     pieces: int
     sha256: str
     origin: str
+    chunk: int = 0
 
 
 class _Note(BaseModel):
@@ -99,6 +111,7 @@ class _Note(BaseModel):
 
 class _Plan(BaseModel):
     shards: list[_Shard]
+    chunks: list[int] = []  # the rows of each
     bad_rows: int
     currencies: list[str]
     reporting_currency: str | None

@@ -59,6 +59,10 @@ def _input_digest(name: str, path: Path) -> str:
     return hashlib.sha256(tables.encode()).hexdigest()
 
 
+def input_digests(job: Job) -> dict[str, str]:
+    return {name: _input_digest(name, path) for name, path in input_paths(job).items()}
+
+
 def describe_hardware(device: str | None) -> dict[str, Any]:
     """`device` is None while a run waits in a queue."""
     return {"device": device, "host": socket.gethostname(), "cores": available_cores()}

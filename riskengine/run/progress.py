@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from riskengine.run.folder import RunFolder, read_parquet
+from riskengine.run.folder import RunFolder
 from riskengine.run.lock import live_claims
-from riskengine.run.shards import Shard, read_shards
+from riskengine.run.shards import Shard, StoredPlan, read_shards
 
 _MOST_FAILURES = 10
 
@@ -67,16 +67,18 @@ class ProgressReader:
             return "finished"
         return "queued" if is_with_slurm(self.folder) else "interrupted"
 
-    def _rows(self) -> pa.Table:
-        return read_parquet(self.folder / "plan/rows.parquet", ["trade_id", "message"])
+    def _rows(self, chunk: int) -> pa.Table:
+        return StoredPlan(self.folder).chunk_rows(chunk, ["trade_id", "message"])
 
     def _read_plan(self) -> None:
         self._shards = {shard.name: shard for shard in read_shards(self.folder)}
-        self._bad_rows = self.folder.read_json("plan/plan.json")["bad_rows"]
-        if self._bad_rows:
-            rows = self._rows()
-            bad = rows.filter(rows["message"].is_valid()).slice(0, _MOST_FAILURES).to_pylist()
-            self._failures = [(row["trade_id"] or "(no id)", row["message"]) for row in bad]
+        plan, self._failures = self.folder.read_json("plan/plan.json"), []
+        self._bad_rows = plan["bad_rows"]
+        for chunk in range(len(plan.get("chunks", [0]))):
+            if (room := min(self._bad_rows, _MOST_FAILURES) - len(self._failures)) > 0:
+                rows = self._rows(chunk)
+                bad = rows.filter(rows["message"].is_valid())[:room].to_pylist()
+                self._failures += [(row["trade_id"] or "(no id)", row["message"]) for row in bad]
 
     def _read_new_receipts(self) -> None:
         for path in (self.folder / "parts").glob("*.json"):
@@ -86,7 +88,7 @@ class ProgressReader:
                     continue
                 self._receipts[name] = receipt
                 if shown := receipt["failures"][: _MOST_FAILURES - len(self._failures)]:
-                    ids = self._rows()["trade_id"]
+                    ids = self._rows(self._shards[name].chunk)["trade_id"]
                     self._failures += [(ids[one["row"]].as_py(), one["message"]) for one in shown]
 
     def _pace(self) -> tuple[float, float] | None:

@@ -12,8 +12,10 @@ from riskengine.market.scenarios import Scenarios
 from riskengine.products.trades import Trades
 from riskengine.run import format_1
 from riskengine.run.folder import RunFolder, read_parquet
+from riskengine.run.layout import rows_file
 
-_FORMATS = {1: format_1}
+# Format 2 cuts the portfolio into chunks, each of which is stored as format 1 stores the whole.
+_FORMATS = {1: format_1, 2: format_1}
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Shard:
     pieces: int  # above 1 for a heavy trade, whose paths are shared out in about that many tasks
     sha256: str = ""
     origin: str = ""  # in a rerun, the earlier run's shard whose results these trades keep
+    chunk: int = 0  # of the portfolio, within which its trades' rows are numbered
 
 
 def read_shards(folder: RunFolder) -> list[Shard]:
@@ -49,17 +52,31 @@ class StoredPlan:
             for level in ("book", "underlying")
         }
 
+    def chunk_starts(self) -> Array:
+        """The place in the portfolio of each chunk's first row, and then of its end."""
+        sizes = self.folder.read_json("plan/plan.json").get("chunks")
+        return np.cumsum([0, *(sizes or [len(self.chunk_rows(0, ["expired"]))])])
+
+    def chunk_rows(self, chunk: int, columns: list[str] | None = None) -> pa.Table:
+        """The labels, tags and faults of its input rows."""
+        return read_parquet(self.folder / f"plan/{rows_file(chunk)}", columns)
+
     def rows(self, shard: str, columns: list[str] | None = None) -> pa.Table:
         """A row a trade, to choose among for `groups`."""
         return read_parquet(self.folder / f"shards/{shard}.parquet", columns)
 
     def places(self, shard: str) -> Array:
-        """Of its trades in the portfolio."""
+        """Of its trades in their chunk."""
         return np.asarray(self.rows(shard, [self._format.ROW])[0].to_numpy())
 
     def earlier_places(self, shard: str) -> Array:
-        """Of a carried shard's trades, in the earlier run's portfolio."""
+        """Of a carried shard's trades, in their chunk of the earlier run."""
         return np.asarray(self.rows(shard, [self._format.EARLIER_ROW])[0].to_numpy())
+
+    def renumbered(self, rows: pa.Table, first: int) -> pa.Table:
+        """As trades of a chunk that starts here in the portfolio."""
+        name = self._format.ROW
+        return rows.set_column(rows.column_names.index(name), name, [first + rows[name].to_numpy()])
 
     def groups(self, rows: pa.Table) -> list[Trades]:
         return list(self._format.groups_in(rows))

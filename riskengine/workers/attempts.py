@@ -57,12 +57,19 @@ class Attempt:
         """`place` tells the coordinator which worker this is."""
         self.permit, self._beaten = permit, time.monotonic()
         self.check_permit()
-        self._pattern = f"{task_name}.*"
-        earlier = list(permit.path.parent.glob(self._pattern))
-        self.follows_a_death = bool(earlier)
-        _retire(earlier)
+        # Only a task that has been tried before lists the folder, which is slow with many workers.
+        self._started = permit.path.with_name(f"{task_name}.started")
+        try:
+            self._started.touch(exist_ok=False)
+            self.follows_a_death = False
+        except FileExistsError:
+            self.follows_a_death = True
+            _retire(self._markers())
         self._marker = permit.path.with_name(f"{task_name}.{uuid.uuid4().hex}.running")
         self._marker.write_text(place, encoding="utf-8")
+
+    def _markers(self) -> list[Path]:
+        return list(self._started.parent.glob(f"{self._started.stem}.*.*"))
 
     def check_permit(self) -> None:
         if not self.permit.path.exists():
@@ -76,10 +83,13 @@ class Attempt:
                 os.utime(self._marker)
 
     def withdraw(self) -> None:
+        """However it ended, its process lives."""
         self._marker.unlink(missing_ok=True)
+        if not self.follows_a_death:
+            self._started.unlink(missing_ok=True)
 
     def succeed(self) -> None:
-        for marker in self._marker.parent.glob(self._pattern):
+        for marker in (*self._markers(), self._started) if self.follows_a_death else ():
             marker.unlink(missing_ok=True)
 
 

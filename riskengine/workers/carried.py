@@ -81,7 +81,7 @@ def _negated_pnl(engine: Engine, trades: Trades, run: OpenRun) -> dict[str, pa.T
 def _regrouped(pnl: pa.Table, then: OpenRun, now: OpenRun) -> pa.Table:
     """A book or underlying that has gone has P&L that adds up to nothing."""
     groups, is_book = pnl["group"].to_numpy().copy(), pnl["is_book"].to_numpy()
-    old, new = then.plan.numbering(), now.plan.numbering()
+    old, new = then.numbering, now.numbering
     for level, own in (("book", is_book), ("underlying", ~is_book)):
         groups[own] = places_in(old[level], new[level])[groups[own]]
     return pnl.set_column(1, "group", pa.array(groups)).filter(groups >= 0)

@@ -88,7 +88,7 @@ class SharedPaths:
         if (end - first) * scenarios < _FEWEST_SHARED_PATHS or end - first == LANES:
             return None
         if not (self.lacking or self.fatal):
-            pieces, listed = self._pieces(request, first, end), folder.parts_listed()
+            pieces, listed = self._pieces(request, first, end), self.task.done
             receipts = [piece.name in listed and folder.receipt(piece.name) for piece in pieces]
             self.lacking = [piece for piece, done in zip(pieces, receipts, strict=True) if not done]
             self.fatal = next((done["fatal"] for done in receipts if done and done["fatal"]), None)

@@ -2,7 +2,9 @@
 run folder."""
 
 import functools
+import math
 import socket
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,6 +35,7 @@ class OpenRun:
     plan: StoredPlan
     scope: Scope
     pools: Pools
+    numbering: dict[str, pa.Array]
     _engines: dict[int | None, Engine] = field(default_factory=dict)
 
     def engine(self, threads: int | None) -> Engine:
@@ -50,23 +53,85 @@ def open_run(path: Path, run_id: str) -> OpenRun:
             "run; install the same everywhere."
         )
     plan = StoredPlan(folder)
-    return OpenRun(manifest["device"], plan, Scope(folder.job(), plan.scenarios()), plan.pools())
+    scope = Scope(folder.job(), plan.scenarios())
+    return OpenRun(manifest["device"], plan, scope, plan.pools(), plan.numbering())
 
 
 @dataclass(frozen=True)
-class Task:
-    """Measures a shard's trades."""
-
+class AnyTask:
     folder: Path
-    run_id: str
-    shard: Shard
-    span: tuple[int, int] | None = field(default=None, kw_only=True)  # of its trades, if not all
     extensions: tuple[Extension, ...] = field(default_factory=registered, kw_only=True)
 
     @property
     def name(self) -> str:
         """Of the part that it writes."""
+        raise NotImplementedError
+
+    @property
+    def label(self) -> str:
+        """Of its kind, on the dashboard."""
+        raise NotImplementedError
+
+    @property
+    def owner(self) -> str:
+        """The same for a task and for those that it needs."""
+        return self.name
+
+    @property
+    def seconds(self) -> float:
+        """Roughly."""
+        return 1.0
+
+    @property
+    def longest_likely_seconds(self) -> float:
+        return self.seconds
+
+    def register_extensions(self) -> None:
+        for extension in self.extensions:
+            register(extension)
+
+    def after(self, names: Iterable[str]) -> "AnyTask":
+        """The same task, to run again now that these that it needed are done."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class HostTask(AnyTask):
+    """Needs no device."""
+
+    def compute(self) -> dict[str, pa.Table]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Task(AnyTask):
+    """Measures a shard's trades."""
+
+    run_id: str
+    shard: Shard
+    span: tuple[int, int] | None = field(default=None, kw_only=True)  # of its trades, if not all
+    # The only other parts that it may look for: NFS would remember a failed lookup.
+    done: frozenset[str] = field(default=frozenset(), kw_only=True)
+
+    @property
+    def name(self) -> str:
         return self.shard.name
+
+    @property
+    def owner(self) -> str:
+        return self.shard.name
+
+    @property
+    def seconds(self) -> float:
+        return self.shard.seconds
+
+    @property
+    def longest_likely_seconds(self) -> float:
+        """One trade can take twice its estimate, while the errors of many cancel."""
+        return self.seconds * (1 + 1 / math.sqrt(self.shard.trades))
+
+    def after(self, names: Iterable[str]) -> "Task":
+        return replace(self, done=self.done.union(names))
 
     @property
     def label(self) -> str:
@@ -78,8 +143,7 @@ class Task:
         return True
 
     def groups(self, run: OpenRun) -> list[Trades]:
-        for extension in self.extensions:
-            register(extension)
+        self.register_extensions()
         rows = run.plan.rows(self.shard.name)
         return run.plan.groups(rows[slice(*self.span)] if self.span else rows)
 
@@ -162,5 +226,7 @@ def joined(pieces: list[dict[str, pa.Table]]) -> dict[str, pa.Table]:
 
 @dataclass(frozen=True)
 class Outcome:
-    task: Task
-    needs: list[Task] = field(default_factory=list)  # to be done before the task is run again
+    task: AnyTask
+    needs: Sequence[AnyTask] = field(
+        default_factory=list
+    )  # to be done before the task is run again

@@ -19,7 +19,7 @@ from riskengine.notices import collecting, warn
 from riskengine.run.folder import RunFolder
 from riskengine.workers.attempts import Attempt, Permit
 from riskengine.workers.quarantine import compute_apart
-from riskengine.workers.tasks import Outcome, Task, open_run
+from riskengine.workers.tasks import AnyTask, HostTask, Outcome, Task, open_run
 from riskengine.workers.work import Work, compute
 
 log = logging.getLogger(__name__)
@@ -40,10 +40,11 @@ class Worker:
     replace_process: Callable[[], None] | None = None  # where something will start a new one
 
 
-def _record(task: Task, worker: Worker, event: str) -> None:
-    host = socket.gethostname()
-    backend = open_run(task.folder, task.run_id).engine(worker.threads).backend
-    gpu = backend.gpu.uuid if isinstance(backend, CudaBackend) else "none"
+def _record(task: AnyTask, worker: Worker, event: str) -> None:
+    host, gpu = socket.gethostname(), "none"
+    if isinstance(task, Task):
+        backend = open_run(task.folder, task.run_id).engine(worker.threads).backend
+        gpu = backend.gpu.uuid if isinstance(backend, CudaBackend) else gpu
     log.info(line := f"worker={worker.name!r} host={host} gpu={gpu} shard={task.name} {event}")
     (logs := task.folder / "logs").mkdir(exist_ok=True)
     with (logs / f"{host}-{os.getpid()}.log").open("a", encoding="utf-8") as file:
@@ -61,10 +62,15 @@ def _totals_so_far(trades: pa.Table | None) -> dict[str, Any]:
         for name in RUNNING_TOTALS
         if name in trades.column_names
     }
-    return {"failed": int(failed.sum()), "failures": first.to_pylist(), "totals": totals}
+    found = {"failed": int(failed.sum()), "failures": first.to_pylist(), "totals": totals}
+    return found | {"columns": trades.column_names}
 
 
-def _work_on(task: Task, worker: Worker, attempt: Attempt) -> Work:
+def _work_on(task: AnyTask, worker: Worker, attempt: Attempt) -> Work:
+    if isinstance(task, HostTask):
+        task.register_extensions()
+        return Work(task.compute())
+    assert isinstance(task, Task)
     backend = open_run(task.folder, task.run_id).engine(worker.threads).backend
     if not attempt.follows_a_death and not backend.has_broken:
         try:
@@ -83,7 +89,7 @@ def _work_on(task: Task, worker: Worker, attempt: Attempt) -> Work:
     return compute_apart(task, worker.threads, attempt)
 
 
-def _attempt(task: Task, permit: Permit, worker: Worker, warnings: list[str]) -> Outcome:
+def _attempt(task: AnyTask, permit: Permit, worker: Worker, warnings: list[str]) -> Outcome:
     started, attempt = time.time(), Attempt(permit, task.name, worker.name)
     try:
         _record(task, worker, "started")
@@ -109,7 +115,7 @@ def _attempt(task: Task, permit: Permit, worker: Worker, warnings: list[str]) ->
     return Outcome(task, work.needs)
 
 
-def price_shard(task: Task, permit: Permit, worker: Worker) -> Outcome:
+def price_shard(task: AnyTask, permit: Permit, worker: Worker) -> Outcome:
     """What every executor calls."""
     with collecting() as warnings:
         for pause in _RETRY_PAUSES:

@@ -18,6 +18,7 @@ from riskengine.bench.desk import write_desk
 from riskengine.bench.harness import Bench
 from riskengine.bench.projection import makespan
 from riskengine.bench.quantlib_desk import sampled
+from riskengine.bench.replay import replayed_seconds
 from riskengine.bench.scaling import SPANS
 from riskengine.bench.simulations import BARRIER, _plain_speed
 
@@ -127,6 +128,22 @@ def test_a_scaling_study(tmp_path):
     )
     assert (study / "scaling.png").stat().st_size > 10_000
     assert command_here(*line, "--executors=mpi", "--seed=1").returncode == 2
+
+
+def test_a_simulation_takes_the_tasks_times_and_the_schedulers(tmp_path):
+    phases = [[0.3] * 24, [0.5]]
+    assert 1.1 < replayed_seconds(phases, 12, tmp_path) < 24 * 0.3
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_study_labels_what_it_simulated(tmp_path):
+    book(*[CALL] * 40).to_csv(path := tmp_path / "book.csv", index=False)
+    line = ["scale", path, "--out", tmp_path / "study", "--device=cpu", "--workers=1"]
+    done = command_here(*line, "--chunk-rows=10", "--simulate=8")
+    assert done.returncode == 0 and "simulation" in done.stdout, done.stderr
+    projected = pd.read_csv(tmp_path / "study/projection.csv").set_index("workers")
+    assert projected.basis[[8, 16]].tolist() == ["simulation", "arithmetic"]
 
 
 def test_makespans_worked_by_hand():

@@ -112,6 +112,6 @@ def test_stress_scenarios_count_towards_the_limit(tmp_path):
 
 
 def test_running_out_of_memory_is_a_message(tmp_path, monkeypatch):
-    monkeypatch.setattr("riskengine.pipeline.setup.prepare", lambda job: bytearray(1 << 60))
+    monkeypatch.setattr("riskengine.pipeline.validation.check_job", lambda job: bytearray(1 << 60))
     done = command_here("run", tmp_path / "book.csv", "--out", tmp_path / "run")
     assert done.returncode == 1 and "Out of memory" in done.stderr

@@ -20,8 +20,8 @@ from riskengine.executors import dask
 from riskengine.executors.census import Hardware, fit_to_price, introduce
 from riskengine.measures.evaluation import kernels_of
 from riskengine.notices import collecting
-from riskengine.pipeline.setup import validated
 from riskengine.pipeline.slurm import plan_ahead
+from riskengine.resolve.preparation import prepare
 from riskengine.run.folder import RunFolder
 from riskengine.settings import Execution, Job
 
@@ -104,7 +104,7 @@ def test_a_bad_worker_is_left_out_and_a_shared_card_is_said(executor, portfolio,
 def test_resume_compiles_once_for_each_target_before_it_deals(portfolio, tmp_path):
     if len(levels := supported_levels()) < 2:
         pytest.skip("needs a CPU with two instruction sets")
-    plan_ahead(validated(Job(portfolio=portfolio, out=tmp_path / "run", shards=12)), "cpu", 3)
+    plan_ahead(Job(portfolio=portfolio, out=tmp_path / "run", shards=12), "cpu", 3)
     census = json.dumps([{}, {}, {"target": levels[-1]}])
     done = command(
         *("--verbose", "resume", tmp_path / "run", "--executor=mpi"),
@@ -112,7 +112,7 @@ def test_resume_compiles_once_for_each_target_before_it_deals(portfolio, tmp_pat
         env=faulty("bug", FAULT_CENSUS=census, RISKENGINE_CACHE=tmp_path / "cache"),
     )
     assert done.returncode == 0, done.stderr
-    prepared = validated(Job(portfolio=portfolio))
+    prepared = prepare(Job(portfolio=portfolio))
     planned = kernels_of(prepared.portfolio.groups, prepared.scope, "cpu")
     built = sorted(path.name for path in (tmp_path / "cache").glob("*.so"))
     assert sorted(re.findall(r"compiled (\S+)", done.stderr)) == built

@@ -2,6 +2,7 @@
 With FAULT_FLAG, only the first does."""
 
 import errno
+import functools
 import json
 import os
 import signal
@@ -69,17 +70,22 @@ FAULTS = {
 }
 
 
-def misbehave(trades):
+def misbehave_once():
     flag = os.environ.get("FAULT_FLAG")
-    if (trades.positions.size == 13).any() and not (flag and Path(flag).exists()):
+    if not (flag and Path(flag).exists()):
         if flag:
             Path(flag).touch()
         FAULTS[os.environ["FAULT"]]()
 
 
+def misbehave(trades):
+    if (trades.positions.size == 13).any():
+        misbehave_once()
+
+
 def install():
     from riskengine.executors import local, slots
-    from riskengine.workers import sharing, tasks
+    from riskengine.workers import adding, sharing, steps, tasks
 
     def evaluate(engine, trades, scope, second_pass=None, honest=tasks.evaluate):
         if os.environ.get("FAULT_IN", "trades") == "trades" and not second_pass:
@@ -96,6 +102,15 @@ def install():
         FAULTS[os.environ["FAULT"]]()
         return outcome
 
+    def host_task(task, honest):
+        """FAULT_IN names its label. The second chunk's is the one that goes wrong."""
+        second = getattr(task, "number", getattr(task, "chunk", 1)) == 1
+        if task.label == os.environ.get("FAULT_IN") and second:
+            misbehave_once()
+        return honest(task)
+
+    for kind in (steps.Step, adding.AddTask, adding.MergeTask):
+        kind.compute = functools.partialmethod(host_task, kind.compute)
     if os.environ.get("FAULT_IN") == "pickup":
         slots.price_shard = lambda *order: FAULTS[os.environ["FAULT"]]()
     if os.environ.get("FAULT_IN") == "coordinator":

@@ -23,7 +23,7 @@ from helpers import (
 from riskengine.backends import cpu
 from riskengine.backends.cpu import CpuBackend
 from riskengine.executors.dask import DaskExecutor
-from riskengine.measures.totals import exact_totals
+from riskengine.measures.totals import from_limbs, limb_totals
 from riskengine.pricers import value_cells, variants
 from riskengine.pricers.request import Request, shock_table
 from riskengine.settings import Execution
@@ -193,5 +193,7 @@ def test_totals_are_exact_in_any_order():
     generator = np.random.default_rng(0)
     amounts = generator.normal(size=5000) * 10.0 ** generator.integers(-3, 13, 5000)
     amounts, groups = np.concatenate([amounts, -amounts[1:]]), np.zeros(9999, int)
-    totals = {exact_totals(generator.permutation(amounts), groups, 1).item() for _ in range(3)}
+    totals = {
+        from_limbs(limb_totals(generator.permutation(amounts), groups, 1)).item() for _ in range(3)
+    }
     assert len(totals) == 1 and totals.pop() == pytest.approx(amounts[0], rel=1e-15, abs=2**-40)

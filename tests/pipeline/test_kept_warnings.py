@@ -6,7 +6,7 @@ from helpers import CALL, book, command, command_here, faulty, mpiexec, run
 import riskengine
 from riskengine.measures.results import TradeResults
 from riskengine.notices import warn
-from riskengine.pipeline import completion, driver, setup, slurm
+from riskengine.pipeline import completion, driver, slurm, validation
 from riskengine.pipeline.profile import Profile
 from riskengine.run.folder import RunFolder
 from riskengine.settings import Execution, Job
@@ -29,7 +29,7 @@ def resumed(out):
 
 def test_each_stage_s_are_kept_by_their_own_run_and_its_resumes(portfolio, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
-        warn_in(patch, setup, "prepare", "in preparation")
+        warn_in(patch, validation, "check_job", "in preparation")
         warn_in(patch, TradeResults, "table", "in a thread")
         warn_in(patch, completion, "write_report", "in the report")
         given = run(portfolio, tmp_path / "run").summary["warnings"]
@@ -41,7 +41,7 @@ def test_each_stage_s_are_kept_by_their_own_run_and_its_resumes(portfolio, tmp_p
 
 def test_a_submitted_run_keeps_those_of_the_login_node(portfolio, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
-        warn_in(patch, setup, "prepare", "on the login node")
+        warn_in(patch, validation, "check_job", "on the login node")
         patch.setattr(slurm, "_sbatch", lambda *arguments: "7")
         slurm.submit(Job(portfolio=portfolio, out=tmp_path / "run"), Profile())
     assert resumed(tmp_path / "run") == resumed(tmp_path / "run") == ["on the login node"]
@@ -74,7 +74,7 @@ def test_workers_send_theirs_back(executor, portfolio, tmp_path):
 def test_a_shard_that_runs_apart_sends_its_own_back(portfolio, tmp_path, monkeypatch):
     out = run(portfolio, tmp_path / "run", shards=1).path
     (out / "parts/shard-00000.json").unlink()
-    (out / "attempts/shard-00000.dead.running").touch()
+    (out / "attempts/shard-00000.started").touch()
     for name, value in faulty("warn").items():
         monkeypatch.setenv(name, value)
     assert command_here("resume", out, "--executor=local").returncode == 0

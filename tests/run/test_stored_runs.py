@@ -1,6 +1,7 @@
 """Runs that released code wrote, opened away from their inputs and the folder they were made in.
 
 Each is of jobs/sample with a made-up history, a bad row and an expired option, under every measure.
+That of format 2 is in three chunks, and partitioned.
 """
 
 import shutil
@@ -16,11 +17,8 @@ from riskengine.analyses.whatif import what_if
 from riskengine.run.folder import FORMAT_VERSION, RunFolder
 
 SHAPES = {
-    "trades": (11, 49),
-    "totals": (16, 21),
-    "vega_buckets": (49, 4),
-    "risk": (28, 8),
-    "pnl": (693, 7),
+    1: {"trades": (11, 49), "totals": (16, 21), "risk": (28, 8), "pnl": (693, 7)},
+    2: {"trades": (11, 57), "totals": (16, 24), "risk": (28, 9), "pnl": (973, 8)},
 }
 
 
@@ -31,18 +29,20 @@ def stored(request, tmp_path):
 
 
 def test_every_table_opens_and_exports(stored, tmp_path):
-    assert {name: stored.table(name).shape for name in SHAPES} == SHAPES
+    shapes = SHAPES[stored.manifest["format_version"]] | {"vega_buckets": (49, 4)}
+    assert {name: stored.table(name).shape for name in shapes} == shapes
     assert stored.trades.status.tolist() == ["priced"] * 9 + ["failed", "expired"]
     assert stored.summary["value"] == pytest.approx(stored.trades.value.sum())
     stored.export(tmp_path / "tables")
-    assert {name: pd.read_csv(tmp_path / f"tables/{name}.csv").shape for name in SHAPES} == SHAPES
+    assert {name: pd.read_csv(tmp_path / f"tables/{name}.csv").shape for name in shapes} == shapes
 
 
 def test_status_and_a_new_report(stored):
     assert "finished" in command_here("status", stored.path).stdout
     (stored.path / "report.html").unlink()
     assert command_here("report", stored.path).returncode == 0
-    assert "124,838" in (stored.path / "report.html").read_text("utf-8")
+    value = {1: "124,838", 2: "124,898"}[stored.manifest["format_version"]]
+    assert value in (stored.path / "report.html").read_text("utf-8")
 
 
 def test_its_trades_price_again(stored):

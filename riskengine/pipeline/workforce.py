@@ -1,0 +1,89 @@
+"""Starts a run's executors when they are first needed: one to price, and one for host tasks."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from riskengine.backends import resolve_device
+from riskengine.backends.cpu import available_cores
+from riskengine.executors.base import Executor
+from riskengine.executors.dask import LOOPBACK, DaskExecutor
+from riskengine.executors.local import LocalExecutor
+from riskengine.executors.mpi import MpiExecutor
+from riskengine.pipeline.dispatch import execute
+from riskengine.pipeline.stages import Stages
+from riskengine.run.folder import RunFolder
+from riskengine.settings import Execution
+from riskengine.workers.attempts import Permit
+from riskengine.workers.tasks import HostTask
+
+# Starting a cluster takes about five seconds.
+_WORTH_A_CLUSTER_SECONDS, _WORTH_A_CLUSTER_ROWS = 20, 2_000_000
+_MOST_HOST_THREADS = 4  # each holds a chunk, and more would only queue for the interpreter
+
+
+class Workforce(ExitStack):
+    """By default, this process's own threads."""
+
+    def __init__(
+        self, options: Execution | None = None, stages: Stages | None = None, client: Any = None
+    ) -> None:
+        super().__init__()
+        self.options, self.stages = options or Execution(executor="local"), stages or Stages(None)
+        self._client, self._is_remote = client, client is not None or self.options.scheduler
+        self._pricing: Executor | None = None
+        self._hosts: Executor | None = None
+
+    @property
+    def is_started_elsewhere(self) -> bool:
+        """Such workers answer for their own devices."""
+        return bool(self._is_remote or self.options.executor == "mpi")
+
+    def _open(self, seconds: float) -> Executor:
+        options = self.options
+        if self._is_remote or options.executor == "dask":
+            return DaskExecutor(options, self._client)
+        if options.executor == "mpi":
+            return MpiExecutor(options.device)
+        device = resolve_device(options.device)
+        wall = seconds / (available_cores() if device == "cpu" else 1)
+        if options.executor == "auto" and wall > _WORTH_A_CLUSTER_SECONDS:
+            return DaskExecutor(options)
+        return LocalExecutor(device, options.workers)
+
+    def pricing(self, seconds: float) -> Executor:
+        """`seconds` estimates the work on one core, or on one GPU."""
+        if self._pricing is None:
+            with self.stages("start"):
+                self._pricing = self.enter_context(closing(self._open(seconds)))
+                self.stages.observer.executor_started(self._pricing)
+        return self._pricing
+
+    def _choose_hosts(self, rows: int) -> Executor:
+        options, large = self.options, rows >= _WORTH_A_CLUSTER_ROWS
+        on_dask = options.executor == "dask" or isinstance(self._pricing, DaskExecutor)
+        on_dask |= options.executor == "auto" and large
+        if self.is_started_elsewhere or (on_dask and resolve_device(options.device) == "cpu"):
+            return self.pricing(math.inf)
+        if not (on_dask and large):
+            threads = min(_MOST_HOST_THREADS, options.workers or available_cores())
+            return self.enter_context(closing(LocalExecutor("cpu", 1, threads)))
+        with self.stages("start"):  # the cores that this machine's GPU workers leave idle
+            on_cores = Execution(device="cpu", dashboard=f"{LOOPBACK}:0")
+            return self.enter_context(closing(DaskExecutor(on_cores)))
+
+    def run_on_hosts(
+        self, folder: RunFolder, tasks: Sequence[HostTask], permit: Permit, rows: int
+    ) -> None:
+        """`rows` is roughly the size of the portfolio."""
+        self._hosts = self._hosts or self._choose_hosts(rows)
+        before = self.stages.seconds_in_tasks
+        with self.stages.in_tasks():
+            execute(self._hosts, folder, tasks, permit)
+        receipts = filter(None, (folder.receipt(task.name, verify=False) for task in tasks))
+        wall, own = (
+            self.stages.seconds_in_tasks - before,
+            [round(r["seconds"], 3) for r in receipts],
+        )
+        self.stages.host_phases.append({"kind": tasks[0].label, "wall": wall, "tasks": own})

@@ -1,0 +1,114 @@
+"""Makes a job's scenarios, for the underlyings and currencies that its portfolio holds."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from riskengine.columns import Array
+from riskengine.errors import InputError
+from riskengine.inputs.names import matched
+from riskengine.inputs.table import Table
+from riskengine.market.factors import Kind
+from riskengine.market.history import History
+from riskengine.market.scenarios import MISSING, Scenarios, ScenarioSet
+from riskengine.notices import some, warn
+from riskengine.resolve.historical import (
+    FactorMoves,
+    fitted_degrees,
+    range_of,
+    simulated,
+    window_of,
+)
+from riskengine.resolve.outline import Outline
+from riskengine.resolve.portfolio import Portfolio
+from riskengine.resolve.size import check_cells
+from riskengine.resolve.stress import ladder, stress_scenarios
+from riskengine.settings import Job
+
+_STALE_DAYS = 7
+
+
+@dataclass
+class JobScenarios:
+    job: Job  # with any setting that was fitted
+    all: Scenarios = field(default_factory=Scenarios)
+    from_history: list[ScenarioSet] = field(default_factory=list)
+    remedies: list[str] = field(default_factory=list)  # for a spot that one of those lacks
+    notes: list[dict[str, Any]] = field(default_factory=list)
+
+    def reject_uncovered(self, portfolio: Portfolio) -> None:
+        underlyings = portfolio.labels["underlying"].indices.to_numpy()
+        for moves, remedy in zip(self.from_history, self.remedies, strict=True):
+            lacking = moves.by_underlying["spot"][underlyings] == MISSING
+            for group in portfolio.groups:
+                lacking[group.positions.row] &= Kind.SPOT in group.product.needs
+            portfolio.rows.reject(lacking & ~portfolio.expired, "underlying", remedy)
+
+    def add_moves(
+        self, outline: Outline, history: History, kind: str, names: Array, span: tuple[Array, Array]
+    ) -> ScenarioSet:
+        underlyings, given = outline.underlyings.to_pylist(), self.job.proxies
+        proxies = dict(zip(matched(given, underlyings), given.values(), strict=True))
+        if idle := sorted({*proxies} - {"*", *underlyings}):
+            warn(f"--proxies names {some(idle)}, which the portfolio does not hold.")
+        found = FactorMoves(history, *span, proxies, self.notes).scenario_set(
+            kind, names, underlyings, outline.currencies, outline.reporting_currency
+        )
+        dates = f"{history.dates[span[0][0]]} to {history.dates[span[1][-1]]}"
+        remedy = (
+            f"{history.name} does not cover it from {dates}; add its closes, or "
+            "name a stand-in with --proxies"
+        )
+        if history.is_one_ticker:
+            remedy = f"{history.name} holds one ticker's bars; name the file after that ticker"
+        self.from_history.append(found := replace(found, vol_decay=self.job.vol_decay))
+        self.remedies.append(remedy)
+        return found
+
+
+def _stress_sets(
+    made: JobScenarios, outline: Outline, history: History | None, file: Table | None
+) -> list[ScenarioSet]:
+    job = made.job
+    sets = [] if file is None else [stress_scenarios(file, job, outline)]
+    for replay in job.replays if history else ():
+        assert history is not None
+        name, span = np.array([f"replay: {replay}"]), range_of(history, replay)
+        sets.append(made.add_moves(outline, history, "stress", name, span))
+    if job.ladder or (job.ladder is None and not sets):
+        sets.append(ladder(len(outline.underlyings)))
+    if not sets:
+        raise InputError(
+            "The stress measure has no scenario; give --stress, --replays or --ladder."
+        )
+    return sets
+
+
+def _history_sets(made: JobScenarios, outline: Outline, history: History) -> list[ScenarioSet]:
+    job = made.job
+    starts, ends = window_of(history, job.window, job.horizon)
+    if history.today - history.dates[-1].astype(int) > _STALE_DAYS:
+        warn(f"{history.name} ends on {history.dates[-1]}, well before the valuation date.")
+    names = history.dates[ends].astype("U10")
+    observed = made.add_moves(outline, history, "historical", names, (starts, ends))
+    sets = [observed] if "var" in job.measures else []
+    if "mcvar" in job.measures:
+        degrees = None
+        if job.mcvar_distribution == "student_t":
+            degrees = job.mcvar_degrees or fitted_degrees(observed)
+            made.job = job.model_copy(update={"mcvar_degrees": degrees})
+        sets.append(simulated(observed, job.mcvar_scenarios, job.seed, degrees))
+    return sets
+
+
+def scenarios_of(
+    job: Job, outline: Outline, history: History | None, stress: Table | None
+) -> JobScenarios:
+    made = JobScenarios(job)
+    sets = _stress_sets(made, outline, history, stress) if "stress" in job.measures else []
+    check_cells(outline, job, sets)
+    if history and {"var", "mcvar"} & set(job.measures):
+        sets += _history_sets(made, outline, history)
+    made.all = Scenarios(tuple(sets))
+    return made
