@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 
 from riskengine.columns import chunks_of
@@ -19,14 +20,27 @@ from riskengine.inputs.tables import explained, parquet_dataset, rows_in, table_
 _BATCH_ROWS = 1 << 15
 
 
+def _with_schema(batch: pa.RecordBatch, named: dict[str, Any], schema: pa.Schema) -> pa.RecordBatch:
+    def column(field: pa.Field) -> pa.Array:
+        if field.name in batch.column_names:
+            return batch[field.name].cast(field.type)
+        return pa.repeat(named.get(field.name), len(batch)).cast(field.type)
+
+    return pa.record_batch(list(map(column, schema)), schema=schema)
+
+
 def _rows_of(group: Any, schema: pa.Schema, start: int, stop: int) -> list[pa.RecordBatch]:
     """A row group can only be decoded from its beginning, so a batch at a time."""
     found, seen = [], 0
-    for batch in group.to_batches(schema=schema, batch_size=_BATCH_ROWS, batch_readahead=0):
-        if seen + len(batch) > start:
-            found.append(batch[max(0, start - seen) : stop - seen])
-        if (seen := seen + len(batch)) >= stop:
-            break
+    # The columns of a folder that are in the names of its files.
+    named = pyarrow.dataset.get_partition_keys(group.partition_expression)
+    with pq.ParquetFile(group.path) as file:
+        for batch in file.iter_batches(_BATCH_ROWS, [group.row_groups[0].id], use_threads=False):
+            if seen + len(batch) > start:
+                own = batch[max(0, start - seen) : stop - seen]
+                found.append(_with_schema(own, named, schema))
+            if (seen := seen + len(batch)) >= stop:
+                break
     return found
 
 
@@ -79,7 +93,12 @@ def _parquet_ranges(path: Path, dataset: pq.ParquetDataset, rows: int) -> list[R
         ends = np.linspace(0, size, -(-size // rows) + 1).astype(int).tolist()
         pieces += [(group, *span) for span in pairwise(ends)]
     sizes = np.array([stop - start for _, start, stop in pieces])
-    return [ParquetRange(path, dataset.schema, pieces[own]) for own in chunks_of(sizes, rows)]
+    plain = (
+        f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f
+        for f in dataset.schema
+    )
+    schema = pa.schema(plain)
+    return [ParquetRange(path, schema, pieces[own]) for own in chunks_of(sizes, rows)]
 
 
 def _text_ranges(path: Path, headings: Headings, rows: int) -> list[Range]:

@@ -36,8 +36,10 @@ def add_up_totals(results: TradeResults) -> Sums:
     amounts = [results.numbers[name] for name in additive_among(results.columns, results.numbers)]
     return {
         "totals": pa.concat_tables(
-            sums_of(by.keys(), *map(by.count, counted), *map(by.limbs, amounts))
-            for by in results.groupings
+            sums_of(by.keys(), *map(by.count, counted), limbs)
+            for by, limbs in zip(
+                results.groupings, results.limbs(results.groupings, amounts), strict=True
+            )
         ),
         "noise": pa.concat_tables(_noise_sums(by, rows, noise) for by in results.groupings),
     }

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array
+from riskengine.columns import Array, row_codes
 from riskengine.inputs.cells import as_text
 from riskengine.measures.sums import Groups
 from riskengine.measures.totals import limb_totals
@@ -41,16 +42,6 @@ class Grouping(Groups):
 
     def count(self, where: Array) -> Array:
         return np.bincount(self.codes[where], minlength=len(self.names))
-
-    def limbs(self, amounts: Array) -> Array:
-        """With NaN as zero. A block at a time, which stays in the processor's cache."""
-        count = len(self.names)
-        limbs, size = np.zeros((count, 3), np.int64), max(1 << 15, count)
-        for first in range(0, len(amounts), size):
-            block = amounts[first : first + size]
-            known = np.where(np.isnan(block), 0, block)
-            limbs += limb_totals(known, self.codes[first : first + size], count)
-        return limbs
 
 
 def _groupings(rows: pa.Table, tags: Sequence[str]) -> list[Grouping]:
@@ -95,6 +86,24 @@ class TradeResults:
     def risk_groupings(self) -> list[Grouping]:
         """The total, the books and the underlyings."""
         return self.groupings[:3]
+
+    @cached_property
+    def _cells(self) -> tuple[Array, Array]:
+        """Rows that no grouping tells apart share a cell. Each row's, and a row of each."""
+        cells = row_codes(np.column_stack([grouping.codes for grouping in self.groupings]))
+        examples = np.zeros(cells.max(initial=-1) + 1, int)
+        examples[cells] = np.arange(len(cells))
+        return cells, examples
+
+    def limbs(self, groupings: Sequence[Grouping], amounts: Iterable[Array]) -> list[Array]:
+        """For each grouping, exact sums by group, amount and limb, with NaN as zero."""
+        cells, examples = self._cells
+        known = (np.where(np.isnan(own), 0, own) for own in amounts)
+        by_cell = np.stack([limb_totals(own, cells, len(examples)) for own in known], axis=1)
+        found = [np.zeros((len(by.names), *by_cell.shape[1:]), np.int64) for by in groupings]
+        for grouping, sums in zip(groupings, found, strict=True):
+            np.add.at(sums, grouping.codes[examples], by_cell)
+        return found
 
     def left_out_of(self, what: str | None = None) -> Array:
         """The rows that have a price, but are missing from these tables, or from any."""

@@ -38,9 +38,8 @@ def add_up_vega(results: TradeResults) -> pa.Table:
     for part in results.parts("vega"):
         vega[part["row"].to_numpy()] = matrix_of(part["vega_1pt"])
     vega[np.isnan(whole)] = 0
-    return pa.concat_tables(
-        sums_of(by.keys(), *map(by.limbs, vega.T)) for by in results.risk_groupings
-    )
+    levels = zip(results.risk_groupings, results.limbs(results.risk_groupings, vega.T), strict=True)
+    return pa.concat_tables(sums_of(grouping.keys(), limbs) for grouping, limbs in levels)
 
 
 def vega_table(sums: pa.Table) -> pa.Table:

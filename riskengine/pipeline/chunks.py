@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 
 from riskengine.backends.source import Kernel
 from riskengine.columns import Array, texts_at
+from riskengine.errors import InputError
 from riskengine.files import digest_of
 from riskengine.inputs.ranges import Range
+from riskengine.inputs.table import Table
 from riskengine.measures.evaluation import cost_of, kernels_of
 from riskengine.notices import Withheld, withholding
 from riskengine.pipeline.carry import carry_over
@@ -43,9 +45,15 @@ def seconds_on(device: str, cost: Array | float, trades: int = 1) -> Array | flo
 
 @dataclass(frozen=True)
 class Surveyed:
+    source: Range | None
     survey: Survey
     lines: int  # that its rows use up, if they are numbered from its own start
     warnings: Withheld
+
+
+def _cells(store: Store, chunk: int, source: Range | None) -> tuple[Table, int] | None:
+    """A range is read again for each step, which is quicker than storing its cells."""
+    return source.read(portfolio_headings()) if source else (store.take(f"cells-{chunk}"), 0)
 
 
 def survey_chunk(
@@ -53,17 +61,16 @@ def survey_chunk(
 ) -> Surveyed | None:
     """Without a `source`, its cells are in the store. None if the source cannot be read alone."""
     with withholding() as held:
-        read = source.read(portfolio_headings()) if source else (store.shared(f"cells-{chunk}"), 0)
-    if read is None:
-        return None
+        if (read := _cells(store, chunk, source)) is None:
+            return None
     table, lines = read
     market, job, selectors = store.shared("survey")
     found, labels = survey(table, market, job, selectors, whole=not partitions)
-    if source:
-        store.put(f"cells-{chunk}", table)
     if isinstance(store, FolderStore):
         store_ids(store, chunk, labels.ids, partitions)
-    return Surveyed(found, lines, held)
+    else:
+        store.put(f"cells-{chunk}", table)
+    return Surveyed(source, found, lines, held)
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,7 @@ class Resolved:
 class Place:
     """Of a chunk in its file."""
 
+    source: Range | None
     first_line: int
     first_row: int
     duplicates: Array | None
@@ -119,10 +127,14 @@ def resolve_chunk(
     store: Store, chunk: int, place: Place, devices: Sequence[str], earlier: RunFolder | None
 ) -> Resolved:
     setting: Setting = store.shared("setting")
-    table, scope = store.take(f"cells-{chunk}"), setting.scope
+    with withholding():  # the survey has given them
+        read = _cells(store, chunk, place.source)
+    if read is None:
+        raise InputError(f"{setting.outline.name} changed while it was being read.")
+    (table, _), scope = read, setting.scope
     table = replace(table, row_numbers=table.row_numbers + place.first_line)
     portfolio, remarks = setting.resolve(table, place.duplicates)
-    del table
+    del table, read
     groups, carried, faults = portfolio.groups, list[Cut](), portfolio.rows.faults
     if earlier:
         groups, carried = carry_over(earlier, portfolio, setting, place.first_row)

@@ -1,7 +1,7 @@
 """The headline figures of a finished run."""
 
 import resource
-import sys
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -32,5 +32,6 @@ def summarise(
 
 def peak_memory_bytes() -> int:
     """Of this process: everything under the local executor, else the coordinator alone."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else 1024 * peak
+    if (status := Path("/proc/self/status")).exists():  # getrusage would count the parent's peak
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

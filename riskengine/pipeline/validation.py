@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from riskengine.backends.source import Kernel
 from riskengine.columns import Array, starts_of
+from riskengine.errors import InputError
 from riskengine.inputs import limits
 from riskengine.inputs.ranges import Range, ranges_of
 from riskengine.inputs.rows import refusal
@@ -34,6 +35,7 @@ from riskengine.resolve.labels import listings_of
 from riskengine.resolve.preparation import Setting, SideInputs, check_job, portfolio_of
 from riskengine.resolve.survey import Survey
 from riskengine.run.folder import RunFolder
+from riskengine.run.layout import input_files
 from riskengine.run.manifest import code_digest, input_digests
 from riskengine.settings import Execution, Job
 
@@ -76,6 +78,11 @@ def _key(job: Job, *more: object) -> str:
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
 
 
+def _stamps(path: Path) -> list[tuple[int, int]]:
+    found = (file.stat() for file in input_files("portfolio", path))
+    return [(one.st_size, one.st_mtime_ns) for one in found]
+
+
 def _partitions(chunks: int) -> int:
     return -(-chunks // CHUNKS_A_PARTITION)
 
@@ -91,14 +98,16 @@ def _survey(staging: Staging, side: SideInputs, sources: Sequence[Range | None])
 
 def _places(staging: Staging, surveyed: list[Surveyed]) -> list[Place]:
     if (count := len(surveyed)) == 1:
-        return [Place(0, 0, None)]
+        return [Place(None, 0, 0, None)]
     found = staging.each("duplicates", find_duplicates, [(count,)] * _partitions(count))
     duplicates: list[list[Array]] = [[np.empty(0, int)] for _ in surveyed]
     for chunk, rows in (pair for partition in found for pair in partition.items()):
         duplicates[chunk].append(rows)
     lines = starts_of(np.array([one.lines for one in surveyed])).tolist()
     rows = starts_of(np.array([one.survey.rows for one in surveyed])).tolist()
-    return list(map(Place, lines, rows, map(np.concatenate, duplicates)))
+    return list(
+        map(Place, (one.source for one in surveyed), lines, rows, map(np.concatenate, duplicates))
+    )
 
 
 def _check_streams(chunks: list[Resolved], seed: int) -> None:
@@ -128,7 +137,7 @@ def validating(
                 key = uuid.uuid4().hex if afresh else _key(job, devices, source)
                 return stack.enter_context(staging_in(out, key, workforce, rows))
 
-            ranges = ranges_of(path, portfolio_headings(), size)
+            stamps, ranges = _stamps(path), ranges_of(path, portfolio_headings(), size)
             table = None if ranges else read_table(path, portfolio_headings(), job)
             side, surveyed = SideInputs.read(job), []
             if ranges:
@@ -144,6 +153,8 @@ def validating(
                 del table, cells
                 surveyed = _survey(staging, side, [None] * len(starts))
             found = _resolve(staging, side, path.name, surveyed, devices, earlier)
+            if ranges and _stamps(path) != stamps:
+                raise InputError(f"{path} changed while it was being read.")
             pa.default_memory_pool().release_unused()
         yield found
 

@@ -26,7 +26,7 @@ import riskengine
 from riskengine.analyses.compare import compare
 from riskengine.analyses.explain import explain
 from riskengine.analyses.whatif import what_if
-from riskengine.pipeline import workforce
+from riskengine.pipeline import validation, workforce
 from riskengine.run.folder import RunFolder
 
 FIGURES = ("trades", "priced", "expired", "failed", "left_out", "value", "std_error", "capped")
@@ -226,6 +226,18 @@ def test_a_refusal_leaves_an_earlier_run_as_it_was(fault, tmp_path):
             run(path, folder, chunk_rows=rows, overwrite=True, strict=fault == "strict")
         messages.add(str(refusal.value))
     assert len(messages) == 1 and contents() == before and not (tmp_path / "new").exists()
+
+
+def test_a_file_that_changes_between_the_steps_is_refused(tmp_path, monkeypatch):
+    path = as_csv()(plain_book(), tmp_path)
+
+    def places(*arguments, honest=validation._places):
+        path.write_text(path.read_text().replace("food", "fuel"))
+        return honest(*arguments)
+
+    monkeypatch.setattr(validation, "_places", places)
+    with pytest.raises(riskengine.InputError, match="changed while it was being read"):
+        run(path, tmp_path / "run", chunk_rows=20)
 
 
 def test_only_a_file_that_can_be_cut_may_pass_the_limit_on_whole_ones(tmp_path, monkeypatch):
