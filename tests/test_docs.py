@@ -1,5 +1,5 @@
 """The manual's examples. A page's blocks run in order in one folder, and a block that is named
-after its language is a file."""
+after its language is a file, or else a program that needs what it names."""
 
 import os
 import re
@@ -36,7 +36,7 @@ def test_examples_run(page, tmp_path):
     }
     for language, name, text in BLOCK.findall(page.read_text()):
         runner = {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}.get(language)
-        if runner and (name != "mpi" or has_mpi()):
+        if runner and (not name or (name == "mpi" and has_mpi())):
             done = subprocess.run(
                 [*runner, text], cwd=tmp_path, env=environment, capture_output=True, text=True
             )
