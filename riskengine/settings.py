@@ -86,6 +86,9 @@ class Numerics(Options):
     pde_scheme: Literal["auto", "crank_nicolson", "explicit"] = option(
         "auto", "Time stepping of one-factor grids. Auto takes exponential steps where they pay."
     )
+    mark_to: Literal["none", "vol", "spread"] = option(
+        "none", "The input to shift until each row that has a market price is worth it."
+    )
     smile: Literal["sticky_strike", "sticky_moneyness"] = option(
         "sticky_strike", "Whether a surface stays put when the spot moves."
     )

@@ -59,6 +59,8 @@ EXAMPLES = {
     "split_convertible": BOND | {"calls": "0.25:104"},
     "clause_convertible": BOND
     | {"call_trigger": 1.2, "reset_trigger": 0.85, "reset_probability": 0.3},
+    "default_convertible": BOND | {"calls": "0.25:104", "credit_elasticity": 1.0},
+    "mandatory_convertible": BOND | {"mandatory_price": 88.0},
 }
 
 

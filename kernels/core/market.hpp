@@ -31,6 +31,7 @@ public:
         if (shock.spot_bump) shock.spot += shock.spot_bump == 1 ? bumps.spot_1 : bumps.spot_2;
         if (shock.vol_bump && !shock.by_tenor.vol.count) shock.vol += vol_bump();
         if (shock.time_bump) shock.elapsed = bumps.time;
+        shock.spread += base.spread_shift;
         spot = base.spot * (1 + shock.spot);
         variance_start = shock.keeps_variance ? 0 : shock.elapsed;
         if (base.smiles.count || uneven) {
@@ -55,6 +56,16 @@ public:
         }
     }
     INLINE Status check() const { return status; }
+
+    // As a trade with another strike sees it.
+    INLINE Market at_strike(double strike) const {
+        Market other = *this;
+        other.smile_strike = strike / smile_shift();
+        other.status = PRICED;
+        other.repair = 0;
+        other.survey();
+        return other;
+    }
 
     // The model's own.
     template <class Parameters> INLINE const Parameters& parameters() const {
@@ -104,9 +115,12 @@ public:
     }
 
     INLINE VolMove vol_move(double time) const {
-        if (!uneven) return {1 + shock.vol_ratio, shock.vol};
-        return uneven_move(&stored(), cells.tenors, shock.vol, shock.vol_bump ? vol_bump() : 1,
-                           base.spot, time);
+        VolMove move = {1 + shock.vol_ratio, shock.vol};
+        if (uneven)
+            move = uneven_move(&stored(), cells.tenors, shock.vol, shock.vol_bump ? vol_bump() : 1,
+                               base.spot, time);
+        move.shift += base.vol_shift * move.ratio;
+        return move;
     }
     // A model's own volatility moves as a quote at the trade's strike and expiry would.
     INLINE double shocked_vol(double vol) const { return vol_move(years).of(vol, smile_strike); }

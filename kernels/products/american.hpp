@@ -12,6 +12,15 @@ struct American : TerminalProduct<American, AmericanTerms> {
         return vanilla_payoff(terms.sign, terms.strike);
     }
 
+    // Under negative rates the holder waits, until a knot of the curve or expiry.
+    static INLINE double at_default(const Terms& terms, const Market& market) {
+        const Slice& knots = market.base.rate.knots;
+        double best = max(1.0, market.discount(market.years));
+        for (int i = 0; i < knots.count; ++i)
+            best = max(best, market.discount(min(market.years, market.cells.knots[knots.start + i].time)));
+        return payoff(terms).at(0.0) * best;
+    }
+
     struct Rules : ExpiryRules {
         static constexpr bool EXERCISES = true;
 

@@ -53,6 +53,13 @@ struct Asian {
                positive_part(shape.sign * (mean - (terms.floating ? 1 : shape.strike)));
     }
 
+    static INLINE double at_default(const Terms& terms, const Market& market) {
+        const bool wiped_out = terms.geometric && terms.past_share < 1;
+        const double mean = wiped_out ? 0 : terms.past_share * terms.past_average;
+        return market.discount(market.years) *
+               positive_part(terms.sign * (terms.floating ? -mean : mean - terms.strike));
+    }
+
     // Geometric means only; continuous ones only in a flat market.
     static INLINE double formula(const Terms& terms, const Market& market) {
         const Observations dates = market.observations(terms.observations, terms.dates);

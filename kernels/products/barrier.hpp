@@ -26,6 +26,18 @@ struct Barrier {
         return hit == bool(terms.knock_in) ? payoff(terms).at(market.spot) : terms.rebate;
     }
 
+    // A lower barrier is hit at its next observation, and an upper one never.
+    static INLINE double at_default(const Terms& terms, const Market& market) {
+        const bool watched = terms.continuous || terms.observations || market.years == 0;
+        const bool hit = terms.breached || (terms.side < 0 && watched);
+        const double discount = market.discount(market.years);
+        if (hit == bool(terms.knock_in)) return payoff(terms).at(0.0) * discount;
+        if (terms.knock_in) return terms.rebate * discount;
+        if (terms.breached || !terms.observations) return terms.rebate;
+        return terms.rebate *
+               market.discount(market.observations(terms.observations, terms.dates).time(0));
+    }
+
     // Continuous monitoring, in a flat market.
     static INLINE double formula(const Terms& terms, const Market& market) {
         const FlatMarket flat(market);

@@ -10,6 +10,13 @@ struct Bermudan : TerminalProduct<Bermudan, BermudanTerms> {
         return vanilla_payoff(terms.sign, terms.strike);
     }
 
+    static INLINE double at_default(const Terms& terms, const Market& market) {
+        const Observations dates = market.observations(terms.observations, terms.dates);
+        double best = market.discount(market.years);
+        for (int i = 0; i < dates.count; ++i) best = max(best, market.discount(dates.time(i)));
+        return payoff(terms).at(0.0) * best;
+    }
+
     struct Rules : ExpiryRules {
         INLINE Observations dates() const {
             return market.observations(terms.observations, terms.dates);

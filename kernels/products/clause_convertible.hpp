@@ -5,13 +5,13 @@
 #include "products/bond.hpp"
 #include "products/clause_guide.hpp"
 #include "products/closes_below.hpp"
+#include "products/dated_put.hpp"
 #include "records/ClauseConvertibleTerms"
 
 namespace re {
 
-// With CHANCES, one simulation gives the chances of a call, a put and a reset, and no price.
-template <bool CHANCES> struct ClauseModel {
-    using Terms = ClauseConvertibleTerms;
+// With ENDINGS, one simulation gives every EndingFigure, and no price.
+template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
     static constexpr int MEAN_DAYS = 20, NEVER = 1 << 30;
     static constexpr Purpose PUT_DECISION = FIRST_DECISION, RESET_DECISION = SECOND_DECISION;
     static constexpr u64 EVERY_DAY = ~u64(0);
@@ -53,12 +53,22 @@ template <bool CHANCES> struct ClauseModel {
                 if (due == sums.next_day) next_amount += coupons[i].value;
             }
             sums.accrued = next_amount * (today - last_day) / (double(sums.next_day) - last_day);
+            if (terms.day_count != UNSTATED && !sums.today)
+                sums.accrued = accrued_at(terms, market, time(today));
             return sums;
+        }
+
+        // The first dated put after this day.
+        INLINE int put_day(int i) const { return max(1, day(market.schedule(terms.puts)[i].time)); }
+        INLINE int put_after(int today) const {
+            int next = 0;
+            while (next < terms.puts.count && put_day(next) <= today) ++next;
+            return next;
         }
     };
 
     static INLINE double intrinsic(const Terms& terms, const Market& market) {
-        return CHANCES ? 0 : value_at_maturity(terms, market);
+        return ENDINGS ? 0 : value_at_maturity(terms, market);
     }
 
     static INLINE double floor(const Terms& terms, const Market& market) {
@@ -78,7 +88,7 @@ template <bool CHANCES> struct ClauseModel {
         using Guided = GuidedClauses<Real, Clauses>;
         static constexpr int MEMORY = MEAN_DAYS;  // the last closes, as a ring
         static constexpr bool STOPS_EARLY = true;
-        static constexpr int OUTPUTS = CHANCES ? 3 : 1;
+        static constexpr int OUTPUTS = ENDINGS ? 4 : 1;
 
         // Where a day's close goes in the ring. This is (day - 1) mod 20, written so that the four
         // days of an unrolled loop share one division.
@@ -121,7 +131,7 @@ template <bool CHANCES> struct ClauseModel {
         struct Constants {
             Windows windows;
             Real conversion, call_trigger, put_trigger, reset_trigger, markup, floor;
-            int call_from, put_from, put_run;
+            int call_from, first_call, put_from, put_run;  // hits count from `call_from`
             u64 call_misses, reset_hits;
             Odds put_odds, reset_odds;
             Real closes[MEAN_DAYS];
@@ -130,7 +140,8 @@ template <bool CHANCES> struct ClauseModel {
             Real call_cash, put_cash;  // with accrued; at maturity the first is the redemption
             Real put_below;            // the holder puts if parity is below this
             Real share_discount, cash_discount, coupons_paid, per_growth, per_close;
-            int next_coupon;
+            Real dated_put_cash, dated_put_below, years;
+            int next_coupon, next_dated_put;
         };
 
         static INLINE Odds odds(double chance) {
@@ -149,6 +160,7 @@ template <bool CHANCES> struct ClauseModel {
             const Windows windows = {terms.call_window - terms.call_days, terms.put_days,
                                      terms.reset_days, Window::span(terms.call_window),
                                      Window::span(terms.reset_window)};
+            const int first_call = calendar.opening(terms.call_start);
             c = {windows,
                  Real(strike / market.spot),
                  Real(call_trigger),
@@ -156,7 +168,8 @@ template <bool CHANCES> struct ClauseModel {
                  Real(reset_trigger),
                  Real(terms.reset_markup),
                  Real(terms.reset_floor / market.spot),
-                 calendar.opening(terms.conversion_start),
+                 max(calendar.opening(terms.conversion_start), first_call - terms.call_window + 1),
+                 first_call,
                  calendar.opening(terms.put_start),
                  0,
                  EVERY_DAY,
@@ -181,7 +194,7 @@ template <bool CHANCES> struct ClauseModel {
                 if (day > -MEAN_DAYS) c.closes[ring_place(day)] = Real(close / market.spot);
             }
 
-            if (CHANCES) return scaling(1, 1);
+            if (ENDINGS) return scaling(1, 1);
             const double size = 4 * (100 * market.spot / strike + terms.redemption +
                                      terms.call_price + terms.put_price);
             return stock.known_mean ? with_control(scaling(1, size), 100) : scaling(1, size);
@@ -201,6 +214,10 @@ template <bool CHANCES> struct ClauseModel {
             const int known =
                 min(day + 1, MEAN_DAYS) + history.count - history.count_through(day - MEAN_DAYS);
             const bool matures = day == terms.days;  // converting then gives up the last coupon
+            const Schedule puts = market.schedule(terms.puts);
+            const int next_put = calendar.put_after(day);
+            const bool dated = next_put && calendar.put_day(next_put - 1) == day;
+            const double dated_cash = dated ? puts[next_put - 1].value + coupons.accrued : 0;
             date = {Real(matures ? terms.redemption + coupons.today
                                  : terms.call_price + coupons.accrued),
                     Real(put_cash),
@@ -212,15 +229,19 @@ template <bool CHANCES> struct ClauseModel {
                     Real(coupons.paid - (matures ? coupons.today * cash_discount : 0)),
                     Real(100 / market.growth(time)),
                     Real(1.0 / known),
-                    coupons.next_day};
+                    Real(dated_cash),
+                    Real(dated ? parity_worth_putting(terms, market, next_put - 1) : 0),
+                    Real(time),
+                    coupons.next_day,
+                    next_put < puts.count ? calendar.put_day(next_put) : NEVER};
         }
 
         enum Ending { RUNNING, CALLED, PUT, MATURED };
 
         Windows windows;  // a copy, which stays in registers
-        V conversion, amount, control;
+        V conversion, amount, control;         // with ENDINGS, the control is when it ended
         V call_level, put_level, reset_level;  // out of reach while a clause is closed
-        Count eve;                             // of the next day on which a clause opens
+        Count eve;                             // of the next day on which a clause opens, or a dated event
         Window call_misses, reset_hits;
         Count put_run, put_from, ending, reset_count;
         Issuer put_issuer, reset_issuer;
@@ -269,6 +290,7 @@ template <bool CHANCES> struct ClauseModel {
             return {amount, control};
         }
         INLINE V output(int chance) const {
+            if (chance == LIFE) return control;
             const Mask ended = ending == i32(chance == CALL_CHANCE ? CALLED : PUT);
             return select(chance == RESET_CHANCE ? reset_count > 0 : ended, V(1), V(0));
         }
@@ -291,12 +313,12 @@ template <bool CHANCES> struct ClauseModel {
         SHARED_CODE void finish(const Mask& where, Ending how, const V& proceeds, const Date& date,
                                 const V& close) {
             amount = select(where, proceeds + date.coupons_paid, amount);
-            control = select(where, close * date.per_growth, control);
+            control = select(where, ENDINGS ? V(date.years) : close * date.per_growth, control);
             ending = select(where, Count(how), ending);
         }
 
         // No clause is open on a path that has ended, so it has no more events.
-        INLINE void set_levels(const Constants& c, int today) {
+        INLINE void set_levels(const Constants& c, const Date& date, int today) {
             const Count call_eve = select(running(), Count(c.call_from - 1), Count(NEVER));
             const Count put_eve = select(running(), put_from - 1, Count(NEVER));
             const Mask call_open = call_eve <= today, put_open = put_eve <= today;
@@ -305,6 +327,8 @@ template <bool CHANCES> struct ClauseModel {
             reset_level = select(running(), conversion * c.reset_trigger, V(0));
             eve = min(select(call_open, Count(NEVER), call_eve),
                       select(put_open, Count(NEVER), put_eve));
+            const int next = min(date.next_dated_put, today < c.first_call ? c.first_call : NEVER);
+            eve = min(eve, select(running(), Count(next), Count(NEVER)));
             call_misses.fill(!running(), EVERY_DAY);
         }
 
@@ -324,9 +348,13 @@ template <bool CHANCES> struct ClauseModel {
 
         SHARED_CODE void apply_clauses(const Constants& c, const Date& date,
                                        const Arrival<Real>& path, const V& close) {
+            windows.most_call_misses = path.date < c.first_call ? -1 : c.windows.most_call_misses;
             if (const Mask called = running() & callable(); any(called))
                 finish(called, CALLED, better_of_shares_and(date.call_cash, date, close), date,
                        close);
+            if (date.dated_put_below > 0)
+                finish(running() & (parity(close) < V(date.dated_put_below)), PUT,
+                       V(date.dated_put_cash * date.cash_discount), date, close);
             if (Mask offered = running() & puttable(); any(offered)) {
                 if (const Mask agreed = put_issuer.agrees(offered); any(agreed)) {
                     put_issuer.draw(agreed, c.put_odds, PUT_DECISION, path.stream);
@@ -344,7 +372,7 @@ template <bool CHANCES> struct ClauseModel {
                 reset_issuer.draw(agreed, c.reset_odds, RESET_DECISION, path.stream);
                 reset(agreed, c, date, path, close);
             }
-            set_levels(c, path.date);
+            set_levels(c, date, path.date);
         }
     };
     template <class Real> using Payoff = Clauses<Real, 1>;
@@ -352,6 +380,6 @@ template <bool CHANCES> struct ClauseModel {
 };
 
 struct ClauseConvertible : ClauseModel<false> {};
-struct ClauseConvertibleChances : ClauseModel<true> {};
+struct ClauseConvertibleEndings : ClauseModel<true> {};
 
 }  // namespace re

@@ -29,6 +29,13 @@ struct Lookback {
         return market.spot * shape.side * (shape.record - (terms.floating ? 1 : shape.strike));
     }
 
+    static INLINE double at_default(const Terms& terms, const Market& market) {
+        if (terms.summed) return 0;
+        const double fixed = terms.sign > 0 ? terms.running_max - terms.strike : terms.strike;
+        const double floating = terms.sign > 0 ? 0 : terms.running_max;
+        return market.discount(market.years) * positive_part(terms.floating ? floating : fixed);
+    }
+
     static INLINE double formula(const Terms& terms, const Market& market) {
         const double unit = market.discount(market.years) * market.spot;
         if (terms.summed) return unit * forward_starts(terms, market);

@@ -45,6 +45,9 @@ template <class Product, class ProductTerms> struct TerminalProduct {
     static INLINE double intrinsic(const Terms& terms, const Market& market) {
         return Product::payoff(terms).at(market.spot);
     }
+    static INLINE double at_default(const Terms& terms, const Market& market) {
+        return Product::payoff(terms).at(0.0) * market.discount(market.years);
+    }
     static INLINE double formula(const Terms& terms, const Market& market) {
         const double years = market.years;
         return market.discount(years) * positive_part(Product::payoff(terms).mean(

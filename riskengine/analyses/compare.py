@@ -16,6 +16,7 @@ from riskengine.analyses.stored import backend_for, finished_trades, stored_grou
 from riskengine.columns import DAYS_PER_YEAR, Array
 from riskengine.errors import InputError
 from riskengine.market.factors import Kind
+from riskengine.measures.prices import settled_columns
 from riskengine.pricers import PRICERS, prices_of
 from riskengine.pricers.choice import refitted
 from riskengine.pricers.engine import Engine
@@ -32,13 +33,14 @@ _STEPS = {"credit": Kind.CREDIT, "rates": Kind.RATE, "vol": Kind.VOL, "spot": Ki
 @dataclass
 class _Side:
     folder: RunFolder
-    trades: pd.DataFrame
+    trades: pa.Table
 
     @classmethod
     def open(cls, folder: RunFolder) -> "_Side":
         columns = ["trade_id", "book", "status", "value"]
-        columns += ["vol", "paths", "price"] * bool(folder.read_json("summary.json")["priced"])
-        return cls(folder, pa.concat_tables(finished_trades(folder, columns)).to_pandas())
+        columns += ["price", "vol", "paths"] * bool(folder.read_json("summary.json")["priced"])
+        columns += sorted(set(settled_columns()) & set(folder.columns_of("trades")))
+        return cls(folder, pa.concat_tables(finished_trades(folder, columns)))
 
     def groups(self, rows: Array) -> Iterator[tuple[Trades, Array, Array]]:
         """The trades in these rows as the run priced them, their places in `rows`, and their
@@ -46,9 +48,8 @@ class _Side:
         places = np.full(len(self.trades), -1)
         places[rows] = np.arange(len(rows))
         for group in stored_groups(self.folder, rows):
-            own = self.trades.iloc[group.positions.row]
-            vols, paths, prices = (own[name].to_numpy() for name in ("vol", "paths", "price"))
-            yield group.as_priced(vols, paths), places[group.positions.row], prices
+            own = self.trades.take(group.positions.row)
+            yield group.as_priced(own), places[group.positions.row], own["price"].to_numpy()
 
 
 def _prices(engine: Engine, trades: Trades, elapsed: float = 0) -> Array:
@@ -78,6 +79,9 @@ def _size_effects(old: Trades, new: Trades, price: Array) -> dict[str, Array]:
 def _with_factors_of(old: Trades, new: Trades, kind: Kind) -> Trades:
     """The model goes with the volatilities: under auto, their skew chooses it."""
     new = replace(new, underliers=new.underliers.with_factors_of(old.underliers, kind))
+    if new.product is old.product:
+        theirs = {name: old.terms[name] for name in new.product.market_terms.get(kind, ())}
+        new = replace(new, terms=new.terms | theirs)
     if kind is not Kind.VOL or new.model == old.model:
         return new
     new = replace(new, model=old.model, method=old.method, choices=old.choices)
@@ -133,7 +137,8 @@ def compare(first: RunFolder, second: RunFolder, device: str = "auto") -> pd.Dat
             "both the same --currency."
         )
     sides = (
-        side.trades[["trade_id", "book", "status", "value"]]
+        side.trades.select(["trade_id", "book", "status", "value"])
+        .to_pandas()
         .assign(row=np.arange(len(side.trades)))
         .drop_duplicates("trade_id")
         for side in (a, b)

@@ -86,7 +86,9 @@ def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanati
             StoredPlan(folder).pools(),
         )
         engine = Engine(backend_for(folder, device), job, pools)
-        terms = {name: _plain(trade.all_terms[name]) for name in trade.product.terms.fields}
+        again = evaluate(engine, trade, Scope(job), [MEASURES["price"]])
+        settled = trade.all_terms | {n: again.numbers[n] for n in trade.product.fitted_terms}
+        terms = {name: _plain(settled[name]) for name in trade.product.terms.fields}
         method = {"model": trade.model.key} | PRICERS[trade.method].describe(trade, job)
         found.sections |= {
             "Resolved terms": terms,
@@ -95,7 +97,6 @@ def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanati
         }
         if scenarios := trade_in_words(result):
             found.sections["Scenarios"] = scenarios
-        again = evaluate(engine, trade, Scope(job), [MEASURES["price"]])
         if found.stored is not None and not again.faults:
             found.reproduced = float(again.numbers["price"][0])
         found.comparable = (

@@ -12,18 +12,21 @@ import pyarrow as pa
 from riskengine.columns import Array, groups_of
 from riskengine.errors import InputError
 from riskengine.inputs.cells import distinct
+from riskengine.inputs.limits import MAX_SCHEDULE, check_size
 from riskengine.inputs.names import matched
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, RATE, SPREAD, VOLATILITY, Range, Rows
 from riskengine.inputs.spelling import simplified
 from riskengine.inputs.tables import SUFFIXES, Headings, Table, read_table
 from riskengine.market.curves import Curve
 from riskengine.market.fixings import Fixings
+from riskengine.market.make_whole import MakeWhole
 from riskengine.market.snapshot import MarketSnapshot, Underlying
 from riskengine.market.surfaces import Smile, Surface
 from riskengine.notices import warn
 from riskengine.settings import Reading
 
 _TENOR = Range(0, 200, "it must be from 0 to 200 years", is_decimal=False)
+_SINCE_OR_UNTIL = Range(-200, 200, "it must be from -200 to 200 years", is_decimal=False)
 _SYNONYMS = {
     "underlying": ("ticker", "symbol", "name"),
     "currency": ("ccy",),
@@ -34,6 +37,8 @@ _SYNONYMS = {
     "years": ("tenor",),
     "rate": ("zero_rate", "fx_rate"),
     "spread": ("credit_spread",),
+    "shares": ("additional_shares", "extra_shares"),
+    "stock_price": ("share_price", "price"),
     "amount": ("dividend",),
     "ex_date": ("date", "ex_dividend_date"),
     "dividend_yield": ("div_yield", "yield"),
@@ -44,6 +49,7 @@ _FILE_WORDS = {
     **dict.fromkeys(("rates", "yields", "zeros", "discount"), "curves"),
     **dict.fromkeys(("volatility", "volatilities", "surface", "smile", "iv"), "vols"),
     **{"divs": "dividends", "spreads": "credit", "cds": "credit", "fwds": "forwards"},
+    **dict.fromkeys(("whole", "makewhole"), "make_whole"),
 }
 
 
@@ -171,6 +177,21 @@ def _read_fixings(rows: Rows, market: MarketSnapshot) -> None:
     market.fixings = Fixings.from_rows(owners[kept], days[kept], closes[kept])
 
 
+def _read_make_whole(rows: Rows, market: MarketSnapshot) -> None:
+    dated = rows.given("date")
+    years = rows.number("years", _SINCE_OR_UNTIL, needed=~dated)
+    times = np.where(dated, rows.years_until("date", needed=False), years)
+    prices, shares = rows.number("stock_price", POSITIVE), rows.number("shares", NOT_NEGATIVE)
+    for name, places in _by_label(rows, "name", [times, prices], shares):
+        own = np.unique(times[places]), np.unique(prices[places])
+        if len(own[1]) < 2 or len(places) != len(own[0]) * len(own[1]):
+            raise InputError(
+                f"{rows.table.name}: {name} needs the same stock prices, two or more, on each date."
+            )
+        check_size(f"{rows.table.name}: {name}", len(places), MAX_SCHEDULE, "rows")
+        market.make_whole[name] = MakeWhole(*own, shares[places].reshape(len(own[0]), -1))
+
+
 _TABLES: dict[str, tuple[tuple[str, ...], Callable[[Rows, MarketSnapshot], None]]] = {
     "spots": (("underlying", "spot", "currency", "dividend_yield", "borrow"), _read_spots),
     "forwards": (("underlying", "forward", "years", "expiry"), _read_forwards),
@@ -180,6 +201,7 @@ _TABLES: dict[str, tuple[tuple[str, ...], Callable[[Rows, MarketSnapshot], None]
     "credit": (("underlying", "spread", "years", "date"), _read_credit),
     "fx": (("currency", "rate"), _read_fx),
     "fixings": (("underlying", "close", "date"), _read_fixings),
+    "make_whole": (("name", "shares", "stock_price", "years", "date"), _read_make_whole),
 }
 
 

@@ -18,7 +18,7 @@ BY_TENOR = Record("ByTenor", vol=SLICE, vol_ratio=SLICE, rate=SLICE, spread=SLIC
 # `_bump` fields pick a move from the trade's own Bumps, and `output` one of a product's outputs.
 # A `vol_bump` scales the moves of vol by tenor, if there are any, and a `band` confines them to the
 # strikes around that share of the spot. With `on_buckets`, a single number counts as quoted at
-# their tenors.
+# their tenors. Where the issuer has `defaulted`, `spot` leaves the stock all but worthless.
 SHOCK = Record(
     "Shock",
     spot=F64,
@@ -40,7 +40,9 @@ SHOCK = Record(
     keeps_variance=I32,
     smile_follows_spot=I32,
     output=I32,
+    defaulted=I32,
 )
+WORTHLESS = -1 + 1e-10  # a stock at exactly zero has no logarithm
 BUMPS = Record("Bumps", spot_1=F64, spot_2=F64, vol_1=F64, vol_2=F64, time=F64)
 
 # The local variance of log S over a slice of time; see kernels/models/local_variance.hpp.
@@ -57,13 +59,15 @@ LOCAL_SLICE = Record(
 LOCAL_TABLE = Record("LocalTable", first=I64, count=I32)
 
 # One trade's view of the market. `carry` is yield plus borrow; `vol` counts if there are no smiles;
-# a `smile_strike` of zero means the forward.
+# a `smile_strike` of zero means the forward. The shifts are those that meet a market price.
 UNDERLIER = Record(
     "Underlier",
     spot=F64,
     years=F64,
     vol=F64,
     smile_strike=F64,
+    vol_shift=F64,
+    spread_shift=F64,
     smiles=SLICE,
     rate=CURVE,
     carry=CURVE,

@@ -7,6 +7,7 @@ import numpy as np
 from riskengine.columns import Array
 from riskengine.market.curves import Curve, implied_carry
 from riskengine.market.fixings import Fixings
+from riskengine.market.make_whole import MakeWhole
 from riskengine.market.surfaces import Surface
 
 _NONE = (np.empty(0), np.empty(0))
@@ -31,6 +32,7 @@ class MarketSnapshot:
     fx: dict[str, float] = field(default_factory=dict)
     # Numbered by their place in `underlyings`.
     fixings: Fixings = field(default_factory=lambda: Fixings(np.empty(0, np.int64), np.empty(0)))
+    make_whole: dict[str, MakeWhole] = field(default_factory=dict)
 
     def curve_for(self, currency: str | None) -> Curve | None:
         """With no currency named anywhere, a market's only curve is the one meant."""

@@ -11,9 +11,9 @@ from riskengine.market.pools import Pools
 
 _FIELDS = {
     Kind.SPOT: ("spot",),
-    Kind.VOL: ("vol", "typical_vol", "smiles", "skewed", "parameters"),
+    Kind.VOL: ("vol", "typical_vol", "smiles", "skewed", "parameters", "vol_shift"),
     Kind.RATE: ("rate",),
-    Kind.CREDIT: ("spread",),
+    Kind.CREDIT: ("spread", "spread_shift"),
 }
 
 
@@ -58,6 +58,8 @@ class Underliers(Columnar):
     typical_vol: Array  # these three only size grids, steps and bumps
     unevenness: Array
     flat: Array  # whether rates, carry and volatility are the same at all times
+    vol_shift: Array  # these two move every quote alike, so that the trade is worth its mark
+    spread_shift: Array
 
     @classmethod
     def at(cls, spot: Array, years: Array) -> Self:
@@ -67,7 +69,7 @@ class Underliers(Columnar):
         return cls(
             *(spot, years, curves, curves, curves, none),
             *(zero, Slices.empty(size), zero, repeated(False, size), {}),
-            *(zero, repeated(1.0, size), repeated(False, size)),
+            *(zero, repeated(1.0, size), repeated(False, size), zero, zero),
         )
 
     def __len__(self) -> int:
@@ -87,6 +89,10 @@ class Underliers(Columnar):
         blank = np.isnan(self.vol)
         vol, typical = (np.where(blank, implied, own) for own in (self.vol, self.typical_vol))
         return replace(self, vol=vol, typical_vol=typical)
+
+    def shifted(self, vols: Array, spreads: Array) -> Self:
+        typical = self.typical_vol + vols
+        return replace(self, vol_shift=vols, spread_shift=spreads, typical_vol=typical)
 
     def with_factors_of(self, other: "Underliers", kind: Kind) -> Self:
         """The same trades, with one kind of risk factor as another market has it."""

@@ -2,6 +2,7 @@
 
 from riskengine.errors import InputError, suggestion
 from riskengine.measures.base import Measure
+from riskengine.measures.default import JumpToDefault
 from riskengine.measures.greeks import Greeks
 from riskengine.measures.outputs import ProductOutputs
 from riskengine.measures.pnl import ScenarioPnl
@@ -12,7 +13,7 @@ from riskengine.registry import Registry
 from riskengine.settings import Job
 
 MEASURES: Registry[Measure] = Registry(
-    "measure", Price(), Greeks(), Sensitivities(), ProductOutputs(), ScenarioPnl()
+    "measure", Price(), Greeks(), Sensitivities(), ProductOutputs(), JumpToDefault(), ScenarioPnl()
 )
 
 

@@ -12,6 +12,11 @@ from riskengine.products.trades import Trades
 from riskengine.settings import Job
 
 
+def outputs_request(trades: Trades, outputs: Outputs) -> Request:
+    formula = outputs.by_formula and not PRICERS[trades.method].piecewise_linear
+    return Request.for_outputs(trades.priced_by("analytic") if formula else trades, outputs)
+
+
 def _wanted(trades: Trades, job: Job) -> list[Outputs]:
     from riskengine.measures import measures_of  # which lists this measure
 
@@ -31,10 +36,7 @@ class ProductOutputs(Measure):
 
     def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
         for outputs in _wanted(trades, scope.job):
-            formula = outputs.by_formula and not PRICERS[trades.method].piecewise_linear
-            yield Need(
-                Request.for_outputs(trades.priced_by("analytic") if formula else trades, outputs)
-            )
+            yield Need(outputs_request(trades, outputs))
 
     def collect(self, trades: Trades, prices: list[Array], known: Columns, scope: Scope) -> Columns:
         found: Columns = {}

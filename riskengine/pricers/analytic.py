@@ -83,3 +83,12 @@ class Intrinsic(Analytic):
     def _formula(self, trades: Trades) -> Formula:
         bump = (trades.model.formula or _INTRINSIC).spot_bump
         return replace(_INTRINSIC, spot_bump=bump)
+
+
+class AtDefault(Analytic):
+    """Values only the cells in which the issuer has defaulted."""
+
+    name = "at_default"
+
+    def _formula(self, trades: Trades) -> Formula:
+        return replace(_INTRINSIC, program="value_at_default")

@@ -22,7 +22,7 @@ GRID_PLAN = Record(
     steps_fixed=I32,
 )
 _MOST_UNEVENNESS, _MOST_DRIFT_RATIO = 50, 20
-_MANY_DATES = 24
+_MANY_DATES, _DAILY_EVENTS = 24, 200
 _WIDEST_CLUSTER = 2.9  # in log spot
 _STEPS_IN_AN_EXPONENTIAL = 6  # of Crank-Nicolson's, for the same accuracy
 _COST_OF_AN_EXPONENTIAL = 2
@@ -38,10 +38,9 @@ class Scheme:
 
 def _drift_ratio(trades: Trades) -> Array:
     """How many standard deviations the forward moves, which is how far boundaries sweep."""
-    drift = (
-        np.abs(trades.underliers.rate.flat - trades.underliers.carry.flat) * trades.underliers.years
-    )
-    return np.asarray(drift / np.maximum(1e-9, trades.underliers.deviation))
+    market = trades.underliers
+    drift = np.abs(market.rate.flat - market.carry.flat + trades.product.extra_drift(trades))
+    return np.asarray(drift * market.years / np.maximum(1e-9, market.deviation))
 
 
 def _fading(trades: Trades) -> Array:
@@ -100,7 +99,9 @@ def grid_plans(trades: Trades, numerics: Numerics) -> Array:
     plans["steps"] = numerics.steps or _steps_needed(trades)
     # Frequent dates leave small jumps.
     after_a_jump = np.where(trades.observations.count >= _MANY_DATES, 6, 10)
-    plans["least_steps"] = 1 if numerics.steps else after_a_jump if rough else 5
+    daily = trades.product.event_counts(trades) >= _DAILY_EVENTS
+    least = np.where(daily, 3, after_a_jump) if rough else 5
+    plans["least_steps"] = 1 if numerics.steps else least
     exponential = steps_exponentially(trades, numerics)
     for name in ("steps", "least_steps"):
         plans[name][exponential] = -(-plans[name][exponential] // _STEPS_IN_AN_EXPONENTIAL)

@@ -60,6 +60,7 @@ def _shared_markets(request: Request) -> Array:
     """Numbers the distinct markets. Strikes and expiries make no difference to a table."""
     market, size = request.trades.underliers, len(request)
     columns = [market.spot, market.smiles.start, np.where(market.smiles.count, 0, market.vol)]
+    columns.append(market.vol_shift)
     for curves in (market.rate, market.carry):
         columns += [np.where(curves.knots.count, 0, curves.flat), curves.knots.start]
     columns += [] if request.shock_rows is None else [request.shock_rows]

@@ -116,7 +116,7 @@ class MonteCarlo(Pricer):
 
     def settle(self, engine: Engine, trades: Trades) -> Estimates:
         """Doubles each trade's paths, keeping those already run, until its error meets the
-        target."""
+        target. One whose number is settled already gets that."""
         numerics, backend = engine.numerics, engine.backend
         found = Estimates.empty(len(trades), simulated=True)
         sums = backend.xp.zeros((len(trades), 1, BATCHES, 2), np.int64)
@@ -133,7 +133,9 @@ class MonteCarlo(Pricer):
                     getattr(found, name)[rows] = backend.download(getattr(part, name))[:, 0]
                 found.paths[rows] = end * BATCHES
                 if numerics.paths is None:
-                    short[rows] = _needs_more(simulation, found, rows)
+                    settled = trades.choices.paths[rows]
+                    more = _needs_more(simulation, found, rows)
+                    short[rows] = np.where(settled, found.paths[rows] < settled, more)
             if 2 * end * BATCHES > numerics.max_paths:
                 found.capped = short
                 break

@@ -42,6 +42,7 @@ class Status(IntEnum):
     NO_METHOD = 5
     NEGATIVE_VOL = 6
     PENDING = 7  # other workers have yet to run its paths
+    NO_HAZARD = 8
 
 
 FAULTS = {
@@ -52,6 +53,8 @@ FAULTS = {
     Status.NO_METHOD: "none of its methods can take moves by tenor",
     Status.NEGATIVE_VOL: "its volatility is shocked below zero; use a smaller or a relative shock",
     Status.PENDING: "its paths have not been run",
+    Status.NO_HAZARD: "no hazard gives its credit spread: either the spread needs one above 10 a "
+    "year, or its cash dividends alone ruin the stock more often; lower credit_elasticity to 0",
 }
 
 # A step's end. The stock diffuses up to it, drops by the dividend, and is then observed.

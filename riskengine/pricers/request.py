@@ -46,7 +46,7 @@ class Request:
 
     @classmethod
     def for_outputs(cls, trades: Trades, outputs: Outputs) -> "Request":
-        picks = ({"output": number} for number in range(len(outputs.names)))
+        picks = ({"output": outputs.first + number} for number in range(len(outputs.names)))
         return cls(trades, shock_table(*picks), outputs=outputs)
 
     @classmethod
@@ -89,7 +89,7 @@ class Request:
     ) -> Kernel:
         """A method's kernel, for this product and model."""
         product, model = self.trades.product, self.trades.model
-        own = (product.terms, *([model.record] if model.parameters else []))
+        own = (product.terms, *product.definitions, *([model.record] if model.parameters else []))
         headers = (*headers, product.header)
         label = f"{product.key}-{label}"
         return Kernel(label, headers, arguments, entries, resident_blocks, (*COMMON, *own))

@@ -7,9 +7,11 @@ from riskengine.products.base import Product
 from riskengine.products.bermudan import Bermudan
 from riskengine.products.cash import Cash
 from riskengine.products.clause_convertible import ClauseConvertible
+from riskengine.products.default_convertible import DefaultConvertible
 from riskengine.products.digital import Digital
 from riskengine.products.european import European
 from riskengine.products.lookback import Lookback
+from riskengine.products.mandatory_convertible import MandatoryConvertible
 from riskengine.products.split_convertible import SplitConvertible
 from riskengine.products.stock import Stock
 from riskengine.registry import Registry
@@ -27,4 +29,6 @@ PRODUCTS: Registry[Product] = Registry(
     Lookback(),
     SplitConvertible(),
     ClauseConvertible(),
+    DefaultConvertible(),
+    MandatoryConvertible(),
 )

@@ -12,6 +12,7 @@ class American(Product):
     columns = OPTION_COLUMNS
     on_the_smile = False
     methods = ("collocation", "pde", "lattice")
+    values_default = True
     tuning = Tuning(ends_early=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:

@@ -36,6 +36,7 @@ class Asian(Product):
         *("average", "strike_type", "observations", "past_observations", "past_average"),
     )
     methods = ("analytic", "mc")
+    values_default = True
     tuning = Tuning(
         path_dependent=True, undated_payoffs=("Payoff",), differentiable_payoffs=("WeightedPayoff",)
     )

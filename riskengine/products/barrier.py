@@ -48,6 +48,7 @@ class Barrier(Product):
         *("barrier_type", "barrier", "rebate", "payoff", "cash", "observations", "start_date"),
     )
     methods = ("analytic", "pde", "mc")
+    values_default = True
     tuning = Tuning(
         jumps=True,
         rough_on_grids=True,

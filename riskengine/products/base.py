@@ -1,15 +1,17 @@
 """What a product is: its terms, what it needs from the market, and what can price it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from riskengine.backends.records import Record
+from riskengine.backends.records import Definition, Record
 from riskengine.columns import Array, Columns
 from riskengine.inputs.rows import Rows
 from riskengine.market.factors import Kind
 from riskengine.market.fixings import Fixings
+from riskengine.market.make_whole import MakeWhole
 from riskengine.models import BLACK_SCHOLES, model_names
 from riskengine.products.trades import Observations, Trades
 
@@ -25,6 +27,7 @@ class Today:
     years: Array  # to expiry
     listing: Array  # numbers the underlyings in `fixings`
     fixings: Fixings
+    make_whole: Mapping[str, MakeWhole] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Contract:
     terms: Columns
     observations: Observations | None = None
     smile_strike: Array | None = None  # where to read the surface, if not at the forward
+    without_yield: Array | bool = False  # who is protected from it, though not from borrow
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Outputs:
     kernel: str
     by_formula: bool = False  # and otherwise by the trade's own method
     with_greeks: bool = False  # since they cost as much
+    first: int = 0  # the shock's `output` that picks the first name
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,9 @@ class Product:
     header: ClassVar[str]  # by default kernels/products/<key>.hpp
     terms: ClassVar[Record]  # filled from the contract's terms and observations
     columns: ClassVar[tuple[str, ...]]  # of the portfolio
+    # More of them, which may be users' tags as well, and so always reach the results.
+    tag_columns: ClassVar[tuple[str, ...]] = ()
+    definitions: ClassVar[tuple[Definition, ...]] = ()  # that its header includes, beyond `terms`
     methods: ClassVar[tuple[str, ...]]  # fastest first
     needs: ClassVar[frozenset[Kind]] = frozenset({Kind.SPOT, Kind.VOL, Kind.RATE})
     has_expiry: ClassVar[bool] = True
@@ -101,12 +109,22 @@ class Product:
     tuning: ClassVar[Tuning] = Tuning()
     outputs: ClassVar[tuple[Outputs, ...]] = ()
     results: ClassVar[tuple[Column, ...]] = ()  # its outputs, and what `derive` makes of them
+    values_default: ClassVar[bool] = False  # its struct has `at_default`
+    # Terms that are fitted to the base market, and then stay fixed under bumps and shocks.
+    fitted: ClassVar[Outputs | None] = None
+    market_terms: ClassVar[Mapping[Kind, tuple[str, ...]]] = {}  # that go with a kind of factor
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls) and "key" not in vars(cls):
             cls.key = cls.name
+        if "kernel" in vars(cls) and "values_default" not in vars(cls):
+            cls.values_default = False
         if "key" in vars(cls) and "header" not in vars(cls):
             cls.header = f"products/{cls.key}.hpp"
+
+    @property
+    def fitted_terms(self) -> tuple[str, ...]:
+        return self.fitted.names if self.fitted else ()
 
     def claims(self, rows: Rows) -> Array:
         """Which of the rows with this product's name are its own."""
@@ -119,6 +137,9 @@ class Product:
 
     def read(self, rows: Rows, today: Today) -> Contract:
         raise NotImplementedError
+
+    def review(self, rows: Rows, trades: Trades) -> None:
+        """Warns of, or rejects, terms that do not suit the market that they have met."""
 
     def derive(self, trades: Trades, figures: Columns) -> Columns:
         """More results, from the price and the outputs."""
@@ -151,6 +172,10 @@ class Product:
     def event_counts(self, trades: Trades) -> Array | int:
         """The dates at which a grid must stop, beyond observations and dividends."""
         return 0
+
+    def extra_drift(self, trades: Trades) -> Array | float:
+        """Of the stock, a year, beyond its rate and carry. It only sizes grids."""
+        return 0.0
 
     def spot_kinks(self, trades: Trades) -> Array:
         """The spot at which each trade's price has a corner; NaN if it has none."""

@@ -18,6 +18,7 @@ class Bermudan(Product):
     columns = (*OPTION_COLUMNS, "observations")
     on_the_smile = False
     methods = ("pde",)
+    values_default = True
     tuning = Tuning(free_between_dates=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:

@@ -10,6 +10,7 @@ class Cash(Product):
     terms = Record("CashTerms")
     columns = ()
     methods = ()
+    values_default = True
     needs = frozenset()
     has_expiry = False
 

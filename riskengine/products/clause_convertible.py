@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import SAME_DATE, Array, Columns, Ragged, positions_within
+from riskengine.columns import DAYS_PER_YEAR, Array, Columns, Ragged, groups_of, positions_within
 from riskengine.inputs.rows import NOT_NEGATIVE, PROBABILITY, Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products import bond
 from riskengine.products.base import Contract, Outputs, Today, Tuning
-from riskengine.products.term_sheet import read_open_period
+from riskengine.products.bond_models import any_given, lasts_until_maturity
+from riskengine.products.calendars import read_calendars
+from riskengine.products.term_sheet import exercise_days, read_periods
 from riskengine.products.terms import LONGEST_CLOSURE_DAYS
 from riskengine.products.trades import Observations, Trades
 
@@ -21,18 +23,19 @@ _MARKUP = Range(0, 10, "it must be a multiplier such as 1.1", open_below=True)
 
 
 class ClauseConvertible(bond.Bond):
-    key, kernel = "clause_convertible", "ClauseConvertible"
+    key, kernel, model_name = "clause_convertible", "ClauseConvertible", "clause"
     terms = Record(
         "ClauseConvertibleTerms",
         **bond.BOND_FIELDS,
-        **dict.fromkeys(("call_price", "put_trigger", "put_start", "put_price"), F64),
+        **dict.fromkeys(("call_price", "call_start", "put_trigger", "put_start", "put_price"), F64),
         **dict.fromkeys(("put_reset_probability", "reset_trigger", "reset_probability"), F64),
         **dict.fromkeys(("reset_markup", "reset_floor"), F64),
         **dict.fromkeys(("days", "call_days", "call_window", "put_days", "put_always"), I32),
         **dict.fromkeys(("reset_days", "reset_window"), I32),
         history=SLICE,
+        puts=SLICE,
     )
-    columns = (*bond.BOND_COLUMNS, *bond.CLAUSE_COLUMNS)
+    values_default = True
     methods = ("mc",)
     tuning = Tuning(
         accuracy=bond.ACCURACY,
@@ -47,11 +50,8 @@ class ClauseConvertible(bond.Bond):
     )
     outputs = (
         bond.straight_bond(kernel),
-        Outputs(bond.CHANCES, "ClauseConvertibleChances", with_greeks=True),
+        Outputs(bond.ENDINGS, "ClauseConvertibleEndings", with_greeks=True),
     )
-
-    def claims(self, rows: Rows) -> Array:
-        return bond.is_clause_model(rows)
 
     def guided(self, trades: Trades) -> Array:
         triggers = (trades.terms[f"{clause}_trigger"] for clause in ("call", "put", "reset"))
@@ -64,8 +64,7 @@ class ClauseConvertible(bond.Bond):
         return np.where(short, "Payoff", "LongWindowPayoff")
 
     def read(self, rows: Rows, today: Today) -> Contract:
-        columns = self.read_bond(rows, today.years, bond.SPLIT_COLUMNS)
-        days = np.maximum(1, np.floor(TRADING_DAYS * np.nan_to_num(today.years) + 0.5 + 1e-9))
+        columns, calendars = self.read_bond(rows, today.years), read_calendars(rows)
         for clause in ("call", "reset"):
             window = rows.whole_number(f"{clause}_window", 1, LONGEST_WINDOW, 30)
             needed = rows.whole_number(f"{clause}_days", 1, LONGEST_WINDOW, 15)
@@ -73,9 +72,9 @@ class ClauseConvertible(bond.Bond):
             columns |= {f"{clause}_window": window, f"{clause}_days": needed}
         terms: Columns = (
             columns
-            | _periods(rows, today.years, columns["conversion_start"])
+            | _periods(rows, today.years, calendars)
             | {
-                "days": days.astype(np.int32),
+                "days": _trading_days(rows, today.years, calendars),
                 "put_trigger": rows.number("put_trigger", bond.TRIGGER, 0),
                 "put_days": rows.whole_number("put_days", 1, _LONGEST_RUN, 30),
                 "put_always": rows.choice("put_rule", ("above_floor", "always"), "above_floor")
@@ -85,36 +84,62 @@ class ClauseConvertible(bond.Bond):
                 "reset_probability": rows.number("reset_probability", PROBABILITY, 0),
                 "reset_markup": rows.number("reset_markup", _MARKUP, 1),
                 "reset_floor": rows.number("reset_floor", NOT_NEGATIVE, 0),
-                "history": _history(rows, today),
+                "history": _history(rows, today, calendars),
             }
         )
         daily = replace(Observations.none(len(rows)), count=terms["days"])
         return Contract(terms, daily, terms["conversion_price"])
 
 
-def _periods(rows: Rows, years: Array, conversion_start: Array) -> Columns:
-    """When the put opens and what each clause pays, from their own columns or from periods."""
-    starts, columns = {}, {}
+def _trading_days(rows: Rows, years: Array, calendars: list[np.busdaycalendar]) -> Array:
+    days = np.floor(TRADING_DAYS * np.nan_to_num(years) + 0.5 + 1e-9)
+    for row in np.flatnonzero(rows.given("exchange") & rows.good).tolist():
+        tomorrow = np.datetime64(rows.reader.today("exchange") + 1, "D")
+        end = tomorrow + round(years[row] * DAYS_PER_YEAR)
+        days[row] = np.busday_count(tomorrow, end, busdaycal=calendars[row])
+    return np.asarray(np.maximum(1, days), np.int32)
+
+
+def _periods(rows: Rows, years: Array, calendars: list[np.busdaycalendar]) -> Columns:
+    """When each clause opens and what it pays, from its own columns or from periods. A put period
+    that stops before maturity, or has no trigger, is a right on its dates."""
+    columns = Columns()
     for clause in ("call", "put"):
-        name = f"{clause}_periods"
-        starts[clause], price = read_open_period(rows, name, years)
-        rows.reject(
-            rows.given(name) & ~rows.given(f"{clause}_trigger"),
-            f"{clause}_trigger",
-            "a period needs one in the clause model",
-        )
-        twice = rows.given(name) & bond.any_given(rows, (f"{clause}_price", f"{clause}_start"))
+        name, triggered = f"{clause}_periods", rows.given(f"{clause}_trigger")
+        (start, price), dated = np.full((2, len(rows)), np.nan), {}
+        for row, periods in read_periods(rows, name, years).items():
+            last = periods[-1]
+            if triggered[row] and lasts_until_maturity(rows, last.last, years[row]):
+                start[row] = (last.first - rows.reader.today(name)) / DAYS_PER_YEAR
+                price[row], periods = last.price, periods[:-1]
+            dated[row] = periods
+        others = np.isin(np.arange(len(rows)), [row for row, own in dated.items() if own])
+        if clause == "call":
+            rows.reject(
+                others & ~triggered, "call_trigger", "a period needs one in the clause model"
+            )
+            rows.reject(
+                others, name, "the clause model takes one period, which lasts until maturity"
+            )
+        else:
+            spans = [row for row, own in dated.items() if any(p.last > p.first for p in own)]
+            remedy = "with put_trigger, a period must last until maturity, or be a single date"
+            rows.reject(np.isin(np.arange(len(rows)), spans) & triggered, name, remedy)
+            days = exercise_days(rows, dated, years, calendars)
+            columns["puts"] = puts = bond.read_dated_prices(rows, "puts", days, years)
+            remedy = "the clause model takes none at maturity; raise redemption instead"
+            rows.reject(puts.any(puts.times == puts.each(years)), "puts", remedy)
+        twice = ~np.isnan(start) & any_given(rows, (f"{clause}_price", f"{clause}_start"))
         rows.reject(twice, name, "its start or price is also in a column of its own; keep one")
-        columns[f"{clause}_price"] = rows.number(
-            f"{clause}_price", NOT_NEGATIVE, np.nan_to_num(price, nan=100)
-        )
-    apart = np.abs(np.maximum(0, starts["call"]) - np.maximum(0, conversion_start)) > SAME_DATE
-    rows.reject(apart, "call_periods", "in the clause model, calls open at conversion_start")
-    return columns | {"put_start": rows.time("put_start", np.nan_to_num(starts["put"]))}
+        default = np.nan_to_num(price, nan=100)
+        columns[f"{clause}_price"] = rows.number(f"{clause}_price", NOT_NEGATIVE, default)
+        columns[f"{clause}_start"] = np.nan_to_num(start)
+    return columns | {"put_start": rows.time("put_start", columns["put_start"])}
 
 
-def _history(rows: Rows, today: Today) -> Ragged:
-    """The row's own, or else the underlying's fixings, each counted as one trading day."""
+def _history(rows: Rows, today: Today, calendars: list[np.busdaycalendar]) -> Ragged:
+    """The row's own, or else the underlying's fixings: on its exchange's trading days, or without
+    one, each counted as a trading day."""
     own = rows.schedule("history")
     whole_days = (own.times == np.round(own.times)) & (own.times <= -1) & (own.values > 0)
     remedy = "write day:close;day:close, each day once, -1 being yesterday and closes above 0"
@@ -127,5 +152,12 @@ def _history(rows: Rows, today: Today) -> Ragged:
         remedy = "the market's fixings of its underlying stop short of today; extend them"
         rows.reject(from_market & ~fresh, "history", remedy)
         days = (positions_within(recent.counts) - recent.each(recent.counts)).astype(float)
-        own = own.replaced(from_market, Ragged(recent.counts, days, recent.values))
+        for row, places in groups_of(
+            np.where(recent.each(rows.given("exchange")), recent.owners, -1)
+        ):
+            if row >= 0:
+                dates, calendar = recent.times[places].astype("M8[D]"), calendars[row]
+                before = np.busday_count(dates, now[0].astype("M8[D]"), busdaycal=calendar)
+                days[places] = -before * np.is_busday(dates, busdaycal=calendar)
+        own = own.replaced(from_market, Ragged(recent.counts, days, recent.values).keep(days < 0))
     return own.keep(own.times >= -_LONGEST_RUN)

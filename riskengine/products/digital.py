@@ -16,6 +16,7 @@ class Digital(Product):
     terms = Record("DigitalTerms", sign=F64, strike=F64, shares=F64, cash=F64)
     columns = (*OPTION_COLUMNS, "payoff", "cash", "observations")
     methods = ("analytic", "pde", "mc")
+    values_default = True
     tuning = Tuning(
         jumps=True,
         rough_on_grids=True,

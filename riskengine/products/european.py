@@ -12,6 +12,7 @@ class European(Product):
     columns = (*OPTION_COLUMNS, "observations")
     on_the_smile = False
     methods = ("analytic", "pde", "lattice", "mc")
+    values_default = True
     tuning = Tuning(
         free_between_dates=True, affine_grids=1, has_fourier_formula=True, shares_samples=True
     )

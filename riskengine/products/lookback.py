@@ -38,6 +38,7 @@ class Lookback(Product):
         *("strike_type", "observations", "running_min", "running_max", "start_date"),
     )
     methods = ("analytic", "mc")
+    values_default = True
     tuning = Tuning(
         path_dependent=True,
         undated_payoffs=("Payoff",),

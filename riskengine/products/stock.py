@@ -12,6 +12,7 @@ class Stock(Product):
     terms = Record("StockTerms")
     columns = ()
     methods = ()
+    values_default = True
     needs = frozenset({Kind.SPOT})
     has_expiry = False
 

@@ -12,6 +12,7 @@ from riskengine.columns import DAYS_PER_YEAR, Array, Ragged
 from riskengine.inputs.cells import distinct
 from riskengine.inputs.rows import Rows
 from riskengine.inputs.spelling import SpellingError
+from riskengine.products.accrual import DayCount, year_fraction
 
 COUPON_COLUMNS = ("issue_date", "coupon_rate", "coupon_frequency")
 PERIOD_COLUMNS = ("call_periods", "put_periods")
@@ -57,7 +58,7 @@ def _months_before(day: int, months: int) -> int:
 
 
 def coupon_schedule(
-    issue: int, maturity: int, rates: list[float], frequency: int
+    issue: int, maturity: int, rates: list[float], frequency: int, day_count: int = 0
 ) -> tuple[Array, Array]:
     """Days and amounts per 100, counted back from maturity. A short first period is pro rata."""
     bounds = [maturity]
@@ -67,13 +68,20 @@ def coupon_schedule(
     years = (np.maximum(starts, issue) - issue + _SLACK_DAYS) // 365.25
     if len(rates) not in (1, years[-1] + 1):
         raise SpellingError(f"give one rate, or one for each of its {years[-1] + 1:.0f} years")
-    amounts = 100 * np.array(rates)[np.minimum(years.astype(int), len(rates) - 1)] / frequency
-    if issue - starts[0] > _SLACK_DAYS:
+    yearly = 100 * np.array(rates)[np.minimum(years.astype(int), len(rates) - 1)]
+    amounts, short = yearly / frequency, issue - starts[0] > _SLACK_DAYS
+    if short:
         amounts[0] *= (ends[0] - issue) / (ends[0] - starts[0])
+    # A year of 360 days in twelve equal months leaves whole periods as they are.
+    by_days = len(ends) if day_count < DayCount.THIRTY_360 else int(short)
+    starts[0] = issue if short else starts[0]
+    for n in range(by_days if day_count > DayCount.ACTUAL_ACTUAL else 0):
+        dates = (_EPOCH + datetime.timedelta(days=int(day)) for day in (starts[n], ends[n]))
+        amounts[n] = yearly[n] * year_fraction(next(dates), next(dates), day_count)
     return ends, amounts
 
 
-def read_coupons(rows: Rows, years: Array) -> Ragged:
+def read_coupons(rows: Rows, years: Array, day_counts: Array) -> Ragged:
     """Every coupon since issue, after a zero on the issue date, from which the first accrues."""
     stated = rows.given("coupon_rate")
     rows.reject(rows.given("coupon_frequency") & ~stated, "coupon_rate", "a frequency needs one")
@@ -98,7 +106,9 @@ def read_coupons(rows: Rows, years: Array) -> Ragged:
     for row, rates in _parse_each(rows, "coupon_rate", parse).items():
         issue, maturity = int(issues[row]), today + round(years[row] * DAYS_PER_YEAR)
         try:
-            days, amounts = coupon_schedule(issue, maturity, rates, int(frequencies[row]))
+            days, amounts = coupon_schedule(
+                issue, maturity, rates, int(frequencies[row]), day_counts[row]
+            )
         except SpellingError as error:
             faults.setdefault(str(error), []).append(row)
         else:
@@ -115,7 +125,9 @@ class Period:
     price: float
 
 
-def _read_periods(rows: Rows, name: str, years: Array) -> dict[int, list[Period]]:
+def read_periods(rows: Rows, name: str, years: Array | None = None) -> dict[int, list[Period]]:
+    """By row. With the `years` to maturity, none may end later."""
+
     def parse(text: str) -> list[Period]:
         periods: list[Period] = []
         for item in filter(str.strip, text.split(";")):
@@ -133,36 +145,25 @@ def _read_periods(rows: Rows, name: str, years: Array) -> dict[int, list[Period]
         return periods
 
     found, late = _parse_each(rows, name, parse), np.zeros(len(rows), bool)
+    if years is None:
+        return found
     for row, periods in found.items():
         late[row] = periods[-1].last - rows.reader.today(name) > years[row] * DAYS_PER_YEAR + 0.5
     rows.reject(late, name, "a period ends after maturity")
     return {row: periods for row, periods in found.items() if not late[row]}
 
 
-def read_exercise_days(rows: Rows, name: str, years: Array) -> Ragged:
-    """The price on each weekday of the periods, and on their first and last days, from tomorrow
-    until the eve of maturity."""
-    if not rows.given(name).any():
-        return Ragged.empty(len(rows))
-    today, entries = rows.reader.today(name), []
-    for row, periods in _read_periods(rows, name, years).items():
+def exercise_days(
+    rows: Rows, periods: dict[int, list[Period]], years: Array, calendars: list[np.busdaycalendar]
+) -> Ragged:
+    """The price on each trading day of the periods, and on their first and last days, from
+    tomorrow until the eve of maturity."""
+    today, entries = rows.reader.today("call_periods") if periods else 0, []
+    for row, own in periods.items():
         eve = today + round(years[row] * DAYS_PER_YEAR) - 1
-        for period in periods:
+        for period in own:
             days = np.arange(max(period.first, today + 1), min(period.last, eve) + 1)
-            days = days[
-                np.is_busday(days.astype("M8[D]")) | np.isin(days, (period.first, period.last))
-            ]
+            trading = np.is_busday(days.astype("M8[D]"), busdaycal=calendars[row])
+            days = days[trading | np.isin(days, (period.first, period.last))]
             entries.append((row, days, np.full(len(days), period.price)))
     return _as_ragged(len(rows), today, entries)
-
-
-def read_open_period(rows: Rows, name: str, years: Array) -> tuple[Array, Array]:
-    """The start and price of a clause's one period, which must last until maturity; else NaN."""
-    starts, prices = np.full((2, len(rows)), np.nan)
-    unfit = np.zeros(len(rows), bool)
-    for row, (period, *others) in _read_periods(rows, name, years).items():
-        today = rows.reader.today(name)
-        unfit[row] = bool(others) or period.last - today < years[row] * DAYS_PER_YEAR - _SLACK_DAYS
-        starts[row], prices[row] = (period.first - today) / DAYS_PER_YEAR, period.price
-    rows.reject(unfit, name, "the clause model takes one period, which lasts until maturity")
-    return starts, prices

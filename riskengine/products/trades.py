@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from riskengine.columns import Array, Columnar, Columns, Ragged, repeated
 from riskengine.market.underliers import Underliers
@@ -11,6 +12,8 @@ from riskengine.models.base import Model
 
 if TYPE_CHECKING:
     from riskengine.products.base import Product
+
+MARK_TO = ("none", "vol", "spread")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Positions(Columnar):
     fx: Array
     size: Array  # quantity times multiplier times fx
     market_price: Array  # NaN where there is none
+    marked_clean: Array  # so accrued interest has yet to be added to that
+    mark_to: Array  # a place in MARK_TO
 
     def __len__(self) -> int:
         return len(self.row)
@@ -90,7 +95,17 @@ class Trades(Columnar):
         sized = {name: repeated(column, len(self)) for name, column in fields.items()}
         return replace(self, choices=replace(self.choices, **sized))
 
-    def as_priced(self, vols: Array, paths: Array) -> "Trades":
-        """With what a run settled for them, from its `vol` and `paths` columns."""
-        implied = replace(self, underliers=self.underliers.with_implied_vols(vols))
-        return implied.with_choices(paths=paths.astype(np.int64))
+    def as_priced(self, results: pa.Table) -> "Trades":
+        """With what a run settled for them, from their rows of its results."""
+
+        def column(name: str) -> Array:
+            if name not in results.column_names:
+                return np.zeros(len(self))
+            return np.nan_to_num(results[name].to_numpy().astype(float))
+
+        market = self.underliers.with_implied_vols(column("vol"))
+        if self.positions.mark_to.any():
+            market = market.shifted(column("vol_shift"), column("spread_shift"))
+        fitted = {name: column(name) for name in self.product.fitted_terms}
+        settled = replace(self, underliers=market, terms=self.terms | fitted)
+        return settled.with_choices(paths=column("paths").astype(np.int64))

@@ -6,6 +6,7 @@ from riskengine.errors import suggestion
 from riskengine.inputs.headings import Headings, split_unit
 from riskengine.inputs.rows import Rows
 from riskengine.inputs.spelling import simplified
+from riskengine.inputs.table import Table
 from riskengine.models import MODELS
 from riskengine.notices import warn
 from riskengine.products import PRODUCTS
@@ -42,12 +43,29 @@ _MEANT = {
     "credit_spread": ("spread", "cds", "cds_spread", "credit", "z_spread", "oas"),
     "vol": ("implied_vol", "implied_volatility", "iv"),
     "coupon_rate": ("cpn", "interest"),
+    "call_notice_days": ("call_notice", "notice", "notice_days"),
+    "market_clean_price": ("clean_mark", "market_clean"),
     "conversion_price": ("conversion_ratio", "conv_price"),
 }
 
 
 def _terms() -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for product in PRODUCTS.values() for name in product.columns))
+
+
+def _tag_terms() -> Headings:
+    """Terms that stay tags as well, under the heading as it was written."""
+    own = (name for product in PRODUCTS.values() for name in product.tag_columns)
+    return Headings(tuple(dict.fromkeys(("mark_to", *own))))
+
+
+def read_terms_from_tags(table: Table) -> None:
+    terms = _tag_terms()
+    for tag in list(table.columns):
+        if (name := terms.resolve(tag)) and name not in table.columns:
+            table.columns[name] = table.columns[tag]
+            if (parts := split_unit(tag)[1]) > 1:
+                (table.in_percent if parts == 100 else table.in_basis_points).add(name)
 
 
 def portfolio_headings() -> Headings:
@@ -82,11 +100,12 @@ def warn_of_unused_terms(rows: Rows, product: Product) -> None:
 
 def warn_of_meant_tags(file: str, columns: Sequence[str], filled: Collection[str]) -> None:
     """An ordinary tag is no warning, but one that looks like a column that is absent is."""
-    known = portfolio_headings().known
-    absent = [name for name in known if name not in columns]
+    known, terms = portfolio_headings().known, _tag_terms()
+    present = {*columns, *map(terms.resolve, columns)}
+    absent = [name for name in (*known, *terms.known) if name not in present]
     meant = {word: name for name in absent for word in _MEANT.get(name, ())}
     for tag in columns:
-        if tag not in known and tag in filled:
+        if tag not in known and tag in filled and not terms.resolve(tag):
             word = simplified(split_unit(tag)[0])
             if hint := suggestion(meant.get(word, word), absent, 0.82):
                 warn(f"{file}: '{tag}' is only a tag, and changes no number{hint}.")

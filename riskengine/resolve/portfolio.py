@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array, groups_of, repeated
 from riskengine.inputs.cells import as_text, distinct
 from riskengine.inputs.positions import read_quantity
-from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, Range, Rows
+from riskengine.inputs.rows import POSITIVE, Range, Rows
 from riskengine.inputs.spelling import SpellingError, parse_moment
 from riskengine.inputs.symbols import fill_from_symbols
 from riskengine.inputs.tables import Table
@@ -26,8 +26,9 @@ from riskengine.pricers.streams import stream_keys
 from riskengine.products import PRODUCTS
 from riskengine.products.base import Product, Today
 from riskengine.products.trades import Choices, Observations, Positions, Trades
-from riskengine.resolve.columns import product_names, warn_of_unused_terms
+from riskengine.resolve.columns import product_names, read_terms_from_tags, warn_of_unused_terms
 from riskengine.resolve.labels import encoded, read_labels, without_totals
+from riskengine.resolve.marks import with_marks
 from riskengine.resolve.outline import Outline
 from riskengine.resolve.smile import by_smile, on_repaired_surfaces
 from riskengine.resolve.underliers import MarketResolver
@@ -66,6 +67,7 @@ class _Book:
     positions: Positions
     listings: Array  # places among the market's underlyings, or -1
     methods: Array
+    mark_to: str  # where a row does not say
 
 
 def _warn_of_times_of_day(rows: Rows) -> None:
@@ -107,18 +109,22 @@ def _resolve(
 ) -> Trades:
     positions, listings = book.positions.take(rows.positions), book.listings[rows.positions]
     spot = resolver.spot(rows, listings) if Kind.SPOT in product.needs else np.ones(len(rows))
-    contract = product.read(rows, Today(spot, years, listings, resolver.market.fixings))
+    today = Today(spot, years, listings, resolver.market.fixings, resolver.market.make_whole)
+    contract = product.read(rows, today)
     given = Underliers.at(spot, years)
     if contract.smile_strike is not None:
         given = replace(given, smile_strike=contract.smile_strike)
-    if Kind.VOL in product.needs and rows.given("market_price").any():
-        marks = rows.number("market_price", NOT_NEGATIVE, np.nan)
-        positions = replace(positions, market_price=marks)
-    market = resolver.underliers(rows, given, product.needs, model, listings, positions.currency)
+    positions = with_marks(positions, rows, product, book.mark_to)
+    market = resolver.underliers(
+        *(rows, given, product.needs, model, listings, positions.currency),
+        without_yield=contract.without_yield,
+        marked=~np.isnan(positions.market_price),
+    )
     warn_of_unused_terms(rows, product)
     observations = contract.observations or Observations.none(len(rows))
     parts = contract.terms, observations, market, positions, Choices.unmade(len(rows))
     trades = Trades(product, model, "", *parts)
+    product.review(rows, trades)
     if model.reads_whole_surface:
         trades = on_repaired_surfaces(trades, rows, listings, resolver)
     return trades.compacted()
@@ -194,6 +200,7 @@ def resolve_rows(
 ) -> Portfolio:
     table, market, whole = without_totals(table), resolver.market, outline.survey
     whole.quantities.fill_in(table)
+    read_terms_from_tags(table)
     rows = Rows(table, job, whole.evidence)
     fill_from_symbols(rows)
     read = read_labels(rows, market, duplicates)
@@ -209,8 +216,10 @@ def resolve_rows(
         fx=fx[currency],
         size=quantity * rows.number("multiplier", POSITIVE, 1) * fx[currency],
         market_price=repeated(np.nan, len(rows)),
+        marked_clean=repeated(False, len(rows)),
+        mark_to=repeated(np.int8(0), len(rows)),
     )
-    book, (names, _) = _Book(positions, read.listings, methods), product_names()
+    book, (names, _) = _Book(positions, read.listings, methods, job.mark_to), product_names()
 
     products = pa.array(names).take(pa.array(read.kinds, mask=read.kinds < 0))
     products = pc.coalesce(pa.chunked_array([products]), as_text(rows.column("product")))

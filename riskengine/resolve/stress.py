@@ -13,7 +13,7 @@ from riskengine.inputs.rows import RATE, Range, Rows
 from riskengine.inputs.spelling import simplified
 from riskengine.inputs.tables import Headings, Table, read_table
 from riskengine.market.factors import tenor_years
-from riskengine.market.records import BY_TENOR
+from riskengine.market.records import BY_TENOR, WORTHLESS
 from riskengine.market.scenarios import BY_TENOR_SUFFIX, ScenarioSet, check_scenarios, owners_of
 from riskengine.notices import warn
 from riskengine.resolve.outline import Outline
@@ -22,8 +22,8 @@ from riskengine.settings import MAX_SCENARIOS, Reading
 
 _SHIFT = replace(RATE, usual=(-0.2, 0.2))
 _RELATIVE = Range(-1, 9, "it is a relative move from -1 to 9: write -20% as -0.2")
-# A column of the file: the field of a shock that it fills, and its range.
-_MOVES = {
+# A column of the file: the field of a shock that it fills, and its range unless it is a switch.
+_MOVES: dict[str, tuple[str, Range | None]] = {
     "spot": ("spot", _RELATIVE),
     "vol": ("vol", Range(-4, 4, "it is an absolute move from -4 to 4: write 10 points as 0.1")),
     "relative_vol": ("vol_ratio", _RELATIVE),
@@ -32,6 +32,7 @@ _MOVES = {
     "dividends": ("dividends", _RELATIVE),
     "fx": ("fx", _RELATIVE),
     "skew": ("skew", Range(-0.5, 0.5, "it is from -0.5 to 0.5: write one point as 0.01")),
+    "default": ("defaulted", None),
 }
 _HEADINGS = Headings(
     ("scenario", "underlying", *_MOVES, "currency", "tenor"),
@@ -43,7 +44,7 @@ _HEADINGS = Headings(
     keys=("scenario",),
     labels=("scenario", "underlying", "currency", "tenor"),
 )
-_WORTHLESS = -1 + 1e-10  # a stock at exactly zero has no logarithm
+_SWITCH = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 LADDER_SPOTS = (-0.3, -0.2, -0.1, -0.05, 0.0, 0.05, 0.1, 0.2, 0.3)
 LADDER_VOLS = (-0.25, 0.0, 0.25, 0.5)
 
@@ -61,6 +62,12 @@ def ladder(underlyings: int) -> ScenarioSet:
         "vol_ratio": np.full(underlyings, 2, np.int32),
     }
     return ScenarioSet("stress", np.array([ladder_name(*rung) for rung in rungs]), series, rows)
+
+
+def _read_move(rows: Rows, name: str, allowed: Range | None) -> Array:
+    if allowed is None:
+        return rows.choice(name, ("0", "1"), "0", _SWITCH).astype(float)
+    return rows.number(name, allowed, 0)
 
 
 def _read_tenors(rows: Rows, entries: Array) -> Array:
@@ -138,8 +145,12 @@ def stress_scenarios(file: Table, reading: Reading, outline: Outline) -> Scenari
     entries, count = selection.entries, len(selection.ranks)
     years = _read_tenors(rows, entries)
     given = {move: rows.given(name) for name, (move, _) in _MOVES.items()}
-    moves = {move: rows.number(name, allowed, 0) for name, (move, allowed) in _MOVES.items()}
-    moves["spot"] = np.maximum(moves["spot"], _WORTHLESS)
+    moves = {move: _read_move(rows, name, allowed) for name, (move, allowed) in _MOVES.items()}
+    defaults = moves["defaulted"] > 0
+    partial = defaults & given["spot"] & (moves["spot"] > WORTHLESS)
+    rows.reject(partial, "spot", "a default takes the stock to zero; leave it blank")
+    moves["spot"] = np.where(defaults, WORTHLESS, np.maximum(moves["spot"], WORTHLESS))
+    given["spot"] |= defaults
     idle = (selection.ranks[entries] == 0) & ~np.any(list(given.values()), axis=0)
     rows.reject(idle, "scenario", "it has no moves; write 0 if none is meant")
     home = rows.says_one_of("currency", {outline.reporting_currency.lower()})

@@ -93,19 +93,22 @@ class MarketResolver:
         model: Model,
         listings: Array,
         currencies: Array,
+        without_yield: Array | bool = False,
+        marked: Array | bool = False,
     ) -> Underliers:
-        """Adds what the product needs to the spots, expiries and strikes that are `given`."""
+        """Adds what the product needs to the spots, expiries and strikes that are `given`. A
+        trade that is `marked` may do without a volatility."""
         found, years = given, given.years
         if Kind.RATE in needs:
             rate, level_rate = self._rates(rows, currencies, years)
-            carry, level_carry = self._carry(rows, listings, years)
+            carry, level_carry = self._carry(rows, listings, years, without_yield)
             flat = level_rate & level_carry
             dividends = self._dividends(rows, listings, years)
             found = replace(found, rate=rate, carry=carry, dividends=dividends, flat=flat)
         if Kind.VOL in needs:
             found = replace(found, parameters=_parameters(rows, model))
             if model.reads_vol:
-                found = self._with_vols(rows, found, listings)
+                found = self._with_vols(rows, found, listings, marked)
             else:
                 found = replace(found, typical_vol=model.typical_vol(found.parameters))
         if Kind.CREDIT in needs:
@@ -153,9 +156,12 @@ class MarketResolver:
             self._carries[listing] = self.market.carry(self.entries[listing], self._only_currency)
         return self._carries[listing]
 
-    def _carry(self, rows: Rows, listings: Array, years: Array) -> tuple[Curves, Array]:
+    def _carry(
+        self, rows: Rows, listings: Array, years: Array, without_yield: Array | bool
+    ) -> tuple[Curves, Array]:
         borrow = np.array([entry.borrow for entry in self.entries])[listings]
-        own = rows.number("dividend_yield", RATE, np.where(years > 0, np.nan, 0)) + borrow
+        own = rows.number("dividend_yield", RATE, np.where(years > 0, np.nan, 0))
+        own = np.where(without_yield, 0, own) + borrow
         for listing in np.unique(listings[np.isnan(own)]).tolist():
             self._carry_of(listing)
         curves = [self._carries.get(n) for n in (*range(len(self.entries) - 1), -1)]
@@ -180,7 +186,9 @@ class MarketResolver:
         due = (cash.times > SAME_DATE) & (cash.times < expiry + SAME_DATE) & (cash.values > 0)
         return Ragged(cash.counts, np.minimum(cash.times, expiry), cash.values).keep(due)
 
-    def _with_vols(self, rows: Rows, trade: Underliers, listings: Array) -> Underliers:
+    def _with_vols(
+        self, rows: Rows, trade: Underliers, listings: Array, marked: Array | bool
+    ) -> Underliers:
         vol = rows.number("vol", VOLATILITY, np.where(trade.years > 0, np.nan, 0))
         start, count = np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32)
         flat, blank = np.ones(len(rows), bool), np.flatnonzero(np.isnan(vol) & rows.good)
@@ -208,7 +216,7 @@ class MarketResolver:
             if low < high and ((spots > 2 * high) | (spots < low / 2)).any():
                 self.off_their_surfaces[self._names[listing]] = None
             self._repair_of(listing)
-        lacking = np.isnan(vol) & ~rows.given("market_price")
+        lacking = np.isnan(vol) & np.logical_not(marked)
         if self.realised_vols is None:
             _missing(rows, lacking, "vol", "vols")
         rows.reject(lacking, "vol", "--history has fewer than 61 closes of this underlying")

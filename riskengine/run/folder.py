@@ -163,6 +163,10 @@ class RunFolder:
         with _reading(self / f"{name}.parquet"):
             return self._dataset(name, columns).to_table(columns, wanted)
 
+    def columns_of(self, name: str) -> list[str]:
+        with _reading(self / f"{name}.parquet"):
+            return list(self._dataset(name, None).schema.names)
+
     def _row_groups(self, name: str, columns: list[str] | None) -> Iterator[Any]:
         for file in self._dataset(name, columns).get_fragments():
             yield from file.split_by_row_group()

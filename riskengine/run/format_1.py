@@ -30,6 +30,8 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
     "positions.fx": ("fx", _REQUIRED),
     "positions.size": ("size", _REQUIRED),
     "positions.market_price": ("market_price", np.nan),
+    "positions.marked_clean": ("marked_clean", False),
+    "positions.mark_to": ("mark_to", np.int8(0)),
     "observations.count": ("observations", _NONE),
     "observations.dates": ("dates", _NO_DATES),
     "observations.continuous": ("continuous", False),
@@ -49,6 +51,8 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
     "underliers.typical_vol": ("typical_vol", 0.0),
     "underliers.unevenness": ("unevenness", 1.0),
     "underliers.flat": ("flat", False),
+    "underliers.vol_shift": ("vol_shift", 0.0),
+    "underliers.spread_shift": ("spread_shift", 0.0),
     "choices.automatic": ("automatic", _REQUIRED),
     "choices.conditioned": ("conditioned", _REQUIRED),
     "choices.stream_key": ("stream_key", np.uint64(0)),
@@ -56,6 +60,18 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
 _TAKEN = {_GROUP, EARLIER_ROW, *(name for name, _ in _COLUMNS.values())}
 _RETIRED = ("smile_times",)  # in early runs, and no longer needed
 _TERM = "term."  # goes before a term whose name is taken, or may be another product's
+# Terms that a product's earlier runs lack, each with the value that keeps their meaning.
+_NO_DAY_COUNT = {"day_count": _NONE, "valuation_day": _NONE}
+_LATER_TERMS: dict[str, dict[str, Any]] = {
+    "clause_convertible": _NO_DAY_COUNT | {"call_start": 0.0, "puts": _NO_DATES},
+    "split_convertible": {
+        **_NO_DAY_COUNT,
+        **dict.fromkeys(("call_days", "call_window", "today_counts_for"), _NONE),
+        **dict.fromkeys(("call_notice", "trigger_shift", "first_day_shift", "handover_shift"), 0.0),
+        **dict.fromkeys(("counted_days", "make_whole_dates", "make_whole"), _NO_DATES),
+        "dividend_cap": np.inf,
+    },
+}
 _POOL_FIELDS = {
     "knots": ("time", "value"),
     "smiles": ("time", "quotes"),
@@ -65,7 +81,7 @@ _POOL_FIELDS = {
 _MOVES = {
     name: name
     for name in (
-        *("spot", "vol", "vol_ratio", "rate", "spread", "fx", "dividends", "skew"),
+        *("spot", "vol", "vol_ratio", "rate", "spread", "fx", "dividends", "skew", "defaulted"),
         *("vol_by_tenor", "vol_ratio_by_tenor", "rate_by_tenor", "spread_by_tenor"),
     )
 }
@@ -137,7 +153,8 @@ def _trades(label: str, table: pa.Table) -> Trades:
         for name in MODELS[model].parameters
         if f"{model}.{name}" in left and not left[f"{model}.{name}"].null_count
     }
-    terms = {
+    terms = {name: _column(None, own, size) for name, own in _LATER_TERMS.get(product, {}).items()}
+    terms |= {
         _term_name(product, name): _column(stored, _REQUIRED, size)
         for name, stored in left.items()
         if name not in (_GROUP, EARLIER_ROW, *_RETIRED) and not stored.null_count

@@ -189,7 +189,7 @@ class SecondPassTask(Task):
         for group in groups:
             own, start = results.slice(start, len(group)), start + len(group)
             if len(own := own.filter(priced := ~own["failed"].to_numpy())):
-                group = group.take(priced).as_priced(own["vol"].to_numpy(), own["paths"].to_numpy())
+                group = group.take(priced).as_priced(own)
                 parts = parts_of(group, evaluate(engine, group, scope, [self.measure]))
                 found.append({"trades": parts["trades"].drop_columns(["method", "model_used"])})
         return joined(found)

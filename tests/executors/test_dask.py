@@ -56,8 +56,8 @@ def test_workers_start_where_a_fork_server_cannot(portfolio, tmp_path):
 
 def test_a_program_s_first_cluster_leaves_dask_s_settings_as_they_were():
     program = """
-from riskengine.executors.dask import _cluster_settings
-with _cluster_settings("cpu"):
+from riskengine.executors.dask import cluster_settings
+with cluster_settings("spawn"):
     import dask, distributed
     assert dask.config.get("distributed.scheduler.allowed-failures") == 10
 assert dask.config.config["distributed"] == dask.config.merge(*dask.config.defaults)["distributed"]

@@ -17,6 +17,8 @@ struct AxisShape {
     double barrier = 0;      // if not zero, the axis stands still and clusters there
     int wall = 0;            // -1 or +1: the axis ends on the barrier, below or above
     double tightness = 0.7;  // the width of the cluster, in standard deviations
+    double room_below = 0, room_above = 0;  // in log y, for a drift that the axis does not follow
+    bool reads_low_stock = false;           // so dividends must move the values
 };
 
 struct Interpolated {
@@ -29,18 +31,20 @@ template <int M> struct Axis {
 
     Row node, below, above;  // y, and the weights of its neighbours in a second derivative
     bool follows_forward, follows_dividends;
+    bool absorbs;  // the lowest node stands for a stock that dividends have taken to zero
     int wall;
     double growth = 1, paid = 0;
 
     SHARED_CODE Axis(const Market& market, double deviation, const AxisShape& shape,
                      double narrowing, bool nears_zero)
         : follows_forward(shape.barrier == 0),
-          follows_dividends(follows_forward && !nears_zero),
+          follows_dividends(follows_forward && !nears_zero && !shape.reads_low_stock),
+          absorbs(shape.reads_low_stock && market.dividends().count),
           wall(shape.wall) {
         deviation = max(deviation, 1e-6);
         double reach = deviation * (4.75 + 0.5 * deviation);
         if (follows_forward && reach > FAR) reach = min(reach, FAR + log_gearing(market));
-        double low = -reach, high = reach;
+        double low = -reach - shape.room_below, high = reach + shape.room_above;
         if (!follows_dividends) {
             const Schedule dividends = market.dividends();
             double cash = 0;
@@ -154,7 +158,7 @@ template <int M> struct Axis {
         }
         // Where a fall takes node i. One through a lower wall ends on it.
         INLINE Wide fallen(int i, double fall) const {
-            return max(Wide(axis.wall < 0 ? nodes[0] : 0), axis.node[i] - fall);
+            return max(Wide(axis.wall < 0 || axis.absorbs ? nodes[0] : 0), axis.node[i] - fall);
         }
     };
 
@@ -176,13 +180,20 @@ struct Linear {
     double shares, cash;
 };
 
+struct NoJumps {};
+
 // What a product tells the grid. Values are kept in today's money, one row for each field.
 // Besides these defaults it provides at_expiry(axis, fields).
 struct GridRules {
     static constexpr int FIELDS = 1;
+    static constexpr int PARTS = 1;           // the leading fields, which add up to the value
+    static constexpr bool DEFAULTS = false;   // jumps(earlier, later) gives the Jumps of a step
     static constexpr bool EXERCISES = false;  // has exercise(time), paid into the first field
 
     INLINE AxisShape shape() const { return {}; }
+    INLINE double extra_growth(double) const { return 1; }  // that the axis follows
+    INLINE double dividend(double cash) const { return cash; }  // as much as the holder suffers
+    INLINE NoJumps jumps(double, double) const { return {}; }
     INLINE double date_before(double) const { return 0; }
     INLINE double wall_value(double) const { return 0; }
     template <class Axis, class Fields> INLINE void at_date(double, const Axis&, Fields&) const {}

@@ -101,14 +101,14 @@ INLINE void hold_above(const Axis<M>& axis, const Linear& exercise, double lengt
         const Wide shortfall = positive_part(proceeds - Rules::worth(values, i));
         const Mask exercised = shortfall > 0.0;
         // Where exercise gains next to nothing, the holder is indifferent and waits. That cannot
-        // move a price, but it decides the probabilities that fields beyond the second carry.
+        // move a price, but it decides the probabilities that further fields carry.
         const Mask eager = proceeds * (1 - 1e-3 * length) > Rules::worth(values, i);
         Wide kept = 0;
-        if constexpr (FIELDS > 1)
+        if constexpr (Rules::PARTS > 1)
             if (lost > 0) kept = positive_part(values[1][i] - shortfall * per_loss);
         UNROLL for (int f = 0; f < FIELDS; ++f) {
             const Wide held = values[f][i], settled = f == 0 ? proceeds - kept : f == 1 ? kept : 0;
-            values[f][i] = select(f < 2 ? exercised : eager, settled, held);
+            values[f][i] = select(f < Rules::PARTS ? exercised : eager, settled, held);
             pressure[f][i] = (values[f][i] - held) * per_length;
         }
     }

@@ -11,11 +11,12 @@ template <class Product, class Scheme> INLINE void by_grid(const GridLaunch& lau
     const Market market = market_of(launch.cells, cell);
     const Market layout =
         market_of(launch.cells, launch.frozen_grid ? trade * launch.cells.scenarios : cell);
-    const Value value = Product::by_grid(
-        terms_of<Product>(launch.cells, trade), market, [&](const auto& rules) LAMBDA {
-            using Rules = typename Product::Rules;
-            return March<Scheme, Rules>::run(market, layout, launch.plans[trade], rules);
-        });
+    // A part of a product may see the market in its own way.
+    const auto solve = [&](const auto& rules, const Market* own = nullptr) LAMBDA {
+        using Rules = typename Product::Rules;
+        return March<Scheme, Rules>::run(own ? *own : market, layout, launch.plans[trade], rules);
+    };
+    const Value value = Product::by_grid(terms_of<Product>(launch.cells, trade), market, solve);
     sync_lanes();
     once_per_warp([&]() LAMBDA {
         report(launch.results, cell, value);

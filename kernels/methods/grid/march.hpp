@@ -43,7 +43,8 @@ INLINE void neighbour_weights(const Axis<M>& axis, int i, const Wide& node_below
 template <class Scheme, class Rules> class March {
     static constexpr int M = Scheme::PER_LANE, ROWS = Scheme::ROWS, FIELDS = Rules::FIELDS;
     using Fields = Wide[FIELDS][M];
-    static constexpr bool LIFTS = Rules::EXERCISES && FIELDS == 1 && Scheme::CAN_LIFT;
+    static constexpr bool LIFTS =
+        Rules::EXERCISES && FIELDS == 1 && Scheme::CAN_LIFT && !Rules::DEFAULTS;
     static constexpr bool SPLITS = Rules::EXERCISES && !LIFTS;
     static constexpr double SHORTEST_STEP = 1e-6;  // that is worth adding, in years
 
@@ -57,13 +58,18 @@ public:
         Axis<M> axis(layout, scheme.deviation, rules.shape(), plan.narrowing, plan.nears_zero);
         const Clock clock = {plan.horizon};
         const Schedule dividends = market.dividends();
+        const auto growth = [&](double time) LAMBDA {
+            return market.growth(time) * rules.extra_growth(time);
+        };
         const auto move_axis = [&](double time) LAMBDA {
-            if (axis.follows_forward) axis.growth = market.growth(time);
+            if (axis.follows_forward) axis.growth = growth(time);
+        };
+        const auto dividend = [&](int i) LAMBDA {
+            return rules.dividend(market.dividend_scale() * dividends[i].value);
         };
         if (axis.follows_dividends)
             for (int i = 0; i < dividends.count; ++i)
-                axis.paid +=
-                    market.dividend_scale() * dividends[i].value / market.growth(dividends[i].time);
+                axis.paid += dividend(i) / growth(dividends[i].time);
 
         Fields values[ROWS], pressure[ROWS];
         ExerciseLift<M> lift;
@@ -77,8 +83,10 @@ public:
 
         while (time > 0) {
             ROLLED for (int row = 0; row < ROWS; ++row) rules.at_date(time, axis, values[row]);
-            if (const double cash = market.dividend_scale() * dividends.amount_on(time); cash > 0)
-                undo_dividend(axis, cash, time, rules, values);
+            double cash = 0;
+            for (int i = dividends.count_before(time), end = dividends.count_through(time); i < end;)
+                cash += dividend(i++);
+            if (cash > 0) undo_dividend(axis, cash, time, rules, values);
 
             const double stop = max(max(rules.date_before(time), dividends.date_before(time)),
                                     scheme.date_before(time));
@@ -115,7 +123,11 @@ public:
                                            damped, time == start};
                 const double lost = rules.decay(earlier, time, values[0]);
                 watcher.before_step(values[0][0]);
-                scheme.template step_back<SPLITS>(axis, interval, values, pressure);
+                if constexpr (Rules::DEFAULTS)
+                    scheme.template step_back<SPLITS>(axis, interval, values, pressure,
+                                                      rules.jumps(earlier, time));
+                else
+                    scheme.template step_back<SPLITS>(axis, interval, values, pressure);
                 if (scheme.status) return scheme.status;
                 watcher.after_step(axis, interval, values[0][0]);
                 if constexpr (Rules::EXERCISES) {

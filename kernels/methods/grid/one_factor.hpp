@@ -91,11 +91,14 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
             }
             fill([&](int i) LAMBDA { return convert<double>(half_variances[i]); });
         } else {
-            const double variance = market.variance(step.later) - market.variance(step.earlier);
-            const double half = 0.5 * share * positive_part(variance);
+            const double half = 0.5 * share * variance(step);
             half_variances[0] = float(half);
             fill([&](int) LAMBDA { return Wide(half); });
         }
+    }
+
+    INLINE double variance(const TimeStep& step) const {
+        return positive_part(market.variance(step.later) - market.variance(step.earlier));
     }
 };
 
@@ -108,14 +111,15 @@ template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> 
         return sqrt(reciprocal(this->half_variances[LOCAL_VOL ? i : 0] + 1e-30f) + 0.25f);
     }
 
-    template <bool SPLITS, int FIELDS>
+    template <bool SPLITS, int FIELDS, class Jumps = NoJumps>
     INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&rows)[1][FIELDS][M],
-                          const Wide (&pressure)[1][FIELDS][M]) {
+                          const Wide (&pressure)[1][FIELDS][M], const Jumps& jumps = {}) {
+        constexpr bool JUMPS = !same_type<Jumps, NoJumps>;
         auto& values = rows[0];
         const double share = step.damped ? 1 : 0.5, reflection = step.damped ? 0 : 1;
         const Wide implicit_length = share * (step.later - step.earlier);
         Wide lower[M], upper[M], middle[FIELDS][M];
-        this->weights(axis, step, share, lower, upper);
+        if constexpr (!JUMPS) this->weights(axis, step, share, lower, upper);
         UNROLL for (int f = 0; f < FIELDS; ++f)
             UNROLL_ON_GPU for (int i = 0; i < M; ++i)
                 middle[f][i] =
@@ -125,7 +129,18 @@ template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> 
                 axis.wall < 0 ? broadcast(values[0][0], 0) : broadcast(values[0][M - 1], LANES - 1);
             axis.set_wall(middle[0], before + share * (step.wall_value - before));
         }
-        solve_tridiagonal(lower, upper, middle);
+        if constexpr (JUMPS) {
+            Wide diagonal[M];
+            jumps.each_node(axis, this->variance(step), share, [&](int i, const auto& node) LAMBDA {
+                lower[i] = node.lower;
+                upper[i] = node.upper;
+                diagonal[i] = 1 + node.lower + node.upper + node.lost;
+                middle[0][i] += node.recovered;
+            });
+            solve_tridiagonal(lower, [&](int i) LAMBDA { return diagonal[i]; }, upper, middle);
+        } else {
+            solve_tridiagonal(lower, upper, middle);
+        }
         UNROLL for (int f = 0; f < FIELDS; ++f)
             UNROLL_ON_GPU for (int i = 0; i < M; ++i)
                 values[f][i] = fma(middle[f][i] - values[f][i], Wide(reflection), middle[f][i]);
@@ -144,12 +159,22 @@ template <int M, bool LOCAL_VOL> struct ExplicitStencil : OneFactor<M, LOCAL_VOL
         return max(1, ceiling(this->plan.steps * (this->plan.steps_fixed ? 1 : 8) * share - 1e-9));
     }
 
-    template <bool SPLITS, int FIELDS>
+    template <bool SPLITS, int FIELDS, class Jumps = NoJumps>
     INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&rows)[1][FIELDS][M],
-                          const Wide (&pressure)[1][FIELDS][M]) {
-        Wide lower[M], upper[M], outflow = 0;
-        this->weights(axis, step, 1, lower, upper);
-        UNROLL_ON_GPU for (int i = 0; i < M; ++i) outflow = max(outflow, lower[i] + upper[i]);
+                          const Wide (&pressure)[1][FIELDS][M], const Jumps& jumps = {}) {
+        constexpr bool JUMPS = !same_type<Jumps, NoJumps>;
+        Wide lower[M], upper[M], lost[M], recovered[M], outflow = 0;
+        if constexpr (JUMPS)
+            jumps.each_node(axis, this->variance(step), 1, [&](int i, const auto& node) LAMBDA {
+                lower[i] = node.lower;
+                upper[i] = node.upper;
+                lost[i] = node.lost;
+                recovered[i] = node.recovered;
+            });
+        else
+            this->weights(axis, step, 1, lower, upper);
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            outflow = max(outflow, lower[i] + upper[i] + (JUMPS ? lost[i] : Wide(0)));
         int parts = 1;
         if (!this->plan.steps_fixed)
             while (parts < 1 << 20 && any(outflow > 0.67 * parts)) parts *= 2;
@@ -177,6 +202,7 @@ template <int M, bool LOCAL_VOL> struct ExplicitStencil : OneFactor<M, LOCAL_VOL
                                above = i + 1 < M ? values[(i + 1) % M] : halo_above;
                     Wide change = fma(lower[i], below - own, upper[i] * (above - own));
                     if (SPLITS) change = fma(pressure[0][f][i], length, change);
+                    if (JUMPS) change += fma(-lost[i], own, f == 0 ? recovered[i] : Wide(0));
                     values[i] = fma(change, share, own);
                     below = own;
                 }

@@ -1,0 +1,90 @@
+// What an m-of-n call takes from a bond over the next n trading days.
+//
+// Until then no future close can leave the window, so the number of hits since today is all that a
+// path need remember. The grid values the bond as if it could not be called on these days, and
+// passes on what a call would gain on each. The issuer's option on that gain is small and smooth,
+// so a short lattice in log S carries it, with a layer for each number of hits.
+#pragma once
+#include "core/cells.hpp"
+#include "methods/grid/axis.hpp"
+
+namespace re {
+
+class CountedCalls {
+    using V = Lanes<float>;
+    static constexpr int M = 2, SIZE = LANES * M, MOST_HITS = 64;
+
+    V loss[MOST_HITS + 1][M];
+    double trigger, spacing, first;  // node i is at trigger * exp((first + i) * spacing)
+    int layers;
+
+    INLINE Wide place(int i) const { return convert<double>(lane_index() * M + i) + first; }
+
+public:
+    double time = 0;  // that the lattice has been brought back to
+
+    // The trigger falls half way between two nodes, and the spot between the middle two.
+    INLINE void start(double level, double spot, double reach, int hits_needed, double last_day) {
+        trigger = level;
+        spacing = reach / (SIZE / 2);
+        first = ceiling(log(spot / trigger) / spacing - 0.5) + 0.5 - SIZE / 2;
+        layers = hits_needed + 1;
+        time = last_day;
+        ROLLED for (int k = 0; k < layers; ++k)
+            UNROLL for (V& node : loss[k]) node = 0;
+    }
+
+    // Back to an earlier time, over which log S has this drift and variance.
+    SHARED_CODE void step_back(double earlier, double drift, double variance, double survival) {
+        const double spread = max(variance / spacing, abs(drift)) / spacing;
+        const int parts = ceiling(min(3 * spread, 1e4) + 1e-9);
+        const V down = float(0.5 * (spread - drift / spacing) / parts),
+                up = float(0.5 * (spread + drift / spacing) / parts);
+        ROLLED for (int k = 0; k < layers; ++k) {
+            V low = loss[k][0] * float(survival), high = loss[k][1] * float(survival);
+            ROLLED for (int part = 0; part < parts; ++part) {
+                const V below = from_lower_lane(high, 1), above = from_higher_lane(low, 1);
+                const V rise = high - low;
+                low = fma(down, below - low, fma(up, rise, low));
+                high = fma(up, above - high, fma(down, -rise, high));
+            }
+            loss[k][0] = low;
+            loss[k][1] = high;
+        }
+        time = earlier;
+    }
+
+    // The issuer may call where there have been `hits` or more since today.
+    template <int N> INLINE void offer(const Axis<N>& axis, const Wide (&gain)[N], int hits) {
+        const typename Axis<N>::Interpolator on_grid(axis, gain);
+        UNROLL for (int i = 0; i < M; ++i) {
+            const Wide label = exp(place(i) * spacing) * (trigger / axis.growth) + axis.paid;
+            const V own = convert<float>(on_grid.at(label).value);
+            ROLLED for (int k = max(hits, 0); k < layers; ++k) loss[k][i] = max(loss[k][i], own);
+        }
+    }
+
+    // To just before the close of trading day number `day`.
+    INLINE void score(int day) {
+        UNROLL for (int i = 0; i < M; ++i) {
+            const Mask hit = place(i) > 0.0;
+            ROLLED for (int k = 0; k + 1 < layers; ++k)
+                loss[k][i] = select(hit, loss[k + 1][i], loss[k][i]);
+        }
+        layers = min(layers, day + 1);
+    }
+
+    // The cubic through the four nodes around the spot.
+    INLINE Value at(double spot) const {
+        const double a = broadcast(loss[0][0], LANES / 2 - 1), b = broadcast(loss[0][1], LANES / 2 - 1);
+        const double c = broadcast(loss[0][0], LANES / 2), d = broadcast(loss[0][1], LANES / 2);
+        const double x = log(spot / trigger) / spacing - (first + SIZE / 2 - 1);
+        const double second = a - 2 * b + c, third = d - 3 * (c - b) - a;
+        const double rise = 0.5 * (c - a) - third / 6;
+        const double slope = (rise + x * (second + 0.5 * x * third)) / spacing;
+        return {b + x * (rise + x * (0.5 * second + x * third / 6)), slope / spot,
+                ((second + x * third) / square(spacing) - slope) / square(spot)};
+    }
+};
+
+}  // namespace re

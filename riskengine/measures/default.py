@@ -1,0 +1,42 @@
+"""Each position's P&L if its issuer defaults now."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from riskengine.columns import Columns
+from riskengine.market.records import WORTHLESS
+from riskengine.measures.base import Figures, Measure, Need, Scope, faults_of
+from riskengine.pricers import PRICERS
+from riskengine.pricers.analytic import AtDefault
+from riskengine.pricers.engine import Engine
+from riskengine.pricers.request import Request, shock_table
+from riskengine.products.base import Column
+from riskengine.products.trades import Trades
+from riskengine.settings import Job
+
+
+def _request(trades: Trades) -> Request:
+    """A product with no value of its own at default is priced on a worthless stock."""
+    own = trades.priced_by(AtDefault.name) if trades.product.values_default else trades
+    return Request(own, shock_table({"spot": WORTHLESS, "defaulted": 1}))
+
+
+class JumpToDefault(Measure):
+    key, names = "jump_to_default", ()
+    columns = (Column(key, additive=True, zero_when_expired=True, may_be_blank=True),)
+
+    def is_wanted(self, job: Job) -> bool:
+        return True
+
+    def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
+        yield Need(_request(trades))
+
+    def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
+        request, download = _request(trades), engine.backend.download
+        valuation = PRICERS[request.trades.method].value_cells(engine, request)
+        status = download(valuation.status)[:, 0]
+        left = np.where(status == 0, download(valuation.price)[:, 0], np.nan)
+        change = (left - known["price"]) * trades.positions.size + 0.0
+        notes = faults_of(status, "it has no jump_to_default, since on a worthless stock ")
+        return Figures({self.key: change}, notes=notes)
