@@ -58,9 +58,9 @@ class Bond:
 class Grid:
     """The jump-to-default equation on even steps of log S, in Crank-Nicolson steps."""
 
-    def __init__(self, bond, nodes=2401, steps_a_year=100):
+    def __init__(self, bond, nodes=3601, steps_a_year=100):
         self.bond, self.steps_a_year, self.anchor = bond, steps_a_year, bond.spot
-        self.logs = np.log(bond.spot) + np.linspace(-7, 8, nodes)
+        self.logs = np.log(bond.spot) + np.linspace(-10, 10, nodes)
         self.stock, self.scale = np.exp(self.logs), 1.0
         self.parity = 100 * self.stock / bond.conversion_price
         if bond.credit_elasticity:

@@ -1,6 +1,7 @@
-// What an m-of-n call takes from a bond over the next n trading days.
+// What an m-of-n call takes from a bond over n trading days: the next ones, or those that end on the
+// first day of a period that opens soon.
 //
-// Until then no future close can leave the window, so the number of hits since today is all that a
+// None of their closes leaves the window meanwhile, so the number of hits among them is all that a
 // path need remember. The grid values the bond as if it could not be called on these days, and
 // passes on what a call would gain on each. The issuer's option on that gain is small and smooth,
 // so a short lattice in log S carries it, with a layer for each number of hits.
@@ -12,7 +13,7 @@ namespace re {
 
 class CountedCalls {
     using V = Lanes<float>;
-    static constexpr int M = 2, SIZE = LANES * M, MOST_HITS = 64;
+    static constexpr int M = 4, SIZE = LANES * M, MOST_HITS = 64;
 
     V loss[MOST_HITS + 1][M];
     double trigger, spacing, first;  // node i is at trigger * exp((first + i) * spacing)
@@ -41,20 +42,23 @@ public:
         const V down = float(0.5 * (spread - drift / spacing) / parts),
                 up = float(0.5 * (spread + drift / spacing) / parts);
         ROLLED for (int k = 0; k < layers; ++k) {
-            V low = loss[k][0] * float(survival), high = loss[k][1] * float(survival);
+            V values[M];
+            UNROLL for (int i = 0; i < M; ++i) values[i] = loss[k][i] * float(survival);
             ROLLED for (int part = 0; part < parts; ++part) {
-                const V below = from_lower_lane(high, 1), above = from_higher_lane(low, 1);
-                const V rise = high - low;
-                low = fma(down, below - low, fma(up, rise, low));
-                high = fma(up, above - high, fma(down, -rise, high));
+                V below = from_lower_lane(values[M - 1], 1);
+                const V beyond = from_higher_lane(values[0], 1);
+                UNROLL for (int i = 0; i < M; ++i) {
+                    const V own = values[i], above = i + 1 < M ? values[(i + 1) % M] : beyond;
+                    values[i] = fma(down, below - own, fma(up, above - own, own));
+                    below = own;
+                }
             }
-            loss[k][0] = low;
-            loss[k][1] = high;
+            UNROLL for (int i = 0; i < M; ++i) loss[k][i] = values[i];
         }
         time = earlier;
     }
 
-    // The issuer may call where there have been `hits` or more since today.
+    // The issuer may call where there have been `hits` or more on the counted days.
     template <int N> INLINE void offer(const Axis<N>& axis, const Wide (&gain)[N], int hits) {
         const typename Axis<N>::Interpolator on_grid(axis, gain);
         UNROLL for (int i = 0; i < M; ++i) {
@@ -71,12 +75,13 @@ public:
             ROLLED for (int k = 0; k + 1 < layers; ++k)
                 loss[k][i] = select(hit, loss[k + 1][i], loss[k][i]);
         }
-        layers = min(layers, day + 1);
+        layers = min(layers, day);
     }
 
     // The cubic through the four nodes around the spot.
     INLINE Value at(double spot) const {
-        const double a = broadcast(loss[0][0], LANES / 2 - 1), b = broadcast(loss[0][1], LANES / 2 - 1);
+        const double a = broadcast(loss[0][M - 2], LANES / 2 - 1),
+                     b = broadcast(loss[0][M - 1], LANES / 2 - 1);
         const double c = broadcast(loss[0][0], LANES / 2), d = broadcast(loss[0][1], LANES / 2);
         const double x = log(spot / trigger) / spacing - (first + SIZE / 2 - 1);
         const double second = a - 2 * b + c, third = d - 3 * (c - b) - a;

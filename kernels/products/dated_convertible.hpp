@@ -45,14 +45,14 @@ template <class Terms, int VALUE_PARTS, bool ENDINGS> struct DatedRules : GridRu
         return ENDINGS ? fields[FIELDS - 1][i] : worth(fields, i);
     }
 
-    // The next trading days, while calls are counted, each with the past hits left in its window.
+    // The trading days that are counted, each with the past hits left in its window.
     INLINE Schedule window() const { return market.schedule(terms.counted_days); }
     INLINE double last_counted_day() const {
         return terms.counted_days.count ? window()[terms.counted_days.count - 1].time : 0;
     }
     INLINE double trigger() const { return terms.call_trigger * terms.conversion_price * (1 - TIE); }
 
-    // Of the closes after today, for a call after `days` of them.
+    // Of their closes, for a call after `days` of them.
     INLINE int hits_needed(int days) const {
         const bool today = days <= terms.today_counts_for && market.spot >= trigger();
         return terms.call_days - int(window()[max(days, 1) - 1].value) - today;

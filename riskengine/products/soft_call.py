@@ -1,6 +1,6 @@
 """An m-of-n call on a grid; see kernels/products/counted_calls.hpp.
 
-The next n trading days are counted. On later ones, a single close at a higher level stands in for
+The first window that can allow a call is counted, if it is near. On later days, a single close at a higher level stands in for
 the count. scripts/fit_soft_call.py finds that level, in daily standard deviations.
 """
 
@@ -21,6 +21,7 @@ SHIFTS = {
     "handover_shift": (0.5051, -0.3988, 2.0879, -1.7175, 0.709, -0.8361, 0.0326, -0.3658),
 }
 _TIE = 1e-9
+_NEAR_YEARS = 0.75  # beyond which the stock's spread is too wide for its route to matter
 
 
 def features(days: Array, windows: Array) -> Array:
@@ -32,7 +33,7 @@ def features(days: Array, windows: Array) -> Array:
 def _counted_days(
     rows: Rows, today: Today, terms: Columns, calendars: list[np.busdaycalendar]
 ) -> Columns:
-    """For the bonds that may be called within a window of today."""
+    """For the bonds that may be called soon."""
     now = np.datetime64(rows.reader.today("call_periods"), "D")
     calls, entries = terms["calls"], []
     first_call = np.full(len(rows), np.inf)
@@ -41,23 +42,26 @@ def _counted_days(
     unknown, stale = np.zeros((2, len(rows)), bool)
     for row in np.flatnonzero((terms["call_days"] > 0) & rows.good).tolist():
         window, calendar = int(terms["call_window"][row]), calendars[row]
-        ahead = np.busday_offset(now, np.arange(1, window + 1), "backward", busdaycal=calendar)
-        times = (ahead - now).astype(float) / DAYS_PER_YEAR
-        if first_call[row] > times[-1] + SAME_DATE:
+        if first_call[row] > _NEAR_YEARS:
             continue
+        opening = now + round(first_call[row] * DAYS_PER_YEAR)
+        last = max(window, 1 + int(np.busday_count(now + 1, opening, busdaycal=calendar)))
+        numbers = np.arange(last - window + 1, last + 1)
+        ahead = np.busday_offset(now, numbers, "backward", busdaycal=calendar)
+        times = (ahead - now).astype(float) / DAYS_PER_YEAR
         trading = int(np.is_busday(now, busdaycal=calendar))
         back = -np.arange(1, window - trading)
         past = np.busday_offset(now, back, "forward", busdaycal=calendar).astype(np.int64)
         closes = today.fixings.on(np.full(len(past), today.listing[row]), past)
         level = terms["call_trigger"][row] * terms["conversion_price"][row] * (1 - _TIE)
         # Day j's window reaches back over the last window - j - trading of those closes.
-        reach = np.maximum(0, window - trading - np.arange(1, window + 1))
+        reach = np.maximum(0, window - trading - numbers)
         hits = np.append(0, np.cumsum(closes >= level))[reach]
         if reach[np.searchsorted(times, first_call[row] - SAME_DATE)]:
             unknown[row] = np.isnan(closes).all()
             recent = past >= now.astype(np.int64) - LONGEST_CLOSURE_DAYS
             stale[row] = np.isnan(closes[recent]).all() and not unknown[row]
-        today_counts_for[row] = (window - 1) * trading
+        today_counts_for[row] = trading * (numbers < window).sum()
         alive = times < today.years[row] - SAME_DATE
         entries.append((np.full(alive.sum(), row), times[alive], hits[alive]))
     remark = "the market's fixings have no recent close of its stock, so no past day is counted"
