@@ -65,7 +65,9 @@ def main():
     days, windows = np.array(sorted({(max(1, round(s * n)), n) for n in WINDOWS for s in shares})).T
     found = np.array([measure(int(m), int(n)) for m, n in zip(days, windows, strict=True)]).T
     terms = features(days, windows)
-    for name, levels in zip(("trigger_shift", "first_day_shift", "handover_shift"), found, strict=True):
+    for name, levels in zip(
+        ("trigger_shift", "first_day_shift", "handover_shift"), found, strict=True
+    ):
         weights = np.linalg.lstsq(terms, levels)[0].round(4)
         misses = np.abs(terms @ weights - levels)
         print(f"{name!r}: {tuple(weights.tolist())},  # at most {misses.max():.2f} off")

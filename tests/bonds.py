@@ -17,7 +17,11 @@ def integral(curve, time):
     if not isinstance(curve, dict):
         return curve * time
     times, rates = np.array(list(curve)), np.array(list(curve.values()))
-    return np.interp(time, [0, *times], [0, *(times * rates)]) if time < times[-1] else rates[-1] * time
+    return (
+        np.interp(time, [0, *times], [0, *(times * rates)])
+        if time < times[-1]
+        else rates[-1] * time
+    )
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,9 @@ class Grid:
         self.parity = 100 * self.stock / bond.conversion_price
         if bond.credit_elasticity:
             wanted = -integral(bond.credit_spread, bond.years) / (1 - bond.recovery)
-            self.scale = np.exp(brentq(lambda c: self._log_survival(c) - wanted, -12, 12, xtol=1e-6))
+            self.scale = np.exp(
+                brentq(lambda c: self._log_survival(c) - wanted, -12, 12, xtol=1e-6)
+            )
 
     def _log_survival(self, log_scale):
         self.scale = np.exp(log_scale)
@@ -74,9 +80,13 @@ class Grid:
 
     def _step(self, values, start, end, implicit, salvage):
         bond, gap = self.bond, self.logs[1] - self.logs[0]
-        rate, spread = (integral(c, end) - integral(c, start) for c in (bond.rate, bond.credit_spread))
+        rate, spread = (
+            integral(c, end) - integral(c, start) for c in (bond.rate, bond.credit_spread)
+        )
         usual = self.scale * spread / (1 - bond.recovery)
-        hazard = np.minimum(10 * (end - start), usual * (self.anchor / self.stock) ** bond.credit_elasticity)
+        hazard = np.minimum(
+            10 * (end - start), usual * (self.anchor / self.stock) ** bond.credit_elasticity
+        )
         if bond.dividends and bond.credit_elasticity:  # they can take the stock to zero
             hazard[0] = 10 * (end - start)
         drift = rate - bond.dividend_yield * (end - start) + bond.default_drop * hazard
@@ -84,7 +94,12 @@ class Grid:
         up, down, half = np.expm1(gap), -np.expm1(-gap), bond.vol**2 * (end - start) / 2
         lower, upper = (2 * half - drift * up) / down, (2 * half + drift * down) / up
         lower, upper = lower / (up + down), upper / (up + down)
-        lower[0], upper[0], lower[-1], upper[-1] = 0, (not bond.dividends) * drift[0] / up, -drift[-1] / down, 0
+        lower[0], upper[0], lower[-1], upper[-1] = (
+            0,
+            (not bond.dividends) * drift[0] / up,
+            -drift[-1] / down,
+            0,
+        )
         leaving = lower + upper + hazard + (0 if salvage is None else rate)
         flow = lower * np.roll(values, 1) + upper * np.roll(values, -1) - leaving * values
         known = values + (1 - implicit) * flow + (0 if salvage is None else hazard * salvage)

@@ -1,5 +1,6 @@
 """The desk book: the standard book's terms, on made-up skews, curves and cash dividends."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +60,9 @@ def _market(stocks: pd.DataFrame, draw: np.random.Generator) -> dict[str, pd.Dat
     }
 
 
-def write_desk(folder: Path, count: int) -> dict[str, str]:
+def write_desk(folder: Path, count: int, mix: Mapping[str, float] = STANDARD_MIX) -> dict[str, str]:
     """Writes book.parquet, history.csv and a market. Returns the options that read the last."""
-    book, stocks, history = drawn_book(count, STANDARD_MIX)
+    book, stocks, history = drawn_book(count, mix)
     draw = np.random.default_rng(1)
     book.drop(columns=_ROWS_MARKET, errors="ignore").to_parquet(folder / "book.parquet")
     (folder / "market").mkdir()

@@ -23,6 +23,7 @@ SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
         americans.lattices,
         whole_runs.desk_book,
         whole_runs.desk_book_direct,
+        whole_runs.default_bonds,
         whole_runs.standard_book,
         whole_runs.many_europeans,
         whole_runs.scaling,

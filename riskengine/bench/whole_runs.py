@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import psutil
 
 from riskengine.backends import compile_all
@@ -76,6 +77,7 @@ def watched_run(
         "gigabytes": max(peak, summary["peak_memory_bytes"]) / 1e9,
         "gpu_busy": statistics.fmean(busy) if busy else None,
         "largest_process_gigabytes": max(largest, summary["peak_memory_bytes"]) / 1e9,
+        "kernel_seconds": summary["kernel_seconds"],
         "stage_seconds": summary["stage_seconds"],
         "coordinator_seconds": summary["coordinator_seconds"],
     }
@@ -154,6 +156,24 @@ def desk_book_direct(bench: Bench) -> Iterator[Row]:
     ):
         with tempfile.TemporaryDirectory() as name:
             yield _desk_row(bench, Path(name), count, revaluation="direct", model=model)
+
+
+def default_bonds(bench: Bench) -> Iterator[Row]:
+    """The desk book's dated convertibles alone, by the time in kernels."""
+    count, times = bench.size(10_000, 200, 4), []
+    with tempfile.TemporaryDirectory() as name:
+        options = write_desk(folder := Path(name), count, {"tf convertible": 1}) | _with_risk(
+            folder
+        )
+        bonds = pd.read_parquet(folder / "book.parquet")
+        for elasticity in (None, 0, 1):
+            bonds.assign(credit_elasticity=elasticity).to_parquet(folder / "book.parquet")
+            times.append(
+                1e3 * _timed(folder, options, bench.backend.name)["kernel_seconds"] / count
+            )
+    for elasticity, own in enumerate(times[1:]):
+        label = f"Jump-to-default bond, elasticity {elasticity}, Greeks and VaR"
+        yield Row(label, own, "ms a bond", baseline="tf", baseline_speed=times[0])
 
 
 def standard_book(bench: Bench) -> Iterator[Row]:

@@ -48,7 +48,7 @@ def solve(
     """Walks the ladder outwards from the trade's own level, so that where a barrier or a
     convertible has several answers it finds a near one; then closes in on the root. NaN if there
     is none."""
-    from scipy.optimize.elementwise import find_root
+    from scipy.optimize.elementwise import find_minimum, find_root
 
     engine, ladder = replace(engine, sharing=None), moved.ladder
 
@@ -59,23 +59,37 @@ def solve(
 
     size = len(trades)
     start = np.abs(ladder - moved.level(trades)[:, None]).argmin(axis=1)
-    at_start = gap(ladder[start], np.arange(size))
+    seen, (low, high) = np.full((size, len(ladder)), np.nan), np.full((2, size), np.nan)
+    seen[np.arange(size), start] = at_start = gap(ladder[start], np.arange(size))
     implied = np.where(at_start == 0, ladder[start], np.nan)
-    lower_rung, likely = np.full(size, -1), np.where((at_start > 0) == moved.raises_prices, -1, 1)
+    likely = np.where((at_start > 0) == moved.raises_prices, -1, 1)
     for direction in (likely, -likely):
-        rung, previous = start.copy(), at_start.copy()
+        rung = start.copy()
         while True:
             rung += direction
-            unsolved = np.isnan(implied) & (lower_rung < 0)
+            unsolved = np.isnan(implied) & np.isnan(low)
             if not len(rows := np.flatnonzero(unsolved & (rung >= 0) & (rung < len(ladder)))):
                 break
-            gaps = gap(ladder[rung[rows]], rows)
+            seen[rows, rung[rows]] = gaps = gap(ladder[rung[rows]], rows)
             implied[rows[gaps == 0]] = ladder[rung[rows[gaps == 0]]]
-            crossed = rows[gaps * previous[rows] < 0]
-            lower_rung[crossed] = np.minimum(rung, rung - direction)[crossed]
-            previous[rows] = gaps
-    if len(rows := np.flatnonzero(lower_rung >= 0)):
-        bracket = ladder[lower_rung[rows]], ladder[lower_rung[rows] + 1]
+            crossed = rows[gaps * seen[rows, (rung - direction)[rows]] < 0]
+            low[crossed] = ladder[np.minimum(rung, rung - direction)[crossed]]
+            high[crossed] = ladder[np.maximum(rung, rung - direction)[crossed]]
+
+    # A price that turns back may have met the mark between two rungs.
+    nearest = np.nan_to_num(np.abs(seen), nan=np.inf).argmin(axis=1)
+    turns = np.isnan(implied) & np.isnan(low) & (nearest > 0) & (nearest < len(ladder) - 1)
+    if len(rows := np.flatnonzero(turns)):
+        turn = find_minimum(
+            lambda levels, rows, signs: signs * gap(levels, rows),
+            [ladder[nearest[rows] + side] for side in (-1, 0, 1)],
+            args=(rows.astype(float), np.sign(seen[rows, nearest[rows]])),
+            tolerances={"xrtol": 0.01, "xatol": 1e-4},
+        )
+        met = turn.f_x < 0
+        low[rows[met]], high[rows[met]] = ladder[nearest[rows[met]] - 1], turn.x[met]
+    if len(rows := np.flatnonzero(~np.isnan(low))):
+        bracket = low[rows], high[rows]
         tolerances = {"xatol": moved.precision * PRICERS[trades.method].vol_tolerance, "xrtol": 0}
         roots = find_root(gap, bracket, args=(rows.astype(float),), tolerances=tolerances)
         implied[rows] = np.where(roots.success, roots.x, np.nan)

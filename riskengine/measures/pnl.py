@@ -90,7 +90,7 @@ class ScenarioPnl(Measure):
         for kind, scenarios in scope.scenarios.by_kind().items():
             found, unfitted = Revalued.empty(len(trades)), np.ones(len(trades), bool)
             for group, places, counts in _groups(trades, kind, scenarios, scope.job):
-                add_group(engine, group, scenarios, counts, places, found)
+                add_group(engine, group, scenarios, counts, places, found, known["price"])
                 unfitted[places] = False
             found.faults |= dict.fromkeys(
                 np.flatnonzero(unfitted).tolist(), FAULTS[Status.NO_METHOD]

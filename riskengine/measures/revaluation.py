@@ -9,7 +9,7 @@ from riskengine.backends.base import DeviceArray
 from riskengine.backends.records import F64, I32, I64, Pointer, Record
 from riskengine.backends.source import Kernel, warps_for
 from riskengine.columns import Array, lists_of
-from riskengine.market.scenarios import Scenarios
+from riskengine.market.scenarios import Scenarios, Shocks
 from riskengine.measures.repairs import notable
 from riskengine.measures.scenario_prices import scenario_prices
 from riskengine.measures.totals import LARGEST_AMOUNT
@@ -71,6 +71,14 @@ def _faults(
     }
 
 
+def _default_from(engine: Engine, prices: Array, shocks: Shocks, valuation: Valuation) -> None:
+    """A default loses the price that is reported, though scenarios may have a base of their own."""
+    upload = engine.backend.upload
+    offsets = valuation.price[:, :1] - upload(prices[:, None])
+    defaulted = upload(shocks.table["defaulted"][shocks.rows] != 0)
+    valuation.price += engine.backend.xp.where(defaulted, offsets, 0)
+
+
 def add_group(
     engine: Engine,
     trades: Trades,
@@ -78,8 +86,10 @@ def add_group(
     counts: list[int],
     places: Array,
     found: Revalued,
+    prices: Array,
 ) -> None:
-    """`places` are the trades' in `found`, and `counts` those of the nodes to try."""
+    """`places` are the trades' in `found` and among the reported `prices`, and
+    `counts` those of the nodes to try."""
     backend, held, simulated = engine.backend, trades.positions, PRICERS[trades.method].simulates
     books, book_rows = np.unique(held.book, return_inverse=True)
     underlyings, underlying_rows = np.unique(held.underlying, return_inverse=True)
@@ -88,6 +98,8 @@ def add_group(
     noise = backend.xp.zeros((*shape, NOISE_ESTIMATES), np.int64) if simulated else None
     for block in scenario_prices(engine, trades, scenarios, counts):
         rows, shocks, valuation, fitting = block.rows, block.shocks, block.valuation, block.fitting
+        if shocks.table["defaulted"].any():
+            _default_from(engine, prices[places[rows]], shocks, valuation)
         found.valuations[places[rows]] = fitting.valuations if fitting else 1 + len(scenarios)
         if fitting and fitting.fits.counts.any():
             found.errors[places[rows]] = fitting.errors

@@ -7,6 +7,7 @@ import numpy as np
 
 from riskengine.columns import Columns
 from riskengine.inputs.rows import Rows
+from riskengine.inputs.spelling import simplified
 
 
 class DayCount(IntEnum):
@@ -18,19 +19,21 @@ class DayCount(IntEnum):
     THIRTY_E_360 = 5
 
 
-_NAMES = ("unstated", "act/act", "act/365", "act/360", "30/360", "30e/360")
-_SYNONYMS = {
+_NAMES = ("act/act", "act/365", "act/360", "30/360", "30e/360")
+_SPELLINGS = {
+    **{name: name for name in _NAMES},
     **dict.fromkeys(("actual/actual", "act/act icma", "act/act isma"), "act/act"),
     **dict.fromkeys(("actual/365", "act/365f", "actual/365 fixed", "a/365"), "act/365"),
     **dict.fromkeys(("actual/360", "a/360"), "act/360"),
     **dict.fromkeys(("30/360 us", "30u/360", "bond basis"), "30/360"),
     "eurobond basis": "30e/360",
 }
+_SYNONYMS = {simplified(spelling): name for spelling, name in _SPELLINGS.items()}
 
 
 def read_day_count(rows: Rows) -> Columns:
     counts, stated = np.zeros(len(rows), np.int32), rows.given("day_count")
-    counts[stated] = 1 + rows.subset(stated).choice("day_count", _NAMES[1:], synonyms=_SYNONYMS)
+    counts[stated] = 1 + rows.subset(stated).choice("day_count", _NAMES, synonyms=_SYNONYMS)
     by_months = counts >= DayCount.THIRTY_360
     if rows.reader.reading.date is None:
         rows.reject(by_months, "day_count", "it counts the days of months, and so needs --date")
