@@ -171,7 +171,8 @@ private:
             const Wide slope = slope_below[i] * (own - less) + slope_above[i] * (more - own);
             growth[i] += weight * slope * (level * drift - (paid_after - paid));
             total[i] += extra;
-            const Wide flat = durrleman(k, reciprocal(total[i]), -when * extra, when * when * extra);
+            const Wide flat =
+                durrleman(k, reciprocal(total[i]), -when * extra, when * when * extra);
             density[i] = reciprocal(max(Wide(0.5), flat));
         });
     }

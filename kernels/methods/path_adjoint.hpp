@@ -1,5 +1,5 @@
-// The adjoint of Monte Carlo under a tabulated model: first-order changes of a price, for any number
-// of moves of the surface, from one set of paths.
+// The adjoint of Monte Carlo under a tabulated model: first-order changes of a price, for any
+// number of moves of the surface, from one set of paths.
 //
 // `differentiate` finds the price's slope by every coefficient of every step. It draws each path
 // three times instead of storing it: to settle the payoff, to find its slope by today's level, and
@@ -31,7 +31,8 @@ struct AdjointPaths
         const PathPlan plan = launch.plans[trade];
         const bool controlled = launch.pilot_sums && launch.scalings[trade].has_control;
         const Real control_share =
-            controlled ? Real(control_coefficient(launch.pilot_sums, trade, launch.pilot_paths)) : 0;
+            controlled ? Real(control_coefficient(launch.pilot_sums, trade, launch.pilot_paths))
+                       : 0;
         i64* slopes = launch.slopes + (ON_GPU ? 0 : chunk * launch.slopes_apart) +
                       plan.first_event * SLOPES;
         Sums range;
@@ -85,7 +86,8 @@ private:
         const PathShape shape = AdjointPaths::shape_of(launch, plan);
         const Constants& constants = static_cast<const Constants*>(launch.constants)[trade];
         const Step* steps = static_cast<const Step*>(launch.steps) + plan.first_date;
-        const auto* dates = static_cast<const typename Payoff::Date*>(launch.dates) + plan.first_date;
+        const auto* dates =
+            static_cast<const typename Payoff::Date*>(launch.dates) + plan.first_date;
         const auto net = [&](const Settlement<Real>& slope) LAMBDA {
             return convert<double>(slope.amount - slope.control * control_share);
         };

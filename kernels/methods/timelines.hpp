@@ -31,8 +31,9 @@ private:
     // On one date, a path arrives, drops by the dividend, and is then observed or ends.
     INLINE void add_stops() {
         const Schedule dividends{launch.points + terms.dividends.start, terms.dividends.count};
-        const Observations dates{
-            {launch.points + terms.dates.start, terms.dates.count}, terms.observations, terms.years};
+        const Observations dates{{launch.points + terms.dates.start, terms.dates.count},
+                                 terms.observations,
+                                 terms.years};
         const bool ends_observed =
             dates.count && dates.time(dates.count - 1) > terms.years - SAME_DATE;
         for (int n = 0, next = 0; n < dates.count + !ends_observed; ++n) {

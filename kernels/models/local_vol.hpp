@@ -19,7 +19,8 @@ template <class Real> struct LocalVol {
     static constexpr double SPAN = 3;
 
     struct Constants {};
-    enum Item { DEVIATION, SLOPE, BEND, CONSTANT };  // of a cell; the first two give b from its middle
+    // Of a cell; the first two give b from its middle.
+    enum Item { DEVIATION, SLOPE, BEND, CONSTANT };
     struct alignas(4 * sizeof(Real)) Head {  // one read
         Real drift, per_span, offset;
         int repeats;  // the cells of the entry this far back, and has none of its own
@@ -99,7 +100,8 @@ private:
     static constexpr double REACH = 0.49999 * CELLS;
 
     // With a lane for each node.
-    static INLINE void fill_cells(const LocalVariance& local, float centre, float span, Step& step) {
+    static INLINE void fill_cells(const LocalVariance& local, float centre, float span,
+                                  Step& step) {
         const float paid = float(local.first->paid);
         const auto variance = [&](const F& x) LAMBDA { return local.at(exp(x) + paid); };
 
@@ -125,8 +127,8 @@ private:
             const F bend = 0.5f * (bends[half] + next(bends));
             const F constant = -bend * polynomial(bend, 1, 1, 4. / 3, 2, 3.2);  // log(1 - 2c) / 2
             each_lane([&](int lane) LAMBDA {
-                step.cells[half * LANES + lane] = {lane_value(middle, lane), lane_value(slope, lane),
-                                                   lane_value(bend, lane),
+                step.cells[half * LANES + lane] = {lane_value(middle, lane),
+                                                   lane_value(slope, lane), lane_value(bend, lane),
                                                    lane_value(constant, lane)};
             });
         }

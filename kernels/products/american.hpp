@@ -17,7 +17,8 @@ struct American : TerminalProduct<American, AmericanTerms> {
         const Slice& knots = market.base.rate.knots;
         double best = max(1.0, market.discount(market.years));
         for (int i = 0; i < knots.count; ++i)
-            best = max(best, market.discount(min(market.years, market.cells.knots[knots.start + i].time)));
+            best = max(
+                best, market.discount(min(market.years, market.cells.knots[knots.start + i].time)));
         return payoff(terms).at(0.0) * best;
     }
 

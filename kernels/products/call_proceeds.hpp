@@ -79,7 +79,8 @@ INLINE void raise_to_waiting(const Rules& rules, const Axis<M>& axis, const Wide
     const double cash_wait = (end - choice) / (choice - time);
     UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
         const Wide stock = axis.stock(i);
-        Wide shares = positive_part(fma(stock, Wide(forward.shares), Wide(forward.cash))) * ratios[i];
+        Wide shares =
+            positive_part(fma(stock, Wide(forward.shares), Wide(forward.cash))) * ratios[i];
         Wide survival = 1, recovered = 0, repaid = cash;
         if constexpr (Rules::DEFAULTS) {
             const Wide hazard = jumps.hazard(stock), recovery = jumps.recovered(stock);

@@ -241,7 +241,7 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
         Windows windows;  // a copy, which stays in registers
         V conversion, amount, control;         // with ENDINGS, the control is when it ended
         V call_level, put_level, reset_level;  // out of reach while a clause is closed
-        Count eve;                             // of the next day on which a clause opens, or a dated event
+        Count eve;  // of the next day on which a clause opens, or a dated event
         Window call_misses, reset_hits;
         Count put_run, put_from, ending, reset_count;
         Issuer put_issuer, reset_issuer;

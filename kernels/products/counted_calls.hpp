@@ -1,5 +1,5 @@
-// What an m-of-n call takes from a bond over n trading days: the next ones, or those that end on the
-// first day of a period that opens soon.
+// What an m-of-n call takes from a bond over n trading days: the next ones, or those that end on
+// the first day of a period that opens soon.
 //
 // None of their closes leaves the window meanwhile, so the number of hits among them is all that a
 // path need remember. The grid values the bond as if it could not be called on these days, and

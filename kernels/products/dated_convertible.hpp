@@ -24,7 +24,8 @@ template <class Terms, int VALUE_PARTS, bool ENDINGS> struct DatedRules : GridRu
         return {parity_per_share(terms) * market.discount(time), 0};
     }
     INLINE double date_before(double time) const {
-        const double opening = terms.conversion_start < time - SAME_DATE ? terms.conversion_start : 0;
+        const double opening =
+            terms.conversion_start < time - SAME_DATE ? terms.conversion_start : 0;
         return max(max(max(opening, market.schedule(terms.coupons).date_before(time)),
                        window().date_before(time)),
                    max(market.schedule(terms.calls).date_before(time),
@@ -50,7 +51,9 @@ template <class Terms, int VALUE_PARTS, bool ENDINGS> struct DatedRules : GridRu
     INLINE double last_counted_day() const {
         return terms.counted_days.count ? window()[terms.counted_days.count - 1].time : 0;
     }
-    INLINE double trigger() const { return terms.call_trigger * terms.conversion_price * (1 - TIE); }
+    INLINE double trigger() const {
+        return terms.call_trigger * terms.conversion_price * (1 - TIE);
+    }
 
     // Of their closes, for a call after `days` of them.
     INLINE int hits_needed(int days) const {

@@ -71,7 +71,8 @@ OUTLINE double parity_worth_putting(const Terms& terms, const Market& market, in
     double low = 0, high = offered;
     ROLLED for (int halving = 0; halving < 30; ++halving) {
         const double parity = 0.5 * (low + high);
-        const double kept = offered_next ? until_next.to_date(parity, at_next) : at_next(parity).total();
+        const double kept =
+            offered_next ? until_next.to_date(parity, at_next) : at_next(parity).total();
         (kept < offered ? low : high) = parity;
     }
     return low;

@@ -100,7 +100,8 @@ template <bool ENDINGS> struct DefaultModel : Bond<DefaultConvertibleTerms> {
         }
         ScaleSearch search = {-market.log_survival(market.years) * per_spread};
         if (output == HAZARD_SCALE) {
-            const bool flat = !terms.credit_elasticity && search.wanted < MOST_HAZARD * market.years;
+            const bool flat =
+                !terms.credit_elasticity && search.wanted < MOST_HAZARD * market.years;
             if (flat || search.wanted < 1e-7) return 1;
             terms.coupons = {};
             terms.recovery = 0;

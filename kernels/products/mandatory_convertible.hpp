@@ -52,9 +52,10 @@ struct MandatoryConvertible : Bond<MandatoryConvertibleTerms> {
 
     template <class Solve>
     static INLINE Value by_grid(const Terms& terms, const Market& market, Solve solve) {
-        return replicate(terms, market, [&](const Terminal<double>& payoff, const Market& own) LAMBDA {
-            return solve(Rules{{}, payoff, own.discount(own.years), terms.dividend_cap}, &own);
-        });
+        return replicate(
+            terms, market, [&](const Terminal<double>& payoff, const Market& own) LAMBDA {
+                return solve(Rules{{}, payoff, own.discount(own.years), terms.dividend_cap}, &own);
+            });
     }
 };
 

@@ -16,7 +16,9 @@ struct FitSeries {
     double* base;
 
     INLINE FitSeries(const FitLaunch& launch, i64 item)
-        : place(item / launch.series), trade(launch.rows[place]), series(int(item % launch.series)) {
+        : place(item / launch.series),
+          trade(launch.rows[place]),
+          series(int(item % launch.series)) {
         const NodeTables& tables = launch.tables;
         const i64 order = launch.orders[trade], own = trade * launch.series + series;
         basis = tables.basis + order * tables.most * tables.width;

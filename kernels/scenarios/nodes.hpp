@@ -50,10 +50,12 @@ private:
           width(tables.width) {}
 
     // `others` is a squared distance, over every factor but the spot.
-    SHARED_CODE Wide covariance(const Wide& spot, const Wide& other_spot, const Wide& others) const {
+    SHARED_CODE Wide covariance(const Wide& spot, const Wide& other_spot,
+                                const Wide& others) const {
         const Wide apart = square(spot - other_spot);
         const auto part = [&](Scale scale) LAMBDA {
-            const Wide distance = apart * (1 / square(scale.spot)) + others * (1 / square(scale.others));
+            const Wide distance =
+                apart * (1 / square(scale.spot)) + others * (1 / square(scale.others));
             return exp(-0.5 * min(distance, Wide(200))) * square(scale.size);
         };
         const Wide smooth = part({0.3, 0.41, 1}) + part({5e-3, 0.123, 0.7}) +

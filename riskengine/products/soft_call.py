@@ -1,7 +1,8 @@
 """An m-of-n call on a grid; see kernels/products/counted_calls.hpp.
 
-The first window that can allow a call is counted, if it is near. On later days, a single close at a higher level stands in for
-the count. scripts/fit_soft_call.py finds that level, in daily standard deviations.
+The first window that can allow a call is counted, if it is near. On later days, a single close at
+a higher level stands in for the count. scripts/fit_soft_call.py finds that level, in daily standard
+deviations.
 """
 
 import numpy as np

@@ -97,7 +97,7 @@ def test_value_falls_with_the_spread(device, elasticity):
 
 
 def test_near_default_a_wider_spread_brings_recovery_sooner(device):
-    """The stock's drift keeps the shares' value whole, so the bond tends to parity plus recovery."""
+    """The stock's drift keeps the shares' value whole, so it tends to parity plus recovery."""
     bonds = [Bond(spot=60, credit_elasticity=1.5, credit_spread=spread) for spread in (0.12, 0.24)]
     found = prices(device, *bonds)
     assert found[0] < found[1] and found == pytest.approx(

@@ -150,7 +150,8 @@ INLINE void atomic_add(i64* total, i64 amount) {
     __atomic_fetch_add(total, amount, __ATOMIC_RELAXED);
 }
 INLINE void scatter_add(i64* table, const Lanes<i32>& index, const Lanes<i64>& amounts) {
-    each_lane([&](int lane) LAMBDA { table[lane_value(index, lane)] += lane_value(amounts, lane); });
+    each_lane([&](int lane)
+                  LAMBDA { table[lane_value(index, lane)] += lane_value(amounts, lane); });
 }
 INLINE void atomic_max(i32* highest, i32 value) {
     i32 seen = __atomic_load_n(highest, __ATOMIC_RELAXED);

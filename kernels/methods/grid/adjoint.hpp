@@ -162,7 +162,8 @@ private:
             diagonal[i] = 1 + lower[i] + upper[i];
             middle[0][i] = weights[i];
         });
-        solve_tridiagonal(from_below, [&](int i) LAMBDA { return diagonal[i]; }, from_above, middle);
+        solve_tridiagonal(
+            from_below, [&](int i) LAMBDA { return diagonal[i]; }, from_above, middle);
         UNROLL_ON_GPU for (int i = 0; i < M; ++i) {
             row[i] = middle[0][i];
             weights[i] = entry.damped ? row[i] : 2 * row[i] - weights[i];

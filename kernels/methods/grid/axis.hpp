@@ -181,6 +181,12 @@ struct Linear {
 };
 
 struct NoJumps {};
+// What Jumps works out once for a march. A hazard that varies makes dividends move the values, so
+// each node's stock changes only by the axis's growth.
+template <int M> struct NodeHazards {
+    Lanes<float> ratios[M];
+    bool filled = false;
+};
 
 // What a product tells the grid. Values are kept in today's money, one row for each field.
 // Besides these defaults it provides at_expiry(axis, fields).

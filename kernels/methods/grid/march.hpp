@@ -84,8 +84,8 @@ public:
         while (time > 0) {
             ROLLED for (int row = 0; row < ROWS; ++row) rules.at_date(time, axis, values[row]);
             double cash = 0;
-            for (int i = dividends.count_before(time), end = dividends.count_through(time); i < end;)
-                cash += dividend(i++);
+            const int paid = dividends.count_through(time);
+            for (int i = dividends.count_before(time); i < paid; ++i) cash += dividend(i);
             if (cash > 0) undo_dividend(axis, cash, time, rules, values);
 
             const double stop = max(max(rules.date_before(time), dividends.date_before(time)),

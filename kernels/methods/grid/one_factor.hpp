@@ -97,6 +97,8 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
         }
     }
 
+    NodeHazards<M> hazards;
+
     INLINE double variance(const TimeStep& step) const {
         return positive_part(market.variance(step.later) - market.variance(step.earlier));
     }
@@ -131,12 +133,13 @@ template <int M, bool LOCAL_VOL> struct CrankNicolson : OneFactor<M, LOCAL_VOL> 
         }
         if constexpr (JUMPS) {
             Wide diagonal[M];
-            jumps.each_node(axis, this->variance(step), share, [&](int i, const auto& node) LAMBDA {
-                lower[i] = node.lower;
-                upper[i] = node.upper;
-                diagonal[i] = 1 + node.lower + node.upper + node.lost;
-                middle[0][i] += node.recovered;
-            });
+            jumps.each_node(axis, this->hazards, this->variance(step), share,
+                            [&](int i, const auto& node) LAMBDA {
+                                lower[i] = node.lower;
+                                upper[i] = node.upper;
+                                diagonal[i] = 1 + node.lower + node.upper + node.lost;
+                                middle[0][i] += node.recovered;
+                            });
             solve_tridiagonal(lower, [&](int i) LAMBDA { return diagonal[i]; }, upper, middle);
         } else {
             solve_tridiagonal(lower, upper, middle);
@@ -165,12 +168,13 @@ template <int M, bool LOCAL_VOL> struct ExplicitStencil : OneFactor<M, LOCAL_VOL
         constexpr bool JUMPS = !same_type<Jumps, NoJumps>;
         Wide lower[M], upper[M], lost[M], recovered[M], outflow = 0;
         if constexpr (JUMPS)
-            jumps.each_node(axis, this->variance(step), 1, [&](int i, const auto& node) LAMBDA {
-                lower[i] = node.lower;
-                upper[i] = node.upper;
-                lost[i] = node.lost;
-                recovered[i] = node.recovered;
-            });
+            jumps.each_node(axis, this->hazards, this->variance(step), 1,
+                            [&](int i, const auto& node) LAMBDA {
+                                lower[i] = node.lower;
+                                upper[i] = node.upper;
+                                lost[i] = node.lost;
+                                recovered[i] = node.recovered;
+                            });
         else
             this->weights(axis, step, 1, lower, upper);
         UNROLL_ON_GPU for (int i = 0; i < M; ++i)
