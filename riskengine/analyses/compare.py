@@ -12,10 +12,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from riskengine.analyses.stored import backend_for, finished_trades, stored_groups
+from riskengine.analyses.matching import matched_pieces
+from riskengine.analyses.stored import backend_for, stored_groups
 from riskengine.columns import DAYS_PER_YEAR, Array
 from riskengine.errors import InputError
 from riskengine.market.factors import Kind
+from riskengine.market.pools import Pools
 from riskengine.measures.prices import settled_columns
 from riskengine.pricers import PRICERS, prices_of
 from riskengine.pricers.choice import refitted
@@ -30,26 +32,25 @@ EFFECTS = ("new", "dropped", "resized", "time", "spot", "vol", "rates", "credit"
 _STEPS = {"credit": Kind.CREDIT, "rates": Kind.RATE, "vol": Kind.VOL, "spot": Kind.SPOT}
 
 
+def _columns(folder: RunFolder) -> list[str]:
+    columns = ["trade_id", "book", "status", "value"]
+    columns += ["price", "vol", "paths"] * bool(folder.read_json("summary.json")["priced"])
+    return columns + sorted(set(settled_columns()) & set(folder.columns_of("trades")))
+
+
 @dataclass
 class _Side:
     folder: RunFolder
-    trades: pa.Table
+    trades: pa.Table  # some of its results, in the order of their rows
 
-    @classmethod
-    def open(cls, folder: RunFolder) -> "_Side":
-        columns = ["trade_id", "book", "status", "value"]
-        columns += ["price", "vol", "paths"] * bool(folder.read_json("summary.json")["priced"])
-        columns += sorted(set(settled_columns()) & set(folder.columns_of("trades")))
-        return cls(folder, pa.concat_tables(finished_trades(folder, columns)))
-
-    def groups(self, rows: Array) -> Iterator[tuple[Trades, Array, Array]]:
-        """The trades in these rows as the run priced them, their places in `rows`, and their
+    def groups(self, chosen: Array) -> Iterator[tuple[Trades, Array, Array]]:
+        """The trades at these places as the run priced them, their places in `chosen`, and their
         prices."""
-        places = np.full(len(self.trades), -1)
-        places[rows] = np.arange(len(rows))
-        for group in stored_groups(self.folder, rows):
-            own = self.trades.take(group.positions.row)
-            yield group.as_priced(own), places[group.positions.row], own["price"].to_numpy()
+        rows, order = self.trades["row"].to_numpy(), np.argsort(chosen)
+        for group in stored_groups(self.folder, rows[chosen]):
+            own = self.trades.take(found := np.searchsorted(rows, group.positions.row))
+            places = order[np.searchsorted(chosen, found, sorter=order)]
+            yield group.as_priced(own), places, own["price"].to_numpy()
 
 
 def _prices(engine: Engine, trades: Trades, elapsed: float = 0) -> Array:
@@ -102,40 +103,44 @@ def _market_effects(engine: Engine, old: Trades, new: Trades, price: Array) -> d
     return effects
 
 
-def _revalue(first: _Side, second: _Side, pairs: pd.DataFrame, device: str) -> dict[str, Array]:
+@dataclass(frozen=True)
+class _Markets:
+    then: Engine
+    both: Engine  # the first run's pools follow the second's, which are `later`
+    later: Pools
+    elapsed: float
+
+    @classmethod
+    def of(cls, first: RunFolder, second: RunFolder, device: str) -> "_Markets":
+        elapsed, backend = _elapsed_years(first, second), backend_for(second, device)
+        earlier, later = (StoredPlan(folder).pools() for folder in (first, second))
+        both = Engine(backend, second.job(), later.followed_by(earlier))
+        return cls(Engine(backend, first.job(), earlier), both, later, elapsed)
+
+
+def _revalue(
+    first: _Side, second: _Side, pairs: pd.DataFrame, markets: _Markets
+) -> dict[str, Array]:
     """The effects on trades that are priced in both runs, at the first run's sizes."""
     effects = {name: np.zeros(len(pairs)) for name in EFFECTS[2:-1]}
-    backend, elapsed = (
-        backend_for(second.folder, device),
-        _elapsed_years(first.folder, second.folder),
-    )
-    earlier, later = (StoredPlan(side.folder).pools() for side in (first, second))
-    then = Engine(backend, first.folder.job(), earlier)
-    both = Engine(backend, second.folder.job(), later.followed_by(earlier))
     news = list(second.groups(pairs["row_b"].to_numpy(int)))
     for old, old_places, old_prices in first.groups(pairs["row_a"].to_numpy(int)):
-        if elapsed:
-            aged = _prices(then, old, elapsed)
+        if markets.elapsed:
+            aged = _prices(markets.then, old, markets.elapsed)
             effects["time"][old_places] = (aged - old_prices) * old.positions.size
-        old = replace(old, underliers=old.underliers.after(later))
+        old = replace(old, underliers=old.underliers.after(markets.later))
         for new, new_places, new_prices in news:
             places, was, now = np.intersect1d(old_places, new_places, return_indices=True)
             if len(places):
                 pair = old.take(was), new.take(now), new_prices[now]
-                for name, effect in (_size_effects(*pair) | _market_effects(both, *pair)).items():
+                for name, effect in (
+                    _size_effects(*pair) | _market_effects(markets.both, *pair)
+                ).items():
                     effects[name][places] = effect
     return {name: np.nan_to_num(effect) for name, effect in effects.items()}
 
 
-def compare(first: RunFolder, second: RunFolder, device: str = "auto") -> pd.DataFrame:
-    """A row for each trade id. A trade that failed in either run has no change and no effects."""
-    a, b = _Side.open(first), _Side.open(second)
-    currencies = [folder.read_json("summary.json")["currency"] for folder in (first, second)]
-    if None not in currencies and currencies[0] != currencies[1]:
-        raise InputError(
-            f"The runs report in {currencies[0]} and {currencies[1]}; give "
-            "both the same --currency."
-        )
+def _compared(a: _Side, b: _Side, markets: _Markets) -> pd.DataFrame:
     sides = (
         side.trades.select(["trade_id", "book", "status", "value"])
         .to_pandas()
@@ -156,8 +161,33 @@ def compare(first: RunFolder, second: RunFolder, device: str = "auto") -> pd.Dat
     table["dropped"] = 0 - before.where(both["status_b"].isna(), 0)
     table["time"] = 0 - before.where(both["status_b"] == "expired", 0)
     priced = (both["status_a"] == "priced") & (both["status_b"] == "priced")
-    for name, effect in _revalue(a, b, both[priced], device).items():
+    for name, effect in _revalue(a, b, both[priced], markets).items():
         table.loc[priced, name] = effect
     table["residual"] = table["change"] - table[list(EFFECTS)].sum(axis=1)
     table.loc[failed, list(EFFECTS)] = np.nan
     return table
+
+
+def comparisons(
+    first: RunFolder, second: RunFolder, device: str = "auto"
+) -> Iterator[pd.DataFrame]:
+    """The rows of `compare`, a chunk at a time."""
+    for folder in (first, second):
+        folder.manifest()
+    currencies = [folder.read_json("summary.json")["currency"] for folder in (first, second)]
+    if None not in currencies and currencies[0] != currencies[1]:
+        raise InputError(
+            f"The runs report in {currencies[0]} and {currencies[1]}; give "
+            "both the same --currency."
+        )
+    for folder in (first, second):
+        folder.check_plan()
+    markets = _Markets.of(first, second, device)
+    for a, b in matched_pieces((first, second), _columns):
+        yield _compared(_Side(first, a), _Side(second, b), markets)
+
+
+def compare(first: RunFolder, second: RunFolder, device: str = "auto") -> pd.DataFrame:
+    """A row for each trade id. A trade that failed in either run has no change and no effects."""
+    table = pd.concat(comparisons(first, second, device))
+    return table.sort_values("trade_id", kind="stable", ignore_index=True)

@@ -1,6 +1,8 @@
 """Commands that read finished runs, or ask further questions of them."""
 
 import tempfile
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -98,15 +100,27 @@ def compare(
     device: DeviceOption = "auto",
 ) -> None:
     """Split the change in value between two runs by its causes."""
-    from riskengine.analyses.compare import compare
+    import pandas as pd
 
-    table = compare(RunFolder(run_a), RunFolder(run_b), device)
-    books = table.drop(columns="trade_id").groupby("book").sum()
+    from riskengine.analyses.compare import comparisons
+
+    sums: list[pd.DataFrame] = []
+
+    def pieces() -> Iterator[pa.Table]:
+        for table in comparisons(RunFolder(run_a), RunFolder(run_b), device):
+            counted = table.drop(columns="trade_id").assign(left_out=table["change"].isna())
+            sums.append(counted.groupby("book").sum())
+            yield pa.table(table)
+
+    if target:
+        export_tables(target, {"compare": pieces()}, overwrite)
+    else:
+        deque(pieces(), 0)
+    books = pd.concat(sums).groupby("book").sum()
+    left_out = int(books.pop("left_out").sum())
     largest = books.loc[books["change"].abs().nlargest(40).index].sort_index()
     show_table(["book", *books.columns], [*largest.itertuples(), ["total", *books.sum()]])
-    if target:
-        export_tables(target, {"compare": pa.table(table)}, overwrite)
-    if left_out := int(table["change"].isna().sum()):
+    if left_out:
         err.print(f"{left_out:,} trades failed in one run or both, and are left out.")
         raise typer.Exit(ExitCode.SOME_FAILED)
 

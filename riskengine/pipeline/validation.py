@@ -3,7 +3,9 @@
 import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +40,8 @@ from riskengine.run.folder import RunFolder
 from riskengine.run.layout import input_files
 from riskengine.run.manifest import code_digest, input_digests
 from riskengine.settings import Execution, Job
+
+_WORTH_STARTING_EARLY = 500_000  # rows; a smaller job would only wait longer for a refusal
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,16 @@ def _check_streams(chunks: list[Resolved], seed: int) -> None:
     check_distinct(keys[np.unique(owners, return_index=True)[1]], seed)
 
 
+def _side_inputs(job: Job, workforce: Workforce, rows: int) -> SideInputs:
+    """Read while the workers of a large portfolio start."""
+    if rows < _WORTH_STARTING_EARLY:
+        return SideInputs.read(job)
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(copy_context().run, SideInputs.read, job)
+        workforce.start(rows)
+        return reading.result()
+
+
 @contextmanager
 def validating(
     job: Job,
@@ -139,7 +153,7 @@ def validating(
 
             stamps, ranges = _stamps(path), ranges_of(path, portfolio_headings(), size)
             table = None if ranges else read_table(path, portfolio_headings(), job)
-            side, surveyed = SideInputs.read(job), []
+            side, surveyed = _side_inputs(job, workforce, len(ranges or ()) * size), []
             if ranges:
                 surveyed = _survey(staging := apart(len(ranges) * size), side, ranges)
             if not surveyed:

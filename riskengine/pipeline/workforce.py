@@ -73,6 +73,12 @@ class Workforce(ExitStack):
             on_cores = Execution(device="cpu", dashboard=f"{LOOPBACK}:0")
             return self.enter_context(closing(DaskExecutor(on_cores)))
 
+    def start(self, rows: int) -> None:
+        """Those executors that a portfolio of this size is sure to need."""
+        self._hosts = self._hosts or self._choose_hosts(rows)
+        if self.options.executor == "dask":
+            self.pricing(math.inf)
+
     def run_on_hosts(
         self, folder: RunFolder, tasks: Sequence[HostTask], permit: Permit, rows: int
     ) -> None:

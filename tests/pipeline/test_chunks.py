@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import threading
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,8 @@ from riskengine.analyses.compare import compare
 from riskengine.analyses.explain import explain
 from riskengine.analyses.whatif import what_if
 from riskengine.pipeline import validation, workforce
+from riskengine.pipeline.workforce import Workforce
+from riskengine.resolve.preparation import SideInputs
 from riskengine.run.folder import RunFolder
 
 FIGURES = ("trades", "priced", "expired", "failed", "left_out", "value", "std_error", "capped")
@@ -95,6 +98,36 @@ def test_every_table_has_the_same_bits(desk, rows, partitioned, device, tmp_path
     )
     assert_same(whole, cut)
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "trades.parquet"), whole.trades)
+
+
+def test_runs_in_other_orders_and_chunks_compare_as_whole_ones_do(tmp_path):
+    ids = [f"T{n}" for n in range(30)]
+    first = book(*({"trade_id": name, "quantity": n} for n, name in enumerate(ids)), **CALL)
+    first.loc[[3, 20], "trade_id"] = "twice"
+    second = first[5:].assign(spot=101.0).sample(frac=1, random_state=1)
+    second.iloc[::6, second.columns.get_loc("trade_id")] += " new"
+    found = {}
+    for name, sizes in (("whole", (100, 100)), ("cut", (7, 4)), ("mixed", (100, 9))):
+        paths = [tmp_path / f"{name}-{n}" for n in (0, 1)]
+        for frame, path, rows in zip((first, second), paths, sizes, strict=True):
+            run(frame, path, chunk_rows=rows)
+        found[name] = compare(*map(RunFolder, paths))
+        done = command_here("compare", *paths, "--out", tmp_path / f"{name}.csv")
+        assert done.returncode == 3 and "1 trades failed" in done.stderr
+        assert sorted(pd.read_csv(tmp_path / f"{name}.csv").trade_id) == list(found[name].trade_id)
+    assert found["whole"][["new", "dropped", "spot"]].sum().abs().min() > 0
+    for name in ("cut", "mixed"):
+        pd.testing.assert_frame_equal(found[name], found["whole"], check_exact=True)
+
+
+def test_the_market_is_read_while_workers_start(desk, tmp_path, monkeypatch):
+    path, options, whole = desk
+    started, start = threading.Event(), Workforce.start
+    read = SideInputs.read
+    monkeypatch.setattr("riskengine.pipeline.validation._WORTH_STARTING_EARLY", 1)
+    monkeypatch.setattr(Workforce, "start", lambda *both: (start(*both), started.set()))
+    monkeypatch.setattr(SideInputs, "read", lambda job: started.wait(60) and read(job))
+    assert_same(whole, run(path, tmp_path, whole.summary["device"], chunk_rows=7, **options))
 
 
 def test_questions_about_a_partitioned_run(desk, device, tmp_path):
