@@ -111,16 +111,18 @@ struct Paths {
                 Model::tabulate_step(market_at(entry), timeline, entry / size, size, steps[entry]);
     }
 
-    // A warp for each item of prepare_cells.
+    // These two have a warp for each item of prepare_cells.
+    static INLINE void plan_dates(const PathLaunch& launch, i64 item) {
+        const int slots = tiles(launch) * tile_size(launch);
+        const int scenario = min(int(item % slots), launch.cells.scenarios - 1);
+        Payoff::plan(terms_of<Product>(launch.cells, item / slots),
+                     market_of(launch.cells, item / slots, scenario), dates_of(launch, item));
+    }
     static INLINE void prepare_guides(const PathLaunch& launch, i64 item) {
-        const int size = tile_size(launch);
-        const i64 trade = item / size / tiles(launch);
-        const Date* dates = static_cast<const Date*>(launch.dates) + item % size +
-                            first_entry(launch, trade, int(item / size % tiles(launch)));
+        const i64 trade = item / tile_size(launch) / tiles(launch);
         if constexpr (Payoff::GUIDED)
-            Payoff::prepare_guide(
-                static_cast<Constants*>(launch.constants)[item].payoff, launch.plans[trade].steps,
-                [&](int date) LAMBDA -> const Date& { return dates[date * size]; });
+            Payoff::prepare_guide(static_cast<Constants*>(launch.constants)[item].payoff,
+                                  launch.plans[trade].steps, dates_of(launch, item));
     }
 
     // Runs paths [first_path, end_path) of every batch, cut into `chunks`.
@@ -227,6 +229,12 @@ protected:
     static INLINE i64 first_entry(const PathLaunch& launch, i64 trade, int tile) {
         const PathPlan& plan = launch.plans[trade];
         return (plan.first_date * tiles(launch) + i64(tile) * plan.dates) * tile_size(launch);
+    }
+    static INLINE auto dates_of(const PathLaunch& launch, i64 item) {
+        const int size = tile_size(launch), tile = int(item / size % tiles(launch));
+        Date* first = static_cast<Date*>(launch.dates) + item % size +
+                      first_entry(launch, item / size / tiles(launch), tile);
+        return [first, size](int date) LAMBDA -> Date& { return first[date * size]; };
     }
     static INLINE Timeline timeline_of(const PathLaunch& launch, i64 trade) {
         const PathPlan& plan = launch.plans[trade];

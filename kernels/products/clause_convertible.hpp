@@ -230,10 +230,18 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
                     Real(100 / market.growth(time)),
                     Real(1.0 / known),
                     Real(dated_cash),
-                    Real(dated ? parity_worth_putting(terms, market, next_put - 1) : 0),
+                    0,
                     Real(time),
                     coupons.next_day,
                     next_put < puts.count ? calendar.put_day(next_put) : NEVER};
+        }
+
+        template <class Dates>
+        static INLINE void plan(const Terms& terms, const Market& market, Dates on) {
+            if (!terms.puts.count) return;
+            const Calendar calendar(terms, market);
+            const int opening = calendar.opening(max(terms.call_start, terms.conversion_start));
+            find_put_levels(terms, market, opening, on);
         }
 
         enum Ending { RUNNING, CALLED, PUT, MATURED };

@@ -2,12 +2,13 @@
 // the first day of a period that opens soon.
 //
 // None of their closes leaves the window meanwhile, so the number of hits among them is all that a
-// path need remember. The grid values the bond as if it could not be called on these days, and
-// passes on what a call would gain on each. The issuer's option on that gain is small and smooth,
+// path need remember. The grid calls the bond on none of these days but the last, and passes on
+// what a call would gain on each. The issuer's option on that gain is small and smooth,
 // so a short lattice in log S carries it, with a layer for each number of hits.
 #pragma once
 #include "core/cells.hpp"
 #include "methods/grid/axis.hpp"
+#include "methods/grid/stencil.hpp"
 
 namespace re {
 
@@ -37,34 +38,28 @@ public:
 
     // Back to an earlier time, over which log S has this drift and variance.
     SHARED_CODE void step_back(double earlier, double drift, double variance, double survival) {
-        const double spread = max(variance / spacing, abs(drift)) / spacing;
-        const int parts = ceiling(min(3 * spread, 1e4) + 1e-9);
-        const V down = float(0.5 * (spread - drift / spacing) / parts),
-                up = float(0.5 * (spread + drift / spacing) / parts);
+        const Stencil stencil(spacing, drift, variance);
         ROLLED for (int k = 0; k < layers; ++k) {
             V values[M];
             UNROLL for (int i = 0; i < M; ++i) values[i] = loss[k][i] * float(survival);
-            ROLLED for (int part = 0; part < parts; ++part) {
-                V below = from_lower_lane(values[M - 1], 1);
-                const V beyond = from_higher_lane(values[0], 1);
-                UNROLL for (int i = 0; i < M; ++i) {
-                    const V own = values[i], above = i + 1 < M ? values[(i + 1) % M] : beyond;
-                    values[i] = fma(down, below - own, fma(up, above - own, own));
-                    below = own;
-                }
-            }
+            stencil.apply(values);
             UNROLL for (int i = 0; i < M; ++i) loss[k][i] = values[i];
         }
         time = earlier;
     }
 
-    // The issuer may call where there have been `hits` or more on the counted days.
-    template <int N> INLINE void offer(const Axis<N>& axis, const Wide (&gain)[N], int hits) {
+    // The issuer may call where there have been `hits` or more on the counted days. The grid
+    // itself takes the calls above `level`, so those are given back.
+    template <int N>
+    INLINE void offer(const Axis<N>& axis, const Wide (&gain)[N], int hits, double level) {
         const typename Axis<N>::Interpolator on_grid(axis, gain);
         UNROLL for (int i = 0; i < M; ++i) {
             const Wide label = exp(place(i) * spacing) * (trigger / axis.growth) + axis.paid;
             const V own = convert<float>(on_grid.at(label).value);
-            ROLLED for (int k = max(hits, 0); k < layers; ++k) loss[k][i] = max(loss[k][i], own);
+            const Wide above = place(i) + (0.5 - log(max(level, 1e-100) / trigger) / spacing);
+            const V taken = positive_part(own) * convert<float>(clamp(above, Wide(0), Wide(1)));
+            ROLLED for (int k = 0; k < layers; ++k)
+                loss[k][i] = (k < hits ? loss[k][i] : max(loss[k][i], own)) - taken;
         }
     }
 

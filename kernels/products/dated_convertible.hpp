@@ -69,11 +69,14 @@ template <class Terms, int VALUE_PARTS, bool ENDINGS> struct DatedRules : GridRu
                                   WEEKDAY / (time - start));
         if (time < last_counted_day() + SAME_DATE) {
             const int days = window().count_through(time), needed = hits_needed(days);
-            if (needed <= 0 || needed > days) return needed <= 0 ? 0 : UNBOUNDED;
+            if (needed <= 0 || needed > days) return needed <= 0 ? 0 : 1e100;
         }
-        const double previous = market.schedule(terms.calls).date_before(time);
+        const Schedule calls = market.schedule(terms.calls);
+        const double previous = calls.date_before(time);
         const bool hands_over = previous == counted.time;
-        return trigger() * exp(daily * (previous <= start ? terms.first_day_shift
+        const bool alone = calls.count_through(time + 10 * WEEKDAY) == calls.count_through(time);
+        const double opening = alone ? terms.lone_day_shift : terms.first_day_shift;
+        return trigger() * exp(daily * (previous <= start ? opening
                                         : hands_over      ? terms.handover_shift
                                                           : terms.trigger_shift));
     }
@@ -123,7 +126,9 @@ INLINE void apply_date(const Rules& rules, double time, const Axis<M>& axis,
     if (counts) bring_back(rules, time);
     const double call = market.schedule(terms.calls).amount_on(time);
     if (call > 0 && time + terms.call_notice < market.years + SAME_DATE) {
-        const double trigger = rules.equivalent_trigger(time);
+        // The last counted day may be months away, over which only the grid knows the credit.
+        const bool on_grid = !counts || days == terms.counted_days.count;
+        const double trigger = on_grid ? rules.equivalent_trigger(time) : 1e100;
         UNROLL_ON_GPU for (int i = 0; i < M; ++i) gain[i] = axis.stock(i) - trigger;
         axis.where_positive(gain, [&](int i, const Wide& share, const Wide&) LAMBDA {
             allowed[i] = trigger > 0 ? share : Wide(1);
@@ -131,9 +136,8 @@ INLINE void apply_date(const Rules& rules, double time, const Axis<M>& axis,
         call_proceeds(rules, axis, time, call, gain);
         UNROLL_ON_GPU for (int i = 0; i < M; ++i) gain[i] = Rules::worth(fields, i) - gain[i];
         const double figure = output == LIFE ? terms.call_notice : output == CALL_CHANCE;
-        if (counts)
-            rules.counted.offer(axis, gain, rules.hits_needed(days));
-        else
+        if (counts) rules.counted.offer(axis, gain, rules.hits_needed(days), trigger);
+        if (on_grid)
             axis.where_positive(gain, [&](int i, const Wide& share, const Wide& mean) LAMBDA {
                 Rules::settle(fields, i, share * allowed[i], -mean * allowed[i], 0, figure);
             });

@@ -1,81 +1,65 @@
 // When a simulated holder takes a put that has a date and no trigger.
+//
+// A lattice in log parity values the bond with its dated puts and a rough call, a day at a time,
+// and so finds the parity below which each put is taken. An error in that level costs its square.
 #pragma once
-#include "core/normal.hpp"
+#include "methods/grid/stencil.hpp"
 #include "products/bond.hpp"
 
 namespace re {
 
-// A value whose cash is discounted at the issuer's rate, and whose shares are not.
-struct Parts {
-    double cash, shares;
+// `on(day)` gives the Date of a clause convertible. Values are of all that it pays, in today's money.
+template <class Terms, class Dates>
+INLINE void find_put_levels(const Terms& terms, const Market& market, int first_call, Dates on) {
+    using V = Lanes<float>;
+    constexpr int M = 8, SIZE = LANES * M;
+    const auto time = [&](int day) LAMBDA { return market.years * day / terms.days; };
+    const double variance = market.variance(market.years);
+    const double reach = min(4.0, 0.3 + 4 * sqrt(variance) + abs(market.log_growth(market.years)));
+    const double spacing = 2 * reach / SIZE;
+    // About where the count of closes is complete.
+    const double delay = 0.8 * sqrt(variance * terms.call_days / terms.days);
+    const float called = terms.call_trigger > 0 ? float(100 * terms.call_trigger * exp(delay)) : 1e30f;
 
-    INLINE double total() const { return cash + shares; }
-};
-
-// Keeping the bond from `time` until `end`, without its clauses. Values are as at `time`.
-struct Keeping {
-    double cash_discount, share_discount, coupons, growth, variance, dividends = 0;
-
-    template <class Terms>
-    INLINE Keeping(const Terms& terms, const Market& market, double time, double end)
-        : cash_discount(market.risky_discount(end) / market.risky_discount(time)),
-          share_discount(market.discount(end) / market.discount(time)),
-          coupons(risky_coupons(terms, market, time, end) / market.risky_discount(time)),
-          growth(market.growth(end) / market.growth(time)),
-          variance(positive_part(market.variance(end) - market.variance(time))) {
-        const Schedule paid = market.dividends();
-        for (int i = paid.count_through(time), last = paid.count_through(end); i < last; ++i)
-            dividends += market.dividend_scale() * paid[i].value * parity_per_share(terms) *
-                         market.growth(end) / market.growth(paid[i].time);
+    V parity[M], values[M];
+    UNROLL for (int i = 0; i < M; ++i) {
+        parity[i] = exp(convert<float>(lane_index() * M + (i - SIZE / 2)) * float(spacing)) * 100.f;
+        values[i] = 0;
     }
-
-    INLINE double forward(double parity) const { return max(1e-30, parity * growth - dividends); }
-
-    // Where `end` is maturity. Converting then gives up the last coupon.
-    SHARED_CODE Parts to_maturity(double parity, double redemption, double last_coupon) const {
-        const double cash = redemption + last_coupon;
-        const Moneyness d(forward(parity), cash, variance);
-        return {coupons + cash_discount * (cash * normal_cdf(-d.lower) - last_coupon),
-                share_discount * forward(parity) * normal_cdf(d.upper)};
-    }
-
-    // Where `then` gives the value at `end`, by parity.
-    template <class Then> INLINE double to_date(double parity, Then then) const {
-        constexpr double STEP = 0.25;
-        double sum = 0;
-        ROLLED for (double z = -5; z <= 5; z += STEP) {
-            const Parts parts = then(forward(parity) * exp(z * sqrt(variance) - 0.5 * variance));
-            sum += normal_density(z) * (cash_discount * parts.cash + share_discount * parts.shares);
+    const int first_put = min(terms.days, int(market.schedule(terms.puts)[0].time / time(1)));
+    ROLLED for (int day = terms.days; day >= max(1, first_put); --day) {
+        auto& date = on(day);
+        const float paid = date.coupons_paid, cash = date.call_cash;
+        const float ending = day == terms.days ? 0 : day >= first_call ? called : 1e30f;
+        UNROLL for (int i = 0; i < M; ++i) {
+            const V taken = select(parity[i] >= cash, parity[i] * float(date.share_discount),
+                                   V(cash * float(date.cash_discount)));
+            values[i] = select(parity[i] >= ending, taken + paid, values[i]);
         }
-        return coupons + STEP * sum;
-    }
-};
+        if (date.dated_put_cash > 0 && day < terms.days) {
+            const float put = paid + float(date.dated_put_cash * date.cash_discount);
+            // Each gap between nodes counts by the share of it in which the put is better.
+            const V beyond = from_higher_lane(values[0], 1);
+            V gaps = 0;
+            UNROLL for (int i = 0; i < M; ++i) {
+                const V rise = (i + 1 < M ? values[(i + 1) % M] : beyond) - values[i];
+                gaps += clamp((put - values[i]) * reciprocal(max(rise, V(1e-6f))), V(0), V(1));
+            }
+            UNROLL for (V& value : values) value = max(value, V(put));
+            const double below = sum_lanes(gaps);
+            const double level = below > 0 ? 100 * exp((below - SIZE / 2) * spacing) : 0;
+            once_per_warp([&]() LAMBDA { date.dated_put_below = level; });
+        }
 
-// The parity below which put number `n` beats keeping the bond, with the next put if there is one.
-// An error in this level costs only its square.
-template <class Terms>
-OUTLINE double parity_worth_putting(const Terms& terms, const Market& market, int n) {
-    const Schedule puts = market.schedule(terms.puts);
-    const auto cash_of = [&](const Point& put) LAMBDA {
-        return put.value + accrued_at(terms, market, put.time);
-    };
-    const Point &put = puts[n], &next = puts[min(n + 1, puts.count - 1)];
-    const Keeping until_next(terms, market, put.time, next.time);
-    const Keeping after(terms, market, next.time, market.years);
-    const double last_coupon = market.schedule(terms.coupons).amount_on(market.years);
-    const double offered = cash_of(put), offered_next = n + 1 < puts.count ? cash_of(next) : 0;
-    const auto at_next = [&](double parity) LAMBDA {
-        const Parts kept = after.to_maturity(parity, terms.redemption, last_coupon);
-        return kept.total() < offered_next ? Parts{offered_next, 0} : kept;
-    };
-    double low = 0, high = offered;
-    ROLLED for (int halving = 0; halving < 30; ++halving) {
-        const double parity = 0.5 * (low + high);
-        const double kept =
-            offered_next ? until_next.to_date(parity, at_next) : at_next(parity).total();
-        (kept < offered ? low : high) = parity;
+        const double start = time(day - 1), end = time(day);
+        const double step = positive_part(market.variance(end) - market.variance(start));
+        const Schedule dividends = market.dividends();
+        double drift = market.log_growth(end) - market.log_growth(start) - 0.5 * step;
+        const int last = dividends.count_through(end);
+        for (int i = dividends.count_through(start); i < last; ++i)  // at a parity of 80
+            drift -= min(0.5, market.dividend_scale() * dividends[i].value * 1.25 / terms.conversion_price);
+        Stencil(spacing, drift, step).apply(values);
     }
-    return low;
 }
 
 }  // namespace re

@@ -140,6 +140,8 @@ class Simulation:
             self._entries_a_tile // (1 if self.variant.model.reads_whole_surface else LANES) + 1,
         )
         self._launch("prepare_steps", self._trade_tiles * chunks, chunks=chunks)
+        if self.variant.tuning.plans_dates:
+            self._launch("plan_dates", cells)
         if self.variant.guided:
             self._launch("prepare_guides", cells)
 

@@ -109,6 +109,7 @@ class Variant:
         priced = f"{real}, {struct}, {struct}::{self.payoff}<{real}>" + "::Guided" * self.guided
         names = ["table_sizes", "prepare_cells", "simulate", *["prepare_steps"] * self.has_tables]
         names += ["prepare_guides"] * self.guided
+        names += ["plan_dates"] * self.tuning.plans_dates
         if self.extremes:
             flags = f"{scenarios > 1}, {self.thread_per_estimate}".lower()
             paths = f"ExtremePaths<{priced}, {normals}, {flags}>"

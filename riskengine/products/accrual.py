@@ -22,7 +22,9 @@ class DayCount(IntEnum):
 _NAMES = ("act/act", "act/365", "act/360", "30/360", "30e/360")
 _SPELLINGS = {
     **{name: name for name in _NAMES},
-    **dict.fromkeys(("actual/actual", "act/act icma", "act/act isma"), "act/act"),
+    **dict.fromkeys(
+        ("actual/actual", "act/act icma", "act/act isma", "act/act isda", "nl/365"), "act/act"
+    ),
     **dict.fromkeys(("actual/365", "act/365f", "actual/365 fixed", "a/365"), "act/365"),
     **dict.fromkeys(("actual/360", "a/360"), "act/360"),
     **dict.fromkeys(("30/360 us", "30u/360", "bond basis"), "30/360"),

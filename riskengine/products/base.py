@@ -79,6 +79,7 @@ class Tuning:
     steps_only_on_observations: bool = False  # so dividends move to the next one
     undated_payoffs: tuple[str, ...] = ()  # treat every observation alike
     watches_extremes: bool = False  # those need only a path's furthest and last levels
+    plans_dates: bool = False  # a warp revises each cell's Dates, in the payoff's `plan`
     has_fourier_formula: bool = False
     shares_samples: bool = False  # under --shared-samples
     tile: int = 16  # scenarios that share a GPU thread's draws

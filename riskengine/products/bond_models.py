@@ -12,7 +12,8 @@ _EVERY = (
 )
 _OPTIONAL = (*_EVERY, "conversion_start", "redemption", "call_trigger", *PERIOD_COLUMNS, "puts")
 _COUNTING = ("call_days", "call_window")
-_DATED = (*_OPTIONAL, *_COUNTING, "calls", "call_notice_days", "make_whole", "dividend_protection")
+_US_TERMS = ("call_notice_days", "make_whole", "dividend_protection")
+_DATED = (*_OPTIONAL, *_COUNTING, "calls", *_US_TERMS)
 _OWN = {
     "mandatory": ("mandatory_price",),
     "jump_to_default": ("default_drop", "credit_elasticity"),
@@ -49,8 +50,8 @@ def lasts_until_maturity(rows: Rows, last_day: int, years: float) -> bool:
 
 def _reads_as_clause(rows: Rows) -> Array:
     """Of rows whose only sign of a model is a count of closes. A clause counts them whenever
-    conversion is open, while a US bond has dates of its own."""
-    clause = ~any_given(rows, ("calls", "puts", "put_periods"))
+    conversion is open, while a US bond has dates and terms of its own."""
+    clause = ~any_given(rows, ("calls", "puts", "put_periods", *_US_TERMS))
     if periods := read_periods(rows, "call_periods"):
         today, opening = rows.reader.today("call_periods"), rows.time("conversion_start", 0)
         years = rows.years_until("expiry", needed=False)

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from riskengine.columns import Array
 from riskengine.errors import suggestion
 from riskengine.inputs.cells import distinct
 from riskengine.inputs.rows import Rows
@@ -24,8 +25,9 @@ def _calendar(exchange: str, year: int) -> np.busdaycalendar:
     return np.busdaycalendar(weekmask, np.array(sorted(closed), "M8[D]"))
 
 
-def read_calendars(rows: Rows) -> list[np.busdaycalendar]:
+def read_calendars(rows: Rows, needed: Array | bool = True) -> list[np.busdaycalendar]:
     names, codes = distinct(rows.column("exchange"))
+    codes = np.where(needed, codes, -1)
     calendars = [WEEKDAYS] * (len(names) + 1)
     if names:
         import holidays

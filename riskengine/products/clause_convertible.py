@@ -10,7 +10,7 @@ from riskengine.inputs.rows import NOT_NEGATIVE, PROBABILITY, Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products import bond
 from riskengine.products.base import Contract, Outputs, Today, Tuning
-from riskengine.products.bond_models import any_given, lasts_until_maturity
+from riskengine.products.bond_models import TERMS, any_given, lasts_until_maturity
 from riskengine.products.calendars import read_calendars
 from riskengine.products.term_sheet import exercise_days, read_periods
 from riskengine.products.terms import LONGEST_CLOSURE_DAYS
@@ -19,6 +19,7 @@ from riskengine.products.trades import Observations, Trades
 TRADING_DAYS = 252
 _SHORT_WINDOW, LONGEST_WINDOW = 32, 64  # the bits of the kernel's hit windows
 _LONGEST_RUN = 500
+_ANY_RESET = ("reset_markup", "reset_floor")  # which a put may bring about too
 _MARKUP = Range(0, 10, "it must be a multiplier such as 1.1", open_below=True)
 
 
@@ -41,6 +42,7 @@ class ClauseConvertible(bond.Bond):
         accuracy=bond.ACCURACY,
         jumps=True,
         steps_only_on_observations=True,
+        plans_dates=True,
         tile=1,
         step_cost=3,
         greek_slack=8,  # clauses make every Greek noisy
@@ -70,6 +72,12 @@ class ClauseConvertible(bond.Bond):
             needed = rows.whole_number(f"{clause}_days", 1, LONGEST_WINDOW, 15)
             rows.reject(needed > window, f"{clause}_days", f"it must not exceed {clause}_window")
             columns |= {f"{clause}_window": window, f"{clause}_days": needed}
+        for name in TERMS["clause"]:
+            clause, _, part = name.partition("_")
+            if clause in ("call", "put", "reset") and part not in ("trigger", "periods"):
+                triggers = (f"{clause}_trigger", *["put_trigger"] * (name in _ANY_RESET))
+                idle = rows.given(name) & ~any_given(rows, triggers)
+                rows.warn_of(idle, name, f"it has no effect without {triggers[0]}")
         terms: Columns = (
             columns
             | _periods(rows, today.years, calendars)

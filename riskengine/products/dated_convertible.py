@@ -11,14 +11,15 @@ from riskengine.inputs.rows import Rows
 from riskengine.market.records import SLICE
 from riskengine.products import bond
 from riskengine.products.base import Contract, Today, Tuning
+from riskengine.products.bond_models import any_given
 from riskengine.products.calendars import read_calendars
 from riskengine.products.soft_call import SHIFTS, read_soft_call
-from riskengine.products.term_sheet import exercise_days, read_periods
+from riskengine.products.term_sheet import PERIOD_COLUMNS, exercise_days, read_periods
 from riskengine.products.trades import Trades
 
 DATED_FIELDS: dict[str, FieldType] = {
     **bond.BOND_FIELDS,
-    **dict.fromkeys(("call_notice", "dividend_cap", *SHIFTS), F64),
+    **dict.fromkeys(("call_notice", "dividend_cap", "lone_day_shift", *SHIFTS), F64),
     **dict.fromkeys(("calls", "puts", "counted_days", "make_whole_dates", "make_whole"), SLICE),
     **dict.fromkeys(("call_days", "call_window", "today_counts_for"), I32),
 }
@@ -55,7 +56,8 @@ class DatedConvertible(bond.Bond):
     tuning = Tuning(accuracy=bond.ACCURACY, rough_on_grids=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:
-        terms, calendars = self.read_bond(rows, today.years), read_calendars(rows)
+        terms = self.read_bond(rows, today.years)
+        calendars = read_calendars(rows, any_given(rows, PERIOD_COLUMNS))
         for right in ("call", "put"):
             periods = read_periods(rows, f"{right}_periods", today.years)
             days = exercise_days(rows, periods, today.years, calendars)

@@ -10,6 +10,7 @@ import numpy as np
 from riskengine.columns import DAYS_PER_YEAR, SAME_DATE, Array, Columns, Ragged
 from riskengine.inputs.rows import Rows
 from riskengine.products.base import Today
+from riskengine.products.calendars import WEEKDAYS
 from riskengine.products.terms import LONGEST_CLOSURE_DAYS
 
 LONGEST_WINDOW = 64
@@ -21,6 +22,10 @@ SHIFTS = {
     "first_day_shift": (0.1952, 0.7892, 0.9483, -0.8087, 0.5242, -0.3739, -1.0163, -0.2615),
     "handover_shift": (0.5051, -0.3988, 2.0879, -1.7175, 0.709, -0.8361, 0.0326, -0.3658),
 }
+# A walk's mean highest level, by its steps. Its m-th highest of n closes is the highest of n - m
+# steps plus the lowest of m - 1 (Wendel, 1960), which gives the trigger for a lone call date.
+_HIGHEST = np.append(0, np.cumsum(1 / np.sqrt(2 * np.pi * np.arange(1, LONGEST_WINDOW))))
+_HOLIDAYS = 2  # weekdays in a window that may have no close, where no exchange is named
 _TIE = 1e-9
 _NEAR_YEARS = 0.75  # beyond which the stock's spread is too wide for its route to matter
 
@@ -58,14 +63,15 @@ def _counted_days(
         # Day j's window reaches back over the last window - j - trading of those closes.
         reach = np.maximum(0, window - trading - numbers)
         hits = np.append(0, np.cumsum(closes >= level))[reach]
-        if reach[np.searchsorted(times, first_call[row] - SAME_DATE)]:
-            unknown[row] = np.isnan(closes).all()
+        if needed := reach[np.searchsorted(times, first_call[row] - SAME_DATE)]:
+            missing = np.isnan(closes[:needed])
+            unknown[row] = missing.all() or missing.sum() > _HOLIDAYS * (calendar is WEEKDAYS)
             recent = past >= now.astype(np.int64) - LONGEST_CLOSURE_DAYS
-            stale[row] = np.isnan(closes[recent]).all() and not unknown[row]
+            stale[row] = np.isnan(closes[recent]).all() and not np.isnan(closes).all()
         today_counts_for[row] = trading * (numbers < window).sum()
         alive = times < today.years[row] - SAME_DATE
         entries.append((np.full(alive.sum(), row), times[alive], hits[alive]))
-    remark = "the market's fixings have no recent close of its stock, so no past day is counted"
+    remark = "the market's fixings lack closes in its window, and those days score nothing"
     rows.warn_of(unknown, "call_days", remark)
     remedy = "the market's fixings of its underlying stop short of today; extend them"
     rows.reject(stale, "call_days", remedy)
@@ -93,6 +99,8 @@ def read_soft_call(
         "call_days": days * counts,
         "call_window": window * counts,
         **{name: counts * (shape * weights).sum(axis=1) for name, weights in SHIFTS.items()},
+        "lone_day_shift": counts
+        * (_HIGHEST[days * counts - 1] - _HIGHEST[(window - days) * counts]),
         "counted_days": Ragged.empty(len(rows)),
         "today_counts_for": np.zeros(len(rows), np.int32),
     }

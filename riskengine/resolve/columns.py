@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from riskengine.errors import suggestion
 from riskengine.inputs.headings import Headings, split_unit
 from riskengine.inputs.rows import Rows
 from riskengine.inputs.spelling import simplified
-from riskengine.inputs.table import Table
+from riskengine.inputs.table import Table, is_text
 from riskengine.models import MODELS
 from riskengine.notices import warn
 from riskengine.products import PRODUCTS
@@ -17,6 +20,7 @@ _COMMON = (
     *("trade_id", "product", "book", "underlying", "currency", "quantity", "multiplier"),
     *("method", "model", "expiry", "years", "expiry_time", "symbol"),
 )
+_NO = ("n", "no", "none", "false", "n/a", "-")  # as a tag says that there is no such term
 _SYNONYMS = {
     "trade_id": ("id", "trade", "trade_ref", "position_id"),
     "product": ("product_type", "instrument_type"),
@@ -62,8 +66,11 @@ def _tag_terms() -> Headings:
 def read_terms_from_tags(table: Table) -> None:
     terms = _tag_terms()
     for tag in list(table.columns):
-        if (name := terms.resolve(tag)) and name not in table.columns:
-            table.columns[name] = table.columns[tag]
+        if (name := terms.resolve(tag)) and (name == tag or name not in table.columns):
+            column = table.columns[tag]
+            if name != "mark_to" and is_text(column):
+                column = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(_NO)), None, column)
+            table.columns[name] = column
             if (parts := split_unit(tag)[1]) > 1:
                 (table.in_percent if parts == 100 else table.in_basis_points).add(name)
 

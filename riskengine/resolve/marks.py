@@ -22,12 +22,13 @@ def with_marks(positions: Positions, rows: Rows, product: Product, default: str)
     rows.reject(clean & dirty, _CLEAN, "give it or market_price, not both")
     marks = rows.number("market_price", NOT_NEGATIVE, np.nan)
     marks[clean] = rows.subset(clean).number(_CLEAN, NOT_NEGATIVE)
-    mark_to = rows.choice("mark_to", MARK_TO, default, _SYNONYMS)
-    rows.reject(stated & (mark_to > 0) & ~clean & ~dirty, "mark_to", "the row has no market_price")
+    mark_to, marked = np.zeros(len(rows), np.int8), clean | dirty
+    mark_to[marked] = rows.subset(marked).choice("mark_to", MARK_TO, default, _SYNONYMS)
+    asks = rows.says_one_of("mark_to", {*MARK_TO[1:], *_SYNONYMS}) & stated
+    rows.reject(asks & ~marked, "mark_to", "the row has no market_price")
     if Kind.CREDIT not in product.needs:
         spread = (mark_to == MARK_TO.index("spread")) & dirty
         rows.reject(spread & stated, "mark_to", "this product has no credit spread; use vol")
         rows.warn_of(spread, "market_price", "it has no credit spread, so it is not marked to this")
         mark_to[spread] = 0
-    mark_to = np.where(clean | dirty, mark_to, 0).astype(np.int8)
     return replace(positions, market_price=marks, marked_clean=clean, mark_to=mark_to)

@@ -200,6 +200,7 @@ def resolve_rows(
 ) -> Portfolio:
     table, market, whole = without_totals(table), resolver.market, outline.survey
     whole.quantities.fill_in(table)
+    written = dict(table.columns)
     read_terms_from_tags(table)
     rows = Rows(table, job, whole.evidence)
     fill_from_symbols(rows)
@@ -233,7 +234,7 @@ def resolve_rows(
         ),
         "quantity": pa.array(quantity),
     }
-    tags = {name: table.columns[name] for name in outline.tags}
+    tags = {name: (table.columns | written)[name] for name in outline.tags}
     portfolio = Portfolio(rows, labels, tags, np.zeros(len(rows), bool))
     for product in PRODUCTS.values():
         named = rows.subset((read.kinds == names.index(product.name)) & rows.good)

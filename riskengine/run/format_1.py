@@ -67,7 +67,10 @@ _LATER_TERMS: dict[str, dict[str, Any]] = {
     "split_convertible": {
         **_NO_DAY_COUNT,
         **dict.fromkeys(("call_days", "call_window", "today_counts_for"), _NONE),
-        **dict.fromkeys(("call_notice", "trigger_shift", "first_day_shift", "handover_shift"), 0.0),
+        **dict.fromkeys(
+            ("call_notice", "trigger_shift", "first_day_shift", "handover_shift", "lone_day_shift"),
+            0.0,
+        ),
         **dict.fromkeys(("counted_days", "make_whole_dates", "make_whole"), _NO_DATES),
         "dividend_cap": np.inf,
     },

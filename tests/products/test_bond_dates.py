@@ -79,11 +79,13 @@ def test_a_missing_fixing_breaks_a_run_on_an_exchange(tmp_path):
 
 def test_the_clause_model_s_dated_puts_against_the_grid(device):
     """Without dividends no holder converts early, so the two models are the same."""
-    puts = {2.0: 104}, {1.0: 102, 2.5: 106}
+    window = dict.fromkeys((np.arange(50, 500) / 252).tolist(), 100)
+    puts = {2.0: 104}, {0.5: 100, 1.0: 102, 2.5: 112}, window
     rows = [Bond(spot=spot, puts=own).row(**TF) for own in puts for spot in (60, 95)]
-    simulated = priced(book(*rows, model="clause"), device, paths=2**15, measures="greeks")
+    simulated = priced(book(*rows, model="clause"), device, paths=2**14, measures="greeks")
     grid = priced(book(*rows), device, measures="greeks")
-    assert simulated.price.tolist() == pytest.approx(grid.price.tolist(), abs=0.1)
+    closer = priced(book(*rows, model="clause"), device, paths=2**19)
+    assert closer.price.tolist() == pytest.approx(grid.price.tolist(), abs=0.1)
     for name, within in (("put_probability", 0.02), ("expected_life", 0.06)):
         assert simulated[name].tolist() == pytest.approx(grid[name].tolist(), abs=within)
 

@@ -66,6 +66,23 @@ def test_a_soft_call_is_the_same_under_every_model_without_credit(device, tmp_pa
     assert found.price[0] == pytest.approx(found.price[2], abs=0.15)
 
 
+@pytest.mark.parametrize("model", [TF, {"credit_elasticity": 2}])
+def test_a_count_that_is_always_met_changes_nothing(device, model):
+    day = {"call_periods": f"{TODAY + 259}:{TODAY + 259}:100", **model}
+    row = replace(SOFT, spot=110, credit_spread=0.1, call_trigger=0.01).row(**day)
+    found = priced(book(row, row | {"call_days": 20}), device, date=str(TODAY)).price
+    assert found[0] == pytest.approx(found[1], abs=0.005)
+
+
+def test_a_lone_call_date_is_alike_either_side_of_being_counted(device):
+    rows = (
+        soft_row(replace(SOFT, spot=120), 0) | {"call_periods": f"{TODAY + n}:{TODAY + n}:100"}
+        for n in (272, 273, 274, 275)
+    )
+    steps = np.diff(priced(book(*rows), device, date=str(TODAY)).price)
+    assert np.abs(steps - steps[0]).max() < 0.08
+
+
 def test_a_counted_call_s_greeks_are_those_of_its_prices(device, tmp_path):
     spots, options = (122, 123, 124), with_fixings(tmp_path, [100] * 20 + [140] * 9)
     rows = (soft_row(replace(SOFT, spot=spot), 1) for spot in spots)
@@ -76,7 +93,10 @@ def test_a_counted_call_s_greeks_are_those_of_its_prices(device, tmp_path):
 
 def test_missing_fixings_are_not_passed_over(tmp_path):
     book(soft_row(SOFT, 1)).to_csv(tmp_path / "book.csv", index=False)
-    assert "no past day is counted" in run_and_warnings(tmp_path / "book.csv", date=str(TODAY))[1]
+    assert "score nothing" in run_and_warnings(tmp_path / "book.csv", date=str(TODAY))[1]
+    for absent, warned in ((2, False), (7, True)):
+        options = with_fixings(tmp_path, [140] * (29 - absent) + [np.nan] * absent)
+        assert ("score nothing" in run_and_warnings(tmp_path / "book.csv", **options)[1]) == warned
     stale = with_fixings(tmp_path, [140] * 15 + [np.nan] * 14)
     assert "stop short of today" in price(book(soft_row(SOFT, 1)), **stale).message[0]
 
@@ -201,7 +221,7 @@ PERIOD = {"call_periods": "2027-01-04:2028-12-29:100", "call_trigger": 1.3}
         (PERIOD | {"make_whole": "MW"}, "make_whole table lacks it"),
         ({"call_notice_days": 30}, "the row has no calls"),
         ({"day_count": "30/365"}, "day_count is '30/365'"),
-        ({"exchange": "NYSEE"}, "exchange is 'NYSEE'"),
+        (PERIOD | {"exchange": "NYSEE"}, "exchange is 'NYSEE'"),
     ],
 )
 def test_a_term_is_honoured_or_fails_by_name(terms, words):
@@ -211,9 +231,15 @@ def test_a_term_is_honoured_or_fails_by_name(terms, words):
 
 def test_a_blank_model_is_the_one_whose_columns_are_filled():
     count = {"call_days": 20, "call_trigger": 1.3}
+    open_now = count | {"call_periods": "2025-01-02:2028-12-29:100"}
     rows = {
-        "clause": [count, count | {"call_periods": "2025-01-02:2028-12-29:100"}],
-        "tf": [{}, count | PERIOD, count | PERIOD | {"puts": "2:100"}],
+        "clause": [count, open_now],
+        "tf": [
+            {},
+            count | PERIOD,
+            count | PERIOD | {"puts": "2:100"},
+            open_now | {"call_notice_days": 30},
+        ],
         "jump_to_default": [count | PERIOD | {"default_drop": 1}, {"credit_elasticity": 0}],
         "mandatory": [{"mandatory_price": 80}],
     }
@@ -221,6 +247,17 @@ def test_a_blank_model_is_the_one_whose_columns_are_filled():
     blank = priced(book(*(row for _, row in terms)), date=DATE)
     stated = priced(book(*(row | {"model": model} for model, row in terms)), date=DATE)
     assert blank.price.tolist() == stated.price.tolist()
+
+
+def test_old_tags_that_name_no_term_change_nothing():
+    tags = {"mark_to": "mid", "exchange": "OTC", "make_whole": "N", "dividend_protection": "none"}
+    assert priced(book(PLAIN | tags)).price[0] == priced(book(PLAIN)).price[0]
+
+
+def test_a_clause_s_terms_without_its_trigger_draw_a_warning(tmp_path):
+    book(PLAIN | {"put_price": 110, "call_days": 20}).to_csv(tmp_path / "book.csv", index=False)
+    said = run_and_warnings(tmp_path / "book.csv", paths=1024)[1]
+    assert "without put_trigger" in said and "without call_trigger" in said
 
 
 def test_new_terms_stay_tags_as_they_were_written():
