@@ -122,7 +122,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path):
         (BOND, "coupons", "3:1", "after maturity"),
         (BOND, "call_window", "65", "1 to 64"),
         (BOND, "history", "0:100", "yesterday"),
-        (BOND | {"model": "tf"}, "put_trigger", "0.7", "other convertible model"),
+        (BOND | {"model": "tf"}, "put_trigger", "0.7", "takes model clause"),
     ],
 )
 def test_a_bad_row_fails_alone_naming_row_field_value_and_remedy(

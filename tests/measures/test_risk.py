@@ -79,6 +79,7 @@ def test_a_scenario_equals_a_separate_run_on_the_shocked_market(device, tmp_path
     trades = mixed_book(quantity=1).assign(
         book=lambda t: t.trade_id, running_max=lambda t: t.running_min + 10
     )
+    trades["credit_elasticity"] *= 0  # or a separate run would fit its hazard afresh
     shock = {
         "scenario": "crash",
         "underlying": "*",
@@ -292,7 +293,7 @@ def test_monte_carlo_scenarios_match_the_history_with_more_factors_than_days(
 
 def test_contributions_totals_and_the_approximation(device, tmp_path):
     write_history(tmp_path / "history.csv")
-    trades = mixed_book().assign(desk=list("ppqqqrrrrrr"))
+    trades = mixed_book().assign(desk=list("ppqqq".ljust(len(EXAMPLES), "r")))
     options = {
         "measures": "greeks,var,mcvar",
         "mcvar_scenarios": 30,

@@ -31,7 +31,8 @@ def test_each_trade_is_explained_and_priced_as_it_was(stored):
     assert len(explained) == 17
     for trade_id, sections in explained.items():
         found = explain(RunFolder(stored / "first"), trade_id)
-        assert {name: found.sections[name] for name in sections} == sections
+        for name, entries in sections.items():  # products may have gained terms
+            assert {key: found.sections[name][key] for key in entries} == entries
         allowed = CORRECTED.get(trade_id, 0)
         assert found.reproduced == pytest.approx(found.stored, rel=1e-9, abs=allowed)
 
