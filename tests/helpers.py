@@ -38,6 +38,7 @@ BOND = {
     **{"product": "convertible", "years": 0.5, "spot": 100.0, "vol": 0.25, "rate": 0.04},
     **{"conversion_price": 105.0, "credit_spread": 0.02, "coupons": "0.25:1;0.5:1"},
 }
+LINEAR = {"strike": 101.0, "years": 1.0, "spot": 100.0, "rate": 0.04, "dividend_yield": 0.01}
 HESTON = {
     **{"model": "heston", "heston_v0": 0.05, "heston_kappa": 1.5, "heston_theta": 0.06},
     **{"heston_xi": 0.6, "heston_rho": -0.6},
@@ -61,6 +62,12 @@ EXAMPLES = {
     | {"call_trigger": 1.2, "reset_trigger": 0.85, "reset_probability": 0.3},
     "default_convertible": BOND | {"calls": "0.25:104", "credit_elasticity": 1.0},
     "mandatory_convertible": BOND | {"mandatory_price": 88.0},
+    "dated_cash": {"product": "cash", "years": 2.0, "rate": 0.04},
+    "future": LINEAR | {"product": "future"},
+    "forward": LINEAR | {"product": "forward"},
+    "equity_swap": LINEAR | {"product": "equity_swap", "funding_spread": 0.005},
+    "variance_swap": LINEAR
+    | {"product": "variance_swap", "strike": 0.23, "vol": 0.25, "observations": 20, "cap": 2.5},
 }
 
 

@@ -15,7 +15,7 @@ public:
     const Cells& cells;
     const Underlier& base;
     Shock shock;
-    double spot, years;
+    double spot, years;  // the spot is the future's price, for a trade that is on one
     // In volatility: the most that an earlier expiry comes down, at the trade's strike, so that
     // total variance never falls. `survey` finds it.
     double repair = 0;
@@ -33,6 +33,8 @@ public:
         if (shock.time_bump) shock.elapsed = bumps.time;
         shock.spread += base.spread_shift;
         spot = base.spot * (1 + shock.spot);
+        if (base.delivery > 0)
+            spot = max(1e-10 * spot, stock_forward(schedule(base.dividends_to_delivery), base.delivery));
         variance_start = shock.keeps_variance ? 0 : shock.elapsed;
         if (base.smiles.count || uneven) {
             smile_strike = base.smile_strike > 0 ? base.smile_strike : forward_after_dividends();
@@ -88,11 +90,12 @@ public:
         return exp(log_discount(time) + log_survival(time));
     }
     // Of the forward, leaving out cash dividends.
-    INLINE double log_growth(double time) const {
-        return -log_discount(time) - accrued(base.carry, shock.carry, {}, time);
-    }
+    INLINE double log_growth(double time) const { return base.on_future ? 0 : log_stock_growth(time); }
     INLINE double growth(double time) const { return exp(log_growth(time)); }
     INLINE double forward(double time) const { return spot * growth(time); }
+    INLINE double forward_after_dividends() const {
+        return base.on_future ? spot : stock_forward(dividends(), years);
+    }
 
     // Where it would fall, earlier dates come down, so that the trade's own expiry stays as quoted.
     SHARED_CODE double variance(double time) const {
@@ -184,12 +187,15 @@ private:
         return (1 - weight) * rate(left) * left.time + weight * rate(right) * right.time;
     }
 
-    SHARED_CODE double forward_after_dividends() const {
+    INLINE double log_stock_growth(double time) const {
+        return -log_discount(time) - accrued(base.carry, shock.carry, {}, time);
+    }
+    // Of a stock that stands at `spot`.
+    SHARED_CODE double stock_forward(const Schedule cash, double time) const {
         double prepaid = spot;
-        const Schedule cash = dividends();
         for (int i = 0; i < cash.count; ++i)
-            prepaid -= dividend_scale() * cash[i].value / growth(cash[i].time);
-        return positive_part(prepaid) * growth(years);
+            prepaid -= dividend_scale() * cash[i].value / exp(log_stock_growth(cash[i].time));
+        return positive_part(prepaid) * exp(log_stock_growth(time));
     }
 
     // The knots of volatility in time: the smiles, or the buckets at which a single number counts

@@ -13,7 +13,7 @@ from riskengine.market.curves import Curve
 from riskengine.market.snapshot import MarketSnapshot
 from riskengine.notices import some, warn
 
-_PRICED = ("stock", "cash", *OPTIONS)
+_PRICED = ("stock", "cash", "future", *OPTIONS)
 
 
 def _rates(
@@ -96,7 +96,7 @@ def write_account(
     if missing := trades["trade_id"][trades["quantity"].isna()].tolist():
         raise InputError(f"{name} gives no quantity or amount for {some(missing)}.")
     known = folder.market(options.model_copy(update={"date": date}))
-    needed = set(trades["currency"][trades["product"].isin(OPTIONS)])
+    needed = set(trades["currency"][trades["product"].isin(["future", *OPTIONS])])
     if curves := _rates(ledger, currency, needed, known, options.rate):
         folder.merge_curves(curves)
     folder.warn_of_zero_rates(known, needed - curves.keys())

@@ -27,7 +27,10 @@ POSITIONS = Layout.of(
 )
 _CASH = Layout.of(("currency_summary", "currency", "account"), ("total",))
 _INSTRUMENTS = Layout.of(
-    ("symbol", "description", "underlying"), ("multiplier",), underlying_symbol="underlying"
+    ("symbol", "description", "underlying"),
+    ("multiplier",),
+    ("expiry",),
+    underlying_symbol="underlying",
 )
 # Each section that may give exchange rates, best first, with its columns of currency and rate.
 _RATES = {
@@ -157,6 +160,7 @@ class _Statement:
         if not one.symbol or not (known := self.instruments.get(" ".join(one.symbol.split()))):
             return one
         one = replace(one, description=known["description"], underlying=known["underlying"])
+        one = replace(one, expiry=known["expiry"])
         if math.isnan(one.multiplier):
             one = replace(one, multiplier=known["multiplier"])
         try:  # only the OCC symbol tells SPXW from SPX, or shows that a contract was adjusted

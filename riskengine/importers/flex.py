@@ -64,6 +64,7 @@ def _position(record: Record, is_cash: bool) -> ibkr.Position:
         multiplier=record["multiplier"],
         is_lot=record["level_of_detail"].upper() == "LOT",
         underlying=record["underlying_symbol"],
+        expiry=record["expiry"],
         option=option,
         is_occ=is_occ,
     )

@@ -1,5 +1,6 @@
 """What a broker's row holds, as the columns of a portfolio. Every broker's reader uses these."""
 
+import datetime
 import math
 import re
 from typing import Any
@@ -35,6 +36,12 @@ def cash(currency: str, amount: float) -> Terms:
 
 def stock(symbol: str, price: float) -> Terms:
     return {"product": "stock", "underlying": symbol, "spot": price}
+
+
+def future(symbol: str, price: float, multiplier: float, expiry: datetime.date) -> Terms:
+    """It is its own underlying, and has been settled up to today's price."""
+    terms = {"product": "future", "underlying": symbol, "spot": price, "strike": price}
+    return terms | {"multiplier": multiplier, "expiry": expiry, "spot_is_future": True}
 
 
 def unpriced(kind: str, reason: str) -> Terms:

@@ -9,13 +9,14 @@ from riskengine.errors import InputError
 from riskengine.importers import holdings
 from riskengine.importers.ledger import Ledger
 from riskengine.importers.settings import ImportOptions
-from riskengine.inputs.symbols import ListedOption
+from riskengine.inputs.symbols import ON_A_FUTURE, ListedOption
 from riskengine.notices import warn
 
 BALANCE = "balance"  # the asset class of a row of the cash report
 IN_BASE = "BASE_SUMMARY"  # the currency of all cash, added up in the account's
 _STOCKS = {"stk", "fund", "stocks", "mutual funds", "funds"}
 _OPTIONS = {"opt", "equity and index options", "options", "stock options", "index options"}
+_FUTURES = {"fut", "futures"}
 _FUTURES_OPTIONS = {"fop", "fsfop", "options on futures", "future options", "futures options"}
 # Indices with European options, by the broker's symbols and the exchanges'. The currency matters,
 # since in dollars DAX is a fund and Z is a stock.
@@ -50,6 +51,7 @@ class Position:
     multiplier: float = math.nan
     is_lot: bool = False
     underlying: str = ""
+    expiry: datetime.date | None = None
     option: ListedOption | None = None
     is_occ: bool = False  # listed in North America, where its root gives its style
 
@@ -73,6 +75,20 @@ def _option(one: Position) -> holdings.Terms:
     return terms | {"note": guess}
 
 
+def _option_on_a_future(one: Position) -> holdings.Terms:
+    if (
+        one.option is None
+        or one.option.is_on_a_future
+        or not (one.underlying and one.multiplier > 0)
+    ):
+        lack = "the file does not give its terms and its future"
+        is_vix = one.option and one.option.is_on_a_future
+        return holdings.unpriced("option on a future", ON_A_FUTURE if is_vix else lack)
+    terms = holdings.option(replace(one.option, root=one.underlying), one.price, one.multiplier)
+    guess = "taken as american, since the file does not give the exercise style"
+    return terms | {"product": "american", "spot_is_future": True, "note": guess}
+
+
 def _terms(one: Position, currency: str) -> holdings.Terms:
     kind = one.asset_class.lower()
     if kind == BALANCE:
@@ -82,7 +98,11 @@ def _terms(one: Position, currency: str) -> holdings.Terms:
     elif kind in _OPTIONS:
         terms = _option(one)
     elif kind in _FUTURES_OPTIONS:
-        terms = holdings.unpriced("option on a future", "options on futures are not supported")
+        terms = _option_on_a_future(one)
+    elif kind in _FUTURES and one.expiry and one.multiplier > 0:
+        terms = holdings.future(one.symbol, one.price, one.multiplier, one.expiry)
+    elif kind in _FUTURES:
+        terms = holdings.unpriced("other", "the file lacks the future's expiry or multiplier")
     else:
         terms = holdings.unpriced("other", f"its asset class is {one.asset_class or 'blank'}")
     return holdings.position(terms, one.quantity, one.value)

@@ -47,9 +47,10 @@ class Ledger:
         self.unused.setdefault(reason, []).append(row)
 
     def portfolio(self) -> pd.DataFrame:
-        """Options take their spot from the stock's row, in whichever account holds it."""
-        trades = pd.DataFrame(self.trades, columns=_COLUMNS)
-        stock = trades[trades["product"] == "stock"]
+        """Options take their spot from the stock's or future's row, in any account."""
+        on_futures = any("spot_is_future" in trade for trade in self.trades)
+        trades = pd.DataFrame(self.trades, columns=[*_COLUMNS, *["spot_is_future"] * on_futures])
+        stock = trades[trades["product"].isin(["stock", "future"])]
         # An option's root has no punctuation: BRKB is on BRK/B, or BRK B.
         roots = stock["underlying"].astype(str).str.replace(r"\W", "", regex=True)
         tickers = dict(zip(roots, stock["underlying"], strict=True))

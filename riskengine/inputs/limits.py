@@ -7,6 +7,7 @@ MAX_WHOLE_ROWS = 50_000_000  # of a file that one process must hold
 MAX_CELL = 1_000_000  # twice the longest legal schedule
 MAX_UNPACKED = 2 << 30
 MAX_SCHEDULE = 20_000
+MAX_YEARS = 100
 
 
 def check_size(name: object, count: int, limit: int, what: str) -> None:

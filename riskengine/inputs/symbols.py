@@ -31,7 +31,10 @@ _VOLATILITY_ROOTS = {
     *("VIX", "VIXW", "VXN", "VXST", "RVX", "OVX", "GVZ", "VXEEM", "VXEWZ", "VOLQ", "SPIKE"),
     *("V2TX", "V2X", "VSTOXX", "OVS", "OVS2"),
 }
-ON_A_FUTURE = "an option on a volatility index is European and on a future, which is not supported"
+ON_A_FUTURE = (
+    "an option on a volatility index is on a future: give it as a european, with that future's "
+    "price as its spot and spot_is_future true"
+)
 _SYMBOL = re.compile(r"(?:O:|[-+.])?([A-Z][A-Z./]*?[0-9]?) *([0-9]{6})([CP])([0-9.]+)", re.ASCII)
 _TICKER = r"^[A-Z]{1,5}([./-][A-Z]{1,2})?$"
 

@@ -73,9 +73,12 @@ UNDERLIER = Record(
     carry=CURVE,
     spread=CURVE,
     dividends=SLICE,
+    delivery=F64,
+    dividends_to_delivery=SLICE,
     bumps=BUMPS,
     local=LOCAL_TABLE,
     shock_row=I32,
+    on_future=I32,
 )
 
 

@@ -60,6 +60,9 @@ class Underliers(Columnar):
     flat: Array  # whether rates, carry and volatility are the same at all times
     vol_shift: Array  # these two move every quote alike, so that the trade is worth its mark
     spread_shift: Array
+    on_future: Array  # as a Contract has these two
+    delivery: Array
+    dividends_to_delivery: Ragged
 
     @classmethod
     def at(cls, spot: Array, years: Array) -> Self:
@@ -70,6 +73,7 @@ class Underliers(Columnar):
             *(spot, years, curves, curves, curves, none),
             *(zero, Slices.empty(size), zero, repeated(False, size), {}),
             *(zero, repeated(1.0, size), repeated(False, size), zero, zero),
+            *(repeated(False, size), zero, none),
         )
 
     def __len__(self) -> int:
@@ -78,6 +82,11 @@ class Underliers(Columnar):
     @property
     def has_dividends(self) -> Array:
         return self.dividends.counts > 0
+
+    @property
+    def horizon(self) -> Array:
+        """The last time whose rates and dividends matter."""
+        return np.maximum(self.years, self.delivery) if self.delivery.any() else self.years
 
     @property
     def deviation(self) -> Array:

@@ -48,7 +48,7 @@ def touched_tenors(trades: Trades, pools: Pools, kind: Kind) -> Array:
     if kind is Kind.VOL:
         return _tenors_read(pools.smiles["time"], market.smiles, market.years)
     curves = market.rate if kind is Kind.RATE else market.spread
-    return _tenors_read(pools.knots["time"], curves.knots, market.years)
+    return _tenors_read(pools.knots["time"], curves.knots, market.horizon)
 
 
 def touched_bands(trades: Trades, pools: Pools) -> Array:

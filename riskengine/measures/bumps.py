@@ -27,9 +27,12 @@ def _decays_by_gamma(trades: Trades) -> bool:
 
 
 def reads_nodes(trades: Trades, numerics: Numerics) -> Array:
-    """A grid's nodes give delta and gamma only if volatilities stay put when the spot moves."""
+    """A grid's nodes give delta and gamma only if volatilities stay put when the spot moves, and
+    the nodes are of the spot itself."""
     follows = trades.model.reads_whole_surface or numerics.smile == "sticky_moneyness"
-    return np.asarray(PRICERS[trades.method].has_nodes & ~(trades.underliers.skewed & follows))
+    market = trades.underliers
+    has_nodes = PRICERS[trades.method].has_nodes and not trades.product.tuning.greeks_by_bumps
+    return np.asarray(has_nodes & ~(market.skewed & follows) & (market.delivery == 0))
 
 
 def bump_scenarios(trades: Trades, by_nodes: bool) -> dict[str, dict[str, float]]:
@@ -50,7 +53,10 @@ def bump_scenarios(trades: Trades, by_nodes: bool) -> dict[str, dict[str, float]
             scenarios[f"spot_{bump}"] = {"spot_bump": bump}
             for vol in (1, 2):
                 scenarios[f"spot_{bump}_vol_{vol}"] = {"spot_bump": bump, "vol_bump": vol}
-    if trades.underliers.has_dividends.any():
+    if (
+        trades.underliers.has_dividends.any()
+        or trades.underliers.dividends_to_delivery.counts.any()
+    ):
         scenarios["dividends"] = {"dividends": _DIVIDEND_BUMP}
     if Kind.CREDIT in trades.product.needs:
         scenarios["spread"] = {"spread": 1e-4}
@@ -142,6 +148,8 @@ def differences(trades: Trades, bumps: Array, at: Columns, nodes: dict[str, Colu
         deltas = [delta, *(slope for slope, _ in bumped)]
     if pricer.piecewise_linear:  # so the rest is rounding
         deltas, gamma = [delta.round(8) for delta in deltas], np.zeros_like(gamma)
+    if trades.product.tuning.linear:
+        gamma = np.zeros_like(gamma)
     decay = (
         0.5 * (market.typical_vol[:, None] * spot) ** 2 * gamma if _decays_by_gamma(trades) else 0
     )

@@ -36,7 +36,10 @@ class Analytic(Pricer):
         )
         return [
             (unfit, f"has no formula under {trades.model.key}"),
-            (trades.underliers.has_dividends, "has no exact formula with cash dividends"),
+            (
+                trades.underliers.has_dividends & (not trades.product.tuning.linear),
+                "has no exact formula with cash dividends",
+            ),
         ]
 
     def _formula(self, trades: Trades) -> Formula:

@@ -43,6 +43,7 @@ class Status(IntEnum):
     NEGATIVE_VOL = 6
     PENDING = 7  # other workers have yet to run its paths
     NO_HAZARD = 8
+    NO_LIMIT = 9
 
 
 FAULTS = {
@@ -53,6 +54,7 @@ FAULTS = {
     Status.NO_METHOD: "none of its methods can take moves by tenor",
     Status.NEGATIVE_VOL: "its volatility is shocked below zero; use a smaller or a relative shock",
     Status.PENDING: "its paths have not been run",
+    Status.NO_LIMIT: "what it pays has no limit",
     Status.NO_HAZARD: "no hazard gives its credit spread: either the spread needs one above 10 a "
     "year, or its cash dividends alone ruin the stock more often; lower credit_elasticity to 0",
 }

@@ -5,15 +5,18 @@ from riskengine.products.asian import Asian
 from riskengine.products.barrier import Barrier
 from riskengine.products.base import Product
 from riskengine.products.bermudan import Bermudan
-from riskengine.products.cash import Cash
+from riskengine.products.cash import Cash, DatedCash
 from riskengine.products.clause_convertible import ClauseConvertible
 from riskengine.products.default_convertible import DefaultConvertible
 from riskengine.products.digital import Digital
+from riskengine.products.equity_swap import EquitySwap
 from riskengine.products.european import European
+from riskengine.products.forward import Forward, Future
 from riskengine.products.lookback import Lookback
 from riskengine.products.mandatory_convertible import MandatoryConvertible
 from riskengine.products.split_convertible import SplitConvertible
 from riskengine.products.stock import Stock
+from riskengine.products.variance_swap import VarianceSwap
 from riskengine.registry import Registry
 
 PRODUCTS: Registry[Product] = Registry(
@@ -31,4 +34,9 @@ PRODUCTS: Registry[Product] = Registry(
     ClauseConvertible(),
     DefaultConvertible(),
     MandatoryConvertible(),
+    DatedCash(),
+    Future(),
+    Forward(),
+    EquitySwap(),
+    VarianceSwap(),
 )

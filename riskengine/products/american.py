@@ -3,17 +3,24 @@
 from riskengine.backends.records import F64, Record
 from riskengine.inputs.rows import Rows
 from riskengine.products.base import Contract, Product, Today, Tuning
-from riskengine.products.terms import OPTION_COLUMNS, option_contract, read_option
+from riskengine.products.terms import (
+    FUTURE_COLUMNS,
+    OPTION_COLUMNS,
+    option_contract,
+    read_option,
+    with_future,
+)
 
 
 class American(Product):
     name, kernel = "american", "American"
     terms = Record("AmericanTerms", sign=F64, strike=F64)
     columns = OPTION_COLUMNS
+    tag_columns = FUTURE_COLUMNS
     on_the_smile = False
     methods = ("collocation", "pde", "lattice")
     values_default = True
     tuning = Tuning(ends_early=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:
-        return option_contract(read_option(rows))
+        return with_future(option_contract(read_option(rows)), rows, today)

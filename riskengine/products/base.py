@@ -38,6 +38,10 @@ class Contract:
     observations: Observations | None = None
     smile_strike: Array | None = None  # where to read the surface, if not at the forward
     without_yield: Array | bool = False  # who is protected from it, though not from borrow
+    # Whose underlying is a future, which has no drift. The market's spot is its price, or else it
+    # is the forward for a `delivery` above zero.
+    on_future: Array | bool = False
+    delivery: Array | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Tuning:
     steps_only_on_observations: bool = False  # so dividends move to the next one
     undated_payoffs: tuple[str, ...] = ()  # treat every observation alike
     watches_extremes: bool = False  # those need only a path's furthest and last levels
+    linear: bool = False  # in the spot, so its formula takes cash dividends and it has no gamma
+    greeks_by_bumps: bool = False  # since its price is not the grid's own value
     plans_dates: bool = False  # a warp revises each cell's Dates, in the payoff's `plan`
     has_fourier_formula: bool = False
     shares_samples: bool = False  # under --shared-samples

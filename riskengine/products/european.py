@@ -3,13 +3,21 @@
 from riskengine.backends.records import F64, Record
 from riskengine.inputs.rows import Rows
 from riskengine.products.base import Contract, Product, Today, Tuning
-from riskengine.products.terms import OPTION_COLUMNS, option_contract, read_option, read_steps
+from riskengine.products.terms import (
+    FUTURE_COLUMNS,
+    OPTION_COLUMNS,
+    option_contract,
+    read_option,
+    read_steps,
+    with_future,
+)
 
 
 class European(Product):
     name, kernel = "european", "European"
     terms = Record("EuropeanTerms", sign=F64, strike=F64)
     columns = (*OPTION_COLUMNS, "observations")
+    tag_columns = FUTURE_COLUMNS
     on_the_smile = False
     methods = ("analytic", "pde", "lattice", "mc")
     values_default = True
@@ -18,4 +26,4 @@ class European(Product):
     )
 
     def read(self, rows: Rows, today: Today) -> Contract:
-        return option_contract(read_option(rows), read_steps(rows, today))
+        return with_future(option_contract(read_option(rows), read_steps(rows, today)), rows, today)

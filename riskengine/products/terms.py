@@ -8,15 +8,21 @@ import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, SAME_DATE, Array, Columns, Ragged
 from riskengine.inputs.cells import as_text
-from riskengine.inputs.limits import MAX_SCHEDULE
+from riskengine.inputs.limits import MAX_SCHEDULE, MAX_YEARS
 from riskengine.inputs.rows import NOT_NEGATIVE, Rows
 from riskengine.products.base import Contract, Today
 from riskengine.products.trades import Observations
 
 OPTION_COLUMNS = ("option_type", "strike")
+FUTURE_COLUMNS = ("future_expiry", "spot_is_future")
 # The longest that a market closes. A longer hole in the fixings is missing data.
 LONGEST_CLOSURE_DAYS = 12
 _LIST_OF_DATES = r";|\d[/.-]\d+[/.-]\d|[A-Za-z]{3}.*\d|^\d{8}(\.0)?$"
+
+
+def read_switch(rows: Rows, name: str, default: bool = False) -> Array:
+    synonyms = dict.fromkeys(("yes", "y", "1"), "true") | dict.fromkeys(("no", "n", "0"), "false")
+    return rows.choice(name, ("false", "true"), str(default).lower(), synonyms) == 1
 
 
 def read_sign(rows: Rows) -> Array:
@@ -33,6 +39,18 @@ def read_option(rows: Rows, needs_strike: Array | bool = True) -> Columns:
 def option_contract(terms: Columns, observations: Observations | None = None) -> Contract:
     """An option reads the surface at its strike."""
     return Contract(terms, observations, terms["strike"])
+
+
+def with_future(contract: Contract, rows: Rows, today: Today) -> Contract:
+    """For an option that may be on a future."""
+    dated = rows.given("future_expiry")
+    if not (dated | rows.given("spot_is_future")).any():
+        return contract
+    quoted, delivery = read_switch(rows, "spot_is_future"), rows.time("future_expiry", today.years)
+    rows.reject(delivery < today.years - 1e-5, "future_expiry", "it is before the option's expiry")
+    rows.reject(delivery > MAX_YEARS, "future_expiry", f"it must be within {MAX_YEARS} years")
+    delivery = np.where(dated & ~quoted & rows.good, np.maximum(delivery, today.years), 0)
+    return replace(contract, on_future=dated | quoted, delivery=delivery)
 
 
 def read_observations(rows: Rows, years: Array) -> tuple[Observations, Ragged]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array, groups_of, repeated
 from riskengine.inputs.cells import as_text, distinct
+from riskengine.inputs.limits import MAX_YEARS
 from riskengine.inputs.positions import read_quantity
 from riskengine.inputs.rows import POSITIVE, Range, Rows
 from riskengine.inputs.spelling import SpellingError, parse_moment
@@ -35,7 +36,6 @@ from riskengine.resolve.underliers import MarketResolver
 from riskengine.settings import Job
 
 _METHOD_SYNONYMS = {"monte_carlo": "mc", "tree": "lattice", "fd": "pde"}
-MAX_YEARS = 100
 _YEARS = Range(
     0, MAX_YEARS, f"it must be from 0 to {MAX_YEARS}; a date goes under expiry", is_decimal=False
 )
@@ -112,6 +112,13 @@ def _resolve(
     today = Today(spot, years, listings, resolver.market.fixings, resolver.market.make_whole)
     contract = product.read(rows, today)
     given = Underliers.at(spot, years)
+    if np.any(contract.on_future):
+        future = (
+            np.broadcast_to(own, len(rows)) for own in (contract.on_future, contract.delivery)
+        )
+        given = replace(given, on_future=next(future), delivery=next(future))
+        remedy = "the surface is the spot's, so an option on a future cannot take it whole"
+        rows.reject(given.on_future & model.reads_whole_surface, "model", remedy)
     if contract.smile_strike is not None:
         given = replace(given, smile_strike=contract.smile_strike)
     positions = with_marks(positions, rows, product, book.mark_to)

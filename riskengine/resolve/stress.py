@@ -16,6 +16,7 @@ from riskengine.market.factors import tenor_years
 from riskengine.market.records import BY_TENOR, WORTHLESS
 from riskengine.market.scenarios import BY_TENOR_SUFFIX, ScenarioSet, check_scenarios, owners_of
 from riskengine.notices import warn
+from riskengine.products.terms import read_switch
 from riskengine.resolve.outline import Outline
 from riskengine.resolve.selectors import CURRENCY, Selection, select, tag_columns
 from riskengine.settings import MAX_SCENARIOS, Reading
@@ -44,7 +45,6 @@ _HEADINGS = Headings(
     keys=("scenario",),
     labels=("scenario", "underlying", "currency", "tenor"),
 )
-_SWITCH = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 LADDER_SPOTS = (-0.3, -0.2, -0.1, -0.05, 0.0, 0.05, 0.1, 0.2, 0.3)
 LADDER_VOLS = (-0.25, 0.0, 0.25, 0.5)
 
@@ -66,7 +66,7 @@ def ladder(underlyings: int) -> ScenarioSet:
 
 def _read_move(rows: Rows, name: str, allowed: Range | None) -> Array:
     if allowed is None:
-        return rows.choice(name, ("0", "1"), "0", _SWITCH).astype(float)
+        return read_switch(rows, name).astype(float)
     return rows.number(name, allowed, 0)
 
 

@@ -100,11 +100,15 @@ class MarketResolver:
         trade that is `marked` may do without a volatility."""
         found, years = given, given.years
         if Kind.RATE in needs:
-            rate, level_rate = self._rates(rows, currencies, years)
-            carry, level_carry = self._carry(rows, listings, years, without_yield)
+            rate, level_rate = self._rates(rows, currencies, last := given.horizon)
+            carry, level_carry = self._carry(rows, listings, last, without_yield)
             flat = level_rate & level_carry
-            dividends = self._dividends(rows, listings, years)
-            found = replace(found, rate=rate, carry=carry, dividends=dividends, flat=flat)
+            paid = self._dividends(rows, listings, last)
+            found = replace(found, rate=rate, carry=carry, dividends=paid, flat=flat)
+            if given.on_future.any():  # which has paid them all in advance
+                ahead = paid.keep(paid.each(given.delivery > 0))
+                own = paid.keep(paid.each(~given.on_future))
+                found = replace(found, dividends=own, dividends_to_delivery=ahead)
         if Kind.VOL in needs:
             found = replace(found, parameters=_parameters(rows, model))
             if model.reads_vol:

@@ -4,11 +4,12 @@
 
 import datetime
 
+import numpy as np
 import pandas as pd
 import pytest
 import QuantLib as ql
 from downloads import FIDELITY, FLEX, TREASURY
-from helpers import DATE, book, command_here, price
+from helpers import DATE, black_scholes, book, command_here, price, run
 from test_importers import imported, results
 
 from riskengine import InputError
@@ -269,6 +270,36 @@ def test_options_on_futures_fail_by_name(text, tmp_path, warnings):
     assert any("VIX" in warning and " future" in warning for warning in warnings)
     (trade,) = results(folder).trades.query("trade_id.str.contains('VIX')").itertuples()
     assert trade.status == "failed" and "option on a future" in trade.message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FLEX_HEADING + "U1,USD,1,FUT,ESU6,ES,50,,20260918,,20260609,-2,6000\n"
+        "U1,USD,1,FOP,ESU6 P5900,ESU6,50,5900,20260918,P,20260609,3,150",
+        statement(
+            "Futures,USD,ESU6,-2,50,6000,-600000",
+            "Options On Futures,USD,ES 18SEP26 5900 P,3,50,150,22500",
+        )
+        + "\nFinancial Instrument Information,Header,Asset Category,Symbol,Description,Underlying,Multiplier,Expiry"
+        "\nFinancial Instrument Information,Data,Futures,ESU6,ES 18SEP26,ES,50,2026-09-18"
+        "\nFinancial Instrument Information,Data,Options On Futures,ESU6 P5900,ES 18SEP26 5900 P,ESU6,50,2026-09-18",
+    ],
+    ids=["flex", "activity"],
+)
+def test_futures_and_their_options(text, tmp_path):
+    folder = imported(text, tmp_path, rate=0.04)
+    future, option = run(
+        folder / "portfolio.csv", tmp_path / "run", job=folder / "job.toml", measures="greeks"
+    ).trades.itertuples()
+    assert [future.value, future.cash_delta, future.rho] == pytest.approx(
+        [0, -600_000, 0], abs=1e-3
+    )
+    assert option.value == pytest.approx(22_500, abs=0.01) and option.underlying == "ESU6"
+    # Without drift, as Black has it. Early exercise adds a little to the price.
+    years = 101 / 365
+    black = black_scholes(6000 * np.exp(-0.04 * years), 5900, years, option.implied_vol, 0.04, -1)
+    assert 149.5 < black < 150
 
 
 def test_a_vix_symbol_in_a_portfolio_fails_too():

@@ -1,0 +1,35 @@
+"""Futures and forwards."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from riskengine.backends.records import F64, I32, Record
+from riskengine.inputs.rows import NOT_NEGATIVE, Rows
+from riskengine.market.factors import Kind
+from riskengine.products.base import Contract, Outputs, Product, Today, Tuning
+from riskengine.products.terms import read_switch
+
+
+class Future(Product):
+    name, kernel, header = "future", "Future", "products/forward.hpp"
+    synonyms: ClassVar[tuple[str, ...]] = ("futures",)
+    terms = Record("ForwardTerms", contract_price=F64, at_market=I32)
+    columns, tag_columns = ("strike",), ("spot_is_future",)
+    methods = ("analytic",)
+    values_default = True
+    needs = frozenset({Kind.SPOT, Kind.RATE})
+    tuning = Tuning(linear=True)
+    fitted = Outputs(("contract_price",), kernel, first=1)
+
+    def read(self, rows: Rows, today: Today) -> Contract:
+        strike = rows.number("strike", NOT_NEGATIVE, np.nan)
+        terms = {"contract_price": np.nan_to_num(strike), "at_market": np.isnan(strike)}
+        return Contract(terms, on_future=read_switch(rows, "spot_is_future"))
+
+
+class Forward(Future):
+    name, kernel, header = "forward", "Forward", Future.header
+    synonyms = ("equity_forward",)
+    values_default = True
+    fitted = Outputs(("contract_price",), kernel, first=1)
