@@ -1,7 +1,9 @@
 """The Python API. Options are those of a job file; see `riskengine.settings.Job`."""
 
+import inspect
 import os
 import tempfile
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -11,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from riskengine.errors import InputError
 from riskengine.extensions import register as register
 from riskengine.inputs.job import make_job
 from riskengine.notices import collecting
@@ -83,6 +86,18 @@ def _as_arrow(frame: pd.DataFrame) -> pa.Table:
     return pa.table(columns, [str(name) for name in frame.columns])
 
 
+def _saved(functions: Any, path: Path) -> Path:
+    """Only their text is used."""
+    try:
+        texts = map(inspect.getsource, [functions] if callable(functions) else functions)
+        path.write_text("\n".join(map(textwrap.dedent, texts)), encoding="utf-8")
+    except (OSError, TypeError) as error:
+        raise InputError(
+            f"payoffs: a function's source cannot be read ({error}); give a file."
+        ) from error
+    return path
+
+
 def run_job(
     portfolio: AnyPath | pd.DataFrame | pa.Table | None = None,
     out: AnyPath | None = None,
@@ -99,6 +114,8 @@ def run_job(
         if isinstance(portfolio, pd.DataFrame | pa.Table):
             table = _as_arrow(portfolio) if isinstance(portfolio, pd.DataFrame) else portfolio
             pq.write_table(table, portfolio := Path(scratch, "portfolio.parquet"))
+        if callable(functions := options.get("payoffs")) or isinstance(functions, list | tuple):
+            options["payoffs"] = _saved(functions, Path(scratch, "payoffs.py"))
         settings = make_job(
             None if job is None else Path(job), portfolio=portfolio, out=out, **options
         )

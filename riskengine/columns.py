@@ -88,6 +88,11 @@ class Ragged:
         return cls(np.zeros(size, np.int32), np.empty(0), np.empty(0))
 
     @classmethod
+    def counted(cls, counts: Array, values: Array) -> Self:
+        """Plain lists, whose times number their entries."""
+        return cls(counts, positions_within(counts).astype(float), values)
+
+    @classmethod
     def from_entries(cls, size: int, owners: Array, times: Array, values: Array) -> Self:
         order = np.lexsort((times, owners))
         counts = np.bincount(owners, minlength=size).astype(np.int32)
@@ -178,6 +183,15 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {name: _mapped(part, change) for name, part in value.items()}
     return type(value)(**_mapped(vars(value), change)) if isinstance(value, Columnar) else value
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    """Like Columnars or columns, one after another."""
+    if isinstance(first := parts[0], np.ndarray):
+        return np.concatenate(parts)
+    if isinstance(first, dict):
+        return {name: stacked([part[name] for part in parts]) for name in first}
+    return type(first)(**stacked([vars(part) for part in parts]))
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -153,6 +153,7 @@ class Job(Execution, Risk, Numerics, Reading):
     portfolio: Path | None = option(None, "Portfolio file: CSV, Parquet or xlsx.")
     out: Path | None = option(None, "Run folder to write.")
     market: Path | None = option(None, "Folder of market tables.")
+    payoffs: Path | None = option(None, "Python file of the payoffs that script rows name.")
     currency: str | None = option(None, "Reporting currency, if the book has several.")
     vol_source: Literal["surface", "realised"] = option(
         "surface", "Where a row without a vol gets one: the market folder, or 60 days of --history."

@@ -15,6 +15,7 @@ public:
     const Cells& cells;
     const Underlier& base;
     Shock shock;
+    int scenario;
     double spot, years;  // the spot is the future's price, for a trade that is on one
     // In volatility: the most that an earlier expiry comes down, at the trade's strike, so that
     // total variance never falls. `survey` finds it.
@@ -24,8 +25,8 @@ public:
         : cells(cells),
           base(cells.underliers[trade]),
           shock(cells.shocks[i64(base.shock_row) * cells.scenarios + column]),
-          years(base.years),
           scenario(column),
+          years(base.years),
           uneven(moves_vols_unevenly(shock)) {
         const Bumps& bumps = base.bumps;
         if (shock.spot_bump) shock.spot += shock.spot_bump == 1 ? bumps.spot_1 : bumps.spot_2;
@@ -40,6 +41,8 @@ public:
             smile_strike = base.smile_strike > 0 ? base.smile_strike : forward_after_dividends();
             smile_strike /= smile_shift();
         }
+        if (base.fx_covariance && years > 0)
+            quanto_drag = base.fx_covariance * sqrt(quoted_variance(years) / years);
     }
 
     // Looks for negative volatility and falling variance, up to expiry.
@@ -67,6 +70,26 @@ public:
         other.repair = 0;
         other.survey();
         return other;
+    }
+
+    // A trade on several underlyings has their markets after all the trades' own, leg by leg.
+    INLINE i64 leg_index(int leg) const { return &base - cells.underliers + i64(1 + leg) * cells.trades; }
+    INLINE const Leg& leg_terms(int leg) const { return cells.legs[leg_index(leg) - cells.trades]; }
+    INLINE Market leg(int number) const {
+        Market own(cells, leg_index(number), scenario);
+        own.survey();
+        return own;
+    }
+    // It moves by the larger of the two legs' shocks, or by the trade's own if that names the pair.
+    INLINE double correlation(int first, int second) const {
+        const auto shift = [&](int leg) LAMBDA {
+            const i64 row = cells.underliers[leg_index(leg)].shock_row;
+            return cells.shocks[row * cells.scenarios + scenario].correlation;
+        };
+        const int high = max(first, second), pair = high * (high - 1) / 2 + min(first, second);
+        double move = abs(shift(first)) > abs(shift(second)) ? shift(first) : shift(second);
+        if (shock.pair) move = shock.pair == pair + 1 ? shock.correlation : 0;
+        return clamp(schedule(base.correlations)[pair].value + move, -1.0, 1.0);
     }
 
     // The model's own.
@@ -146,10 +169,9 @@ public:
 
 private:
     static constexpr int SAMPLES = 16;  // of a single number that moves by tenor
-    int scenario;
     bool uneven;
     Status status = PRICED;
-    double variance_start, smile_strike = 0;
+    double variance_start, smile_strike = 0, quanto_drag = 0;
 
     // What is seldom needed is read from memory, and takes no registers.
     INLINE const Shock& stored() const {
@@ -188,7 +210,12 @@ private:
     }
 
     INLINE double log_stock_growth(double time) const {
-        return -log_discount(time) - accrued(base.carry, shock.carry, {}, time);
+        // A quanto's stock grows at its own currency's rate.
+        const ByTenor& moves = stored().by_tenor;
+        const double interest = accrued(base.quanto ? base.home_rate : base.rate,
+                                        base.quanto ? shock.home_rate : shock.rate,
+                                        tenors(base.quanto ? moves.home_rate : moves.rate), time);
+        return interest - accrued(base.carry, shock.carry + quanto_drag, {}, time);
     }
     // Of a stock that stands at `spot`.
     SHARED_CODE double stock_forward(const Schedule cash, double time) const {

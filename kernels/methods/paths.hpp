@@ -19,6 +19,10 @@ template <class Model, class = void> constexpr bool tabulates = false;
 template <class Model>
 constexpr bool tabulates<Model, decltype(void(&Model::tabulate_step))> = true;
 
+// A model of several underlyings has a stream and a level for each.
+template <class Model, class = void> constexpr bool has_legs = false;
+template <class Model> constexpr bool has_legs<Model, decltype(void(Model::LEGS))> = true;
+
 // IRREGULAR timelines have dividends or steps that are not observed. With THREAD_PER_ESTIMATE each
 // lane runs one batch from end to end; otherwise a warp runs neighbouring paths of one batch.
 template <class Real, class Product, class Payoff, class Model, class Normals, int TILE,
@@ -30,7 +34,6 @@ struct Paths {
     static constexpr int FIXED_STEPS = IRREGULAR ? 0 : Payoff::OBSERVATIONS;
     static constexpr int OUTPUTS = Payoff::OUTPUTS;
     static constexpr bool TABULATES = tabulates<Model>;
-    static_assert(Model::FACTORS <= 2, "Sobol's dimensions are laid out for two factors");
     struct alignas(ON_GPU ? 16 : 8) Constants {
         typename Model::Constants model;
         typename Payoff::Constants payoff;
@@ -239,7 +242,8 @@ protected:
     static INLINE Timeline timeline_of(const PathLaunch& launch, i64 trade) {
         const PathPlan& plan = launch.plans[trade];
         return {IRREGULAR ? launch.events + plan.first_event : nullptr, plan.steps,
-                launch.cells.underliers[trade].years};
+                launch.cells.underliers[trade].years,
+                launch.rules ? launch.rules + plan.first_date * RULE_TERMS : nullptr};
     }
 
     static INLINE void publish(const Sums& sums, const PathLaunch& launch, i64 cell, int batch,
@@ -270,7 +274,12 @@ protected:
         typename Normals::Storage storage[FACTORS];
         Normals normals[FACTORS];
         Model models[TILE];
-        UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].start(stream, f, shape, storage[f]);
+        UNROLL for (int f = 0; f < FACTORS; ++f) {
+            if constexpr (has_legs<Model>)
+                normals[f].start(Model::stream_of(stream, f, tables.constants[0].model), f, shape, storage[f]);
+            else
+                normals[f].start(stream, f, shape, storage[f]);
+        }
         UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
             models[s].start(tables.constants[s].model);
             levels[s] = 0;
@@ -296,7 +305,9 @@ protected:
                     level = after_dividend(level, event, tables.constants[s]);
                     models[s].noise = level - step.drift;
                 }
-                if (event.observed) after(s, date, level, levels[s], variance, z[0]);
+                const V* legs = nullptr;
+                if constexpr (has_legs<Model>) legs = models[s].levels;
+                if (event.observed) after(s, date, level, levels[s], variance, z[0], legs);
                 levels[s] = level;
             }
         };
@@ -347,9 +358,9 @@ protected:
             return tables.dates[date * tables.stride + s];
         };
         const auto arrival = [&](int s, int date, const V& level, const V& previous,
-                                 const V& variance, const V& z) LAMBDA {
+                                 const V& variance, const V& z, const V* legs) LAMBDA {
             return Arrival<Real>{level,  previous,  variance, date, date == shape.steps,
-                                 stream, memory[s], z};
+                                 stream, memory[s], z, legs, (float*)shape.recording};
         };
 
         if constexpr (Payoff::REPLAYS) {
@@ -358,7 +369,7 @@ protected:
             UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) payoffs[s].foresee(levels[s]);
         }
         UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
-            payoffs[s].start(terms(s), on(s, 0), arrival(s, 0, V(0), V(0), V(0), V(0)));
+            payoffs[s].start(terms(s), on(s, 0), arrival(s, 0, V(0), V(0), V(0), V(0), nullptr));
 
         walk(
             tables, stream, shape, levels,

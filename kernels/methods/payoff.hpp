@@ -10,12 +10,27 @@
 
 namespace re {
 
+// The value of waiting is a polynomial in three figures that the payoff chooses.
+constexpr int RULE_STATES = 3, RULE_TERMS = 10;
+template <class V> INLINE void rule_terms(const V (&state)[RULE_STATES], V (&terms)[RULE_TERMS]) {
+    const V &x = state[0], &y = state[1], &z = state[2];
+    const V all[RULE_TERMS] = {V(1), x, x * x, y, y * y, x * y, x * x * x, z, y * y * y, y * z};
+    UNROLL for (int k = 0; k < RULE_TERMS; ++k) terms[k] = all[k];
+}
+template <class T, class V> INLINE V continuation(const T* rule, const V (&state)[RULE_STATES]) {
+    V terms[RULE_TERMS], sum = 0;
+    rule_terms(state, terms);
+    UNROLL for (int k = 0; k < RULE_TERMS; ++k) sum = fma(terms[k], V(rule[k]), sum);
+    return sum;
+}
+
 // The dates a path steps through. Date 0 is today. Regular ones are evenly spaced, all observed,
 // and have no dividends.
 struct Timeline {
     const Event* events;
     int steps;
     double years;
+    const double* rules = nullptr;  // of exercise: RULE_TERMS for each date, once they are fitted
 
     INLINE double time(int date) const {
         return date == 0 ? 0 : events ? events[date - 1].time : years * date / steps;
@@ -33,6 +48,14 @@ template <class Real> struct Arrival {
     const Stream& stream;
     Lanes<Real>* memory;  // the payoff's MEMORY values
     Lanes<Real> draw = 0;  // the standard normal that made the move
+    const Lanes<Real>* log2_legs = nullptr;  // of several underlyings
+    float* recording = nullptr;              // of these paths, while a rule is fitted
+
+    INLINE void record(const Lanes<Real>& gain, const Lanes<Real> (&state)[RULE_STATES]) const {
+        float* own = recording + date * (1 + RULE_STATES) * LANES;
+        store_lanes(own, convert<float>(gain));
+        UNROLL for (int k = 0; k < RULE_STATES; ++k) store_lanes(own + (1 + k) * LANES, convert<float>(state[k]));
+    }
 };
 
 // The control is a second payoff, of known mean, that the estimator may use to cancel noise.

@@ -72,6 +72,14 @@ template <class Real> struct SobolNormals {
 
         int used = 0;
         const auto draw = [&]() LAMBDA {
+            // Several underlyings share the dimensions out, coarsest first, until there are no more.
+            if (shape.factors > 2 && used * shape.factors + int(factor) >= 2 * SOBOL_ANCHORS) {
+                Words words[4];
+                V z, unused;
+                stream.draw(RESEED, factor, u32(used++), words);
+                box_muller<Real>(words[0], words[1], z, unused);
+                return z;
+            }
             const Scramble own = shape.one_batch ? scrambles.of_lane(used)
                                                  : Scramble::of(per_batch, factor, u32(used));
             const SobolDirections& directions =

@@ -80,6 +80,13 @@ def _size_effects(old: Trades, new: Trades, price: Array) -> dict[str, Array]:
 def _with_factors_of(old: Trades, new: Trades, kind: Kind) -> Trades:
     """The model goes with the volatilities: under auto, their skew chooses it."""
     new = replace(new, underliers=new.underliers.with_factors_of(old.underliers, kind))
+    if new.legs:
+        pairs = zip(new.legs.items(), old.legs.values(), strict=True)
+        legs = {
+            n: replace(leg, underliers=leg.underliers.with_factors_of(was.underliers, kind))
+            for (n, leg), was in pairs
+        }
+        new = replace(new, legs=legs)
     if new.product is old.product:
         theirs = {name: old.terms[name] for name in new.product.market_terms.get(kind, ())}
         new = replace(new, terms=new.terms | theirs)
@@ -94,7 +101,9 @@ def _market_effects(engine: Engine, old: Trades, new: Trades, price: Array) -> d
     """Only the spot carries over to a trade that has become something else."""
     kinds = ((t.product, PRICERS[t.method].piecewise_linear) for t in (old, new))
     shared = new.product.needs & ({*Kind} if next(kinds) == next(kinds) else {Kind.SPOT})
-    effects = {}
+    effects: dict[str, Array] = {}
+    if len(old.legs) != len(new.legs):
+        return effects
     for name, kind in _STEPS.items():
         if kind in shared:
             new = _with_factors_of(old, new, kind)
@@ -128,7 +137,7 @@ def _revalue(
         if markets.elapsed:
             aged = _prices(markets.then, old, markets.elapsed)
             effects["time"][old_places] = (aged - old_prices) * old.positions.size
-        old = replace(old, underliers=old.underliers.after(markets.later))
+        old = old.with_each_market(lambda market: market.after(markets.later))
         for new, new_places, new_prices in news:
             places, was, now = np.intersect1d(old_places, new_places, return_indices=True)
             if len(places):

@@ -1,6 +1,6 @@
 """One trade of a run: what it resolved to, how it was priced, and its price again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,10 @@ def _market(trade: Trades, pools: Pools) -> dict[str, Any]:
     market, needs = trade.underliers, trade.product.needs
     columns = {"spot": market.spot, "years": market.years, "fx": trade.positions.fx}
     found: dict[str, Any] = {name: _plain(column) for name, column in columns.items()}
+    if market.correlations.counts[0]:
+        return found | {"correlations": "; ".join(f"{c:.6g}" for c in market.correlations.values)}
+    if market.quanto[0]:
+        found["correlation with its currency, times that volatility"] = _plain(market.fx_covariance)
     if Kind.RATE in needs:
         found["dividends"] = _plain(market.dividends)
     for kind, label, curves in (
@@ -95,6 +99,11 @@ def explain(folder: RunFolder, trade_id: str, device: str = "auto") -> Explanati
             "Market": _market(trade, pools),
             "Method": method,
         }
+        for number, leg in trade.legs.items():
+            name = StoredPlan(folder).numbering()["underlying"][leg.underlying[0]]
+            found.sections[f"Leg {number}: {name}"] = _market(
+                replace(trade, underliers=leg.underliers), pools
+            )
         if scenarios := trade_in_words(result):
             found.sections["Scenarios"] = scenarios
         if found.stored is not None and not again.faults:

@@ -8,6 +8,7 @@ MAX_CELL = 1_000_000  # twice the longest legal schedule
 MAX_UNPACKED = 2 << 30
 MAX_SCHEDULE = 20_000
 MAX_YEARS = 100
+MAX_LEGS = 20
 
 
 def check_size(name: object, count: int, limit: int, what: str) -> None:

@@ -88,6 +88,15 @@ class Rows:
         vars(subset).update(vars(self), positions=positions, _whole=whole)
         return subset
 
+    def with_cells(self, name: str, cells: pa.Array) -> "Rows":
+        """The same rows and faults, seen with other cells in one column."""
+        places = np.full(len(self.table), -1)
+        places[self.positions] = np.arange(len(self))
+        view = self.subset(np.ones(len(self), bool))
+        view.table = self.table.copy()
+        view.table.columns[name] = pa.chunked_array([cells.take(pa.array(places, mask=places < 0))])
+        return view
+
     def without_cells(self) -> "Rows":
         """The same faults, for when the reading is done."""
         bare = Rows(replace(self.table, columns={}), self.reader.reading)

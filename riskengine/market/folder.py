@@ -18,6 +18,7 @@ from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, RATE, SPREAD, VOLATIL
 from riskengine.inputs.spelling import simplified
 from riskengine.inputs.tables import SUFFIXES, Headings, Table, read_table
 from riskengine.market.curves import Curve
+from riskengine.market.factors import RiskFactor
 from riskengine.market.fixings import Fixings
 from riskengine.market.make_whole import MakeWhole
 from riskengine.market.snapshot import MarketSnapshot, Underlying
@@ -26,6 +27,7 @@ from riskengine.notices import warn
 from riskengine.settings import Reading
 
 _TENOR = Range(0, 200, "it must be from 0 to 200 years", is_decimal=False)
+_CORRELATION = Range(-1, 1, "it must be from -1 to 1: write 40% as 0.4")
 _SINCE_OR_UNTIL = Range(-200, 200, "it must be from -200 to 200 years", is_decimal=False)
 _SYNONYMS = {
     "underlying": ("ticker", "symbol", "name"),
@@ -37,6 +39,7 @@ _SYNONYMS = {
     "years": ("tenor",),
     "rate": ("zero_rate", "fx_rate"),
     "spread": ("credit_spread",),
+    "correlation": ("corr", "rho"),
     "shares": ("additional_shares", "extra_shares"),
     "stock_price": ("share_price", "price"),
     "amount": ("dividend",),
@@ -161,7 +164,24 @@ def _read_dividends(rows: Rows, market: MarketSnapshot) -> None:
 
 def _read_fx(rows: Rows, market: MarketSnapshot) -> None:
     rates = rows.number("rate", POSITIVE)
-    market.fx = {name: rates[row] for name, (row,) in _by_label(rows, "currency", [], rates)}
+    vols = rows.number("vol", VOLATILITY, np.nan)
+    for name, (row,) in _by_label(rows, "currency", [], np.column_stack([rates, vols])):
+        market.fx[name], market.fx_vols[name] = rates[row], vols[row]
+
+
+def _read_correlations(rows: Rows, market: MarketSnapshot) -> None:
+    def names_in(column: str) -> list[str]:
+        texts, codes = rows.labels(column)
+        spelt = [str(RiskFactor.parse(name)) for name in matched(texts, market.underlyings)]
+        return [[*spelt, ""][code] for code in codes]
+
+    values = rows.number("correlation", _CORRELATION)
+    pairs = list(map(frozenset, zip(names_in("first"), names_in("second"), strict=True)))
+    firsts = [market.correlations.setdefault(*one) for one in zip(pairs, values, strict=True)]
+    rows.reject(values != firsts, "correlation", "an earlier row gives this pair another; keep one")
+    alone = np.array([len(pair) == 1 for pair in pairs])
+    rows.reject(alone & (values != 1), "correlation", "that of a name with itself is 1")
+    rows.refuse_faults()
 
 
 def _read_fixings(rows: Rows, market: MarketSnapshot) -> None:
@@ -199,8 +219,9 @@ _TABLES: dict[str, tuple[tuple[str, ...], Callable[[Rows, MarketSnapshot], None]
     "vols": (("underlying", "vol", "years", "expiry", "strike"), _read_vols),
     "dividends": (("underlying", "amount", "ex_date"), _read_dividends),
     "credit": (("underlying", "spread", "years", "date"), _read_credit),
-    "fx": (("currency", "rate"), _read_fx),
+    "fx": (("currency", "rate", "vol"), _read_fx),
     "fixings": (("underlying", "close", "date"), _read_fixings),
+    "correlations": (("first", "second", "correlation"), _read_correlations),
     "make_whole": (("name", "shares", "stock_price", "years", "date"), _read_make_whole),
 }
 
@@ -265,7 +286,7 @@ def read_market(folder: Path | None, reading: Reading) -> MarketSnapshot:
     for table_name, (columns, read) in _TABLES.items():
         if table_name in files:
             synonyms = {word: name for name in columns for word in _SYNONYMS.get(name, ())}
-            headings = Headings(columns, synonyms, keys=columns[:1], labels=columns[:1])
+            headings = Headings(columns, synonyms, keys=columns[:1], labels=(columns[0], "second"))
             rows = Rows(table := read_table(files[table_name], headings, reading), reading)
             rows.require_columns(*columns[:2])
             rows.warn_of_unknown_columns()

@@ -13,12 +13,13 @@ QUOTE = Record("Quote", strike=F64, log_strike=F64, vol=F64)
 SMILE = Record("Smile", time=F64, quotes=SLICE)
 
 # Moves of a scenario that are linear in time between some tenors, and flat beyond them.
-BY_TENOR = Record("ByTenor", vol=SLICE, vol_ratio=SLICE, rate=SLICE, spread=SLICE)
+BY_TENOR = Record("ByTenor", vol=SLICE, vol_ratio=SLICE, rate=SLICE, spread=SLICE, home_rate=SLICE)
 # A scenario. Zero changes nothing. `spot`, `vol_ratio` and `dividends` are relative. The three
 # `_bump` fields pick a move from the trade's own Bumps, and `output` one of a product's outputs.
 # A `vol_bump` scales the moves of vol by tenor, if there are any, and a `band` confines them to the
 # strikes around that share of the spot. With `on_buckets`, a single number counts as quoted at
 # their tenors. Where the issuer has `defaulted`, `spot` leaves the stock all but worthless.
+# `home_rate` is of a quanto's own currency, and a `pair` confines `correlation` to two legs.
 SHOCK = Record(
     "Shock",
     spot=F64,
@@ -26,6 +27,8 @@ SHOCK = Record(
     vol=F64,
     rate=F64,
     spread=F64,
+    home_rate=F64,
+    correlation=F64,
     carry=F64,
     dividends=F64,
     elapsed=F64,
@@ -41,6 +44,7 @@ SHOCK = Record(
     smile_follows_spot=I32,
     output=I32,
     defaulted=I32,
+    pair=I32,
 )
 WORTHLESS = -1 + 1e-10  # a stock at exactly zero has no logarithm
 BUMPS = Record("Bumps", spot_1=F64, spot_2=F64, vol_1=F64, vol_2=F64, time=F64)
@@ -73,12 +77,16 @@ UNDERLIER = Record(
     carry=CURVE,
     spread=CURVE,
     dividends=SLICE,
+    correlations=SLICE,
+    home_rate=CURVE,
+    fx_covariance=F64,
     delivery=F64,
     dividends_to_delivery=SLICE,
     bumps=BUMPS,
     local=LOCAL_TABLE,
     shock_row=I32,
     on_future=I32,
+    quanto=I32,
 )
 
 

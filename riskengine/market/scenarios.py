@@ -95,6 +95,7 @@ class Shocks:
     tenors: Array  # the points that the table's moves by tenor index
     fx: Array  # by holding and scenario
     rows: Array  # each trade's holding
+    leg_rows: Array | None = None  # and its legs'
 
 
 @dataclass(frozen=True)
@@ -150,8 +151,19 @@ class Scenarios:
                 bent |= one.by_underlying[name][underlyings] > 0
         return bent
 
-    def shocks(self, underlyings: Array, currencies: Array, chosen: Array | slice) -> Shocks:
-        holdings, rows = np.unique(holding_of(underlyings, currencies), return_inverse=True)
+    def shocks(
+        self,
+        underlyings: Array,
+        currencies: Array,
+        chosen: Array | slice,
+        legs: Array | None = None,
+    ) -> Shocks:
+        """`legs` has more underlyings for each trade."""
+        held = holding_of(
+            np.column_stack([underlyings, *([] if legs is None else [legs])]), currencies[:, None]
+        )
+        holdings, rows = np.unique(held.ravel(), return_inverse=True)
+        rows = rows.reshape(held.shape)
         owners, wanted = owners_of(holdings), np.arange(len(self))[chosen]
         table = np.zeros((len(holdings), 1 + len(wanted)), SHOCK.dtype)
         fx, pool, start = np.zeros((len(holdings), len(wanted))), [np.zeros(1, POINT.dtype)], 0
@@ -167,7 +179,9 @@ class Scenarios:
                 _add_tenors(
                     one.series, columns, one.tenors(name, *owners), own["by_tenor"][name], pool
                 )
-        return Shocks(table, np.concatenate(pool), fx, rows)
+        return Shocks(
+            table, np.concatenate(pool), fx, rows[:, 0], rows[:, 1:] if held.shape[1] > 1 else None
+        )
 
 
 def _add_tenors(

@@ -30,6 +30,8 @@ class MarketSnapshot:
     underlyings: dict[str, Underlying] = field(default_factory=dict)
     curves: dict[str, Curve] = field(default_factory=dict)
     fx: dict[str, float] = field(default_factory=dict)
+    fx_vols: dict[str, float] = field(default_factory=dict)
+    correlations: dict[frozenset[str], float] = field(default_factory=dict)
     # Numbered by their place in `underlyings`.
     fixings: Fixings = field(default_factory=lambda: Fixings(np.empty(0, np.int64), np.empty(0)))
     make_whole: dict[str, MakeWhole] = field(default_factory=dict)

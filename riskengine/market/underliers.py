@@ -11,8 +11,17 @@ from riskengine.market.pools import Pools
 
 _FIELDS = {
     Kind.SPOT: ("spot",),
-    Kind.VOL: ("vol", "typical_vol", "smiles", "skewed", "parameters", "vol_shift"),
-    Kind.RATE: ("rate",),
+    Kind.VOL: (
+        "vol",
+        "typical_vol",
+        "smiles",
+        "skewed",
+        "parameters",
+        "vol_shift",
+        "fx_covariance",
+        "correlations",
+    ),
+    Kind.RATE: ("rate", "home_rate"),
     Kind.CREDIT: ("spread", "spread_shift"),
 }
 
@@ -63,6 +72,10 @@ class Underliers(Columnar):
     on_future: Array  # as a Contract has these two
     delivery: Array
     dividends_to_delivery: Ragged
+    quanto: Array  # so the stock grows at its `home_rate`, less its volatility times the next
+    home_rate: Curves
+    fx_covariance: Array
+    correlations: Ragged  # of a trade's legs, below the diagonal
 
     @classmethod
     def at(cls, spot: Array, years: Array) -> Self:
@@ -74,6 +87,7 @@ class Underliers(Columnar):
             *(zero, Slices.empty(size), zero, repeated(False, size), {}),
             *(zero, repeated(1.0, size), repeated(False, size), zero, zero),
             *(repeated(False, size), zero, none),
+            *(repeated(False, size), curves, zero, none),
         )
 
     def __len__(self) -> int:
@@ -114,9 +128,9 @@ class Underliers(Columnar):
         def moved(slices: Slices, pool: Array) -> Slices:
             return Slices(slices.start + len(pool), slices.count)
 
-        rate, carry, spread = (
-            Curves(curves.flat, moved(curves.knots, pools.knots))
-            for curves in (self.rate, self.carry, self.spread)
-        )
-        smiles = moved(self.smiles, pools.smiles)
-        return replace(self, rate=rate, carry=carry, spread=spread, smiles=smiles)
+        curves: Columns = {
+            name: Curves(own.flat, moved(own.knots, pools.knots))
+            for name, own in vars(self).items()
+            if isinstance(own, Curves)
+        }
+        return replace(self, **curves, smiles=moved(self.smiles, pools.smiles))

@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, chunks_of
+from riskengine.columns import Array, chunks_of, places_in
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.buckets import TENORS, tenor_weights
 from riskengine.measures.results import Grouping, TradeResults
 from riskengine.measures.sums import Groups, integers_in, sums_of
 from riskengine.measures.totals import from_limbs, limb_totals
+
+_BY_LEG = ("cash_delta", "cash_gamma", "vega_1pt")
 
 
 def _vega_moves(scenarios: Scenarios) -> list[tuple[str, float]]:
@@ -27,18 +29,33 @@ def add_up_exposures(trades: TradeResults, scenarios: Scenarios, left_out: Array
     currencies, underlyings = (trades.numbering[n] for n in ("currency", "underlying"))
     currency = pc.index_in(rows["currency"], currencies).fill_null(0).to_numpy()
     underlying = pc.index_in(rows["underlying"], underlyings).to_numpy()
-    shares = [np.ones(len(rows))]
+    everyone = np.arange(len(rows))
+    numbers = {name: numbers[name] for name in (*_BY_LEG, "value", "years", "vol")}
+    if trades.has_legs:  # which become entries of their own, after the rows
+        owners, names, _ = trades.by_leg(_BY_LEG[0])
+        everyone, underlying = (
+            np.append(everyone, owners),
+            np.append(underlying, places_in(names, underlyings)),
+        )
+        for name, own in numbers.items():
+            legs = trades.by_leg(name)[2] if name in _BY_LEG else own[owners] * (name != "value")
+            numbers[name] = np.append(
+                np.where(np.isin(np.arange(len(own)), owners) & (name in _BY_LEG), 0, own), legs
+            )
+    shares = [np.ones(len(everyone))]
     if scenarios.move_vols_by_tenor:
         shares = list(tenor_weights(np.nan_to_num(numbers["years"])).T)
     amounts = [numbers[name] for name in ("cash_delta", "cash_gamma", "value")]
     amounts += [
         numbers["vega_1pt"] * own * scale for own in shares for scale in (1, numbers["vol"])
     ]
-    amounts = [np.where(left_out, 0, np.nan_to_num(own)) for own in amounts]
+    amounts = [np.where(left_out[everyone], 0, np.nan_to_num(own)) for own in amounts]
 
     def by_holding(grouping: Grouping) -> pa.Table:
         shape = len(grouping.names), len(underlyings), len(currencies)
-        places = np.ravel_multi_index((grouping.codes, underlying, currency), shape)
+        places = np.ravel_multi_index(
+            (grouping.codes[everyone], underlying, currency[everyone]), shape
+        )
         cells, codes = np.unique(places, return_inverse=True)
         groups, *owners = np.unravel_index(cells, shape)
         keys = grouping.keys(groups) | {"underlying": owners[0], "currency": owners[1]}

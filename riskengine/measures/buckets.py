@@ -1,5 +1,7 @@
 """Slopes of prices by tenor and moneyness, from moving the quotes of one bucket at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from riskengine.columns import Array, chunks_of, groups_of
@@ -89,10 +91,16 @@ def _shocks(kind: Kind, tenors: Array, bands: Array, central: bool) -> Array:
 
 
 def bucket_slopes(
-    engine: Engine, trades: Trades, kind: Kind, touched: Array, central: bool = True
+    engine: Engine,
+    trades: Trades,
+    kind: Kind,
+    touched: Array,
+    central: bool = True,
+    leg: int | None = None,
 ) -> tuple[Array, Array]:
     """The price's slope by each bucket that is `touched`, which is by trade, tenor and band, and
-    each trade's status. With one band, all strikes move alike. The method must take curves."""
+    each trade's status. With one band, all strikes move alike. The method must take curves.
+    With a `leg`, only that one moves."""
     pricer, download = PRICERS[trades.method], engine.backend.download
     bands = BANDS if touched.shape[2] > 1 else np.zeros(1)
     wanted = touched.reshape(len(trades), -1)
@@ -121,6 +129,11 @@ def bucket_slopes(
                 shocks = np.insert(shocks, 0, np.zeros((), SHOCK.dtype), axis=1)
             asked = trades.take(rows), shocks, shock_rows, bumps[rows], tenors
             request = Request(*asked, detail=pricer.has_nodes and not adjoint, adjoint=adjoint)
+            if leg is not None:
+                still = np.zeros((1, request.width), SHOCK.dtype)
+                moving = np.arange(len(trades.legs)) == leg
+                leg_rows = np.where(moving, shock_rows[:, None], len(shocks))
+                request = replace(request, shocks=np.vstack([shocks, still]), leg_rows=leg_rows)
             valuation = pricer.value_cells(engine, request)
             status[rows] = download(valuation.status).max(axis=1)
             prices = np.where(status[rows, None] == 0, download(valuation.price)[:, adjoint:], 0)

@@ -118,7 +118,7 @@ def bumps_of(trades: Trades) -> Array:
     return bumps
 
 
-def _parabola(base: Array, first: Array, second: Array, a: Array, b: Array) -> tuple[Array, Array]:
+def parabola(base: Array, first: Array, second: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """The slope and curvature at 0 through values at 0, a and b."""
     to_first, to_second = (first - base) / a, (second - base) / b
     curvature = 2 * (to_first - to_second) / (a - b)
@@ -140,9 +140,9 @@ def differences(trades: Trades, bumps: Array, at: Columns, nodes: dict[str, Colu
         )
     else:
         spots = [spot * (1 + bumps[f"spot_{n}"][:, None]) - spot for n in (1, 2)]
-        delta, gamma = _parabola(base, at["spot_1"], at["spot_2"], *spots)
+        delta, gamma = parabola(base, at["spot_1"], at["spot_2"], *spots)
         bumped = (
-            _parabola(at[v], at[f"spot_1_{v}"], at[f"spot_2_{v}"], *spots)
+            parabola(at[v], at[f"spot_1_{v}"], at[f"spot_2_{v}"], *spots)
             for v in ("vol_1", "vol_2")
         )
         deltas = [delta, *(slope for slope, _ in bumped)]
@@ -156,10 +156,10 @@ def differences(trades: Trades, bumps: Array, at: Columns, nodes: dict[str, Colu
     return {
         "delta": deltas[0],
         "gamma": gamma,
-        "vega": _parabola(base, at["vol_1"], at["vol_2"], *vols)[0],
+        "vega": parabola(base, at["vol_1"], at["vol_2"], *vols)[0],
         "rho": (at["rate_up"] - at["rate_down"]) / (2 * rate),
         "theta": (at["instant"] - base) / time - decay,
-        "vanna": _parabola(*deltas, *vols)[0],
+        "vanna": parabola(*deltas, *vols)[0],
         "dividend_rho": (at["carry"] - base) / rate,
         "dividend_change": at["dividends"] - base,
         "spread_slope": (at["spread"] - base) / 1e-4,

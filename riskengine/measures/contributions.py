@@ -51,8 +51,7 @@ class Tail:
 
 
 def _valued(engine: Engine, trades: Trades, shocks: Shocks, columns: Array | slice) -> Array:
-    table = np.ascontiguousarray(shocks.table[:, columns])
-    return prices_of(engine, Request(trades, table, shocks.rows, tenors=shocks.tenors))
+    return prices_of(engine, Request.for_shocks(trades, shocks, columns))
 
 
 def _direct_shares(engine: Engine, trades: Trades, scenarios: Scenarios, tail: Tail) -> Array:

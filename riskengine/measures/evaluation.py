@@ -34,7 +34,9 @@ def _without_failing(measure: Measure, found: Figures) -> Figures:
     if not found.faults:
         return found
     faulty = list(found.faults)
-    numbers = {name: np.array(column, float) for name, column in found.numbers.items()}
+    numbers = {
+        name: column + 0.0 for name, column in found.numbers.items() if column.dtype != object
+    }
     for column in numbers.values():
         column[faulty] = np.nan
     what = TOTALS if any(column.additive for column in measure.columns) else measure.key
@@ -72,7 +74,7 @@ def evaluate(
             trades, places = trades.take(kept), places[kept]
             known = {name: column[kept] for name, column in known.items()}
     for name, column in known.items():
-        total.numbers[name] = np.full(size, np.nan)
+        total.numbers[name] = np.full(size, None if column.dtype == object else np.nan)
         total.numbers[name][places] = column
     return total
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from riskengine.columns import Array, Columns, chunks_of, groups_of, lists_of
+from riskengine.measures import legs
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
 from riskengine.measures.bumps import (
     bump_scenarios,
@@ -40,6 +41,7 @@ _POSITION_GREEKS = (
     *("cash_delta", "cash_gamma", "vega_1pt", "rho_1bp", "cs01", "theta_1d"),
     *("cash_vanna", "dividend_rho_1bp", "dividend_1pct"),
 )
+_BY_LEG = ("cash_delta", "cash_gamma", "vega_1pt")
 _DIFFERENCES = (*_UNIT_GREEKS, "dividend_change", "spread_slope", "day_change")
 # The standard error that a simulated Greek is run down to, at the default target: a share of the
 # Greek, plus a share of max(spot, price) over spot to this power.
@@ -164,11 +166,26 @@ def _slopes(engine: Engine, trades: Trades, price: Array) -> tuple[_Slopes, Arra
     return found, paths["vega"]
 
 
+def _by_leg(engine: Engine, trades: Trades, found: _Slopes) -> dict[str, pa.Table]:
+    """The trade's own delta and vega become the sums of its legs'."""
+    paths = np.minimum(found.paths, 4 * trades.choices.paths)
+    own, status = legs.greeks_by_leg(engine, trades.with_choices(paths=paths))
+    found.status = np.maximum(found.status, status)
+    found.values["delta"] = own["delta"].sum(axis=1) / trades.underliers.spot
+    found.values["vega"] = own["vega"].sum(axis=1)
+    amounts = own["delta"], own["gamma"] / 100, own["vega"] / 100
+    sized = (amount * trades.positions.size[:, None] for amount in amounts)
+    return legs.parts_by_leg(trades, dict(zip(_BY_LEG, sized, strict=True)))
+
+
 class Greeks(Measure):
     key = "greeks"
     columns = (
         *(Column(name, zero_when_expired=True) for name in _UNIT_GREEKS),
-        *(Column(name, additive=True, zero_when_expired=True) for name in _POSITION_GREEKS),
+        *(
+            Column(name, additive=True, zero_when_expired=True, by_leg=name in _BY_LEG)
+            for name in _POSITION_GREEKS
+        ),
         *(Column(f"{name}_std_error") for name in MAIN_GREEKS),
         Column("greek_paths", whole=True),
     )
@@ -183,6 +200,8 @@ class Greeks(Measure):
             for greek, times in _USUAL_REPEATS.items() if PRICERS[group.method].runs_paths else ():
                 own = shock_table(*scenarios_for(group, greek).values())
                 yield Need(Request(group, own), rows, times)
+            if legs.has_several_legs(group):
+                yield Need(legs.greeks_request(group), rows)
             if steps_through_time(group):
                 bent = group.with_market(flat=np.zeros(len(group), bool))
                 yield Need(Request.of_width(bent, 4), rows)
@@ -203,6 +222,9 @@ class Greeks(Measure):
                 amounts = lists_of(vega / 100 * group.positions.size[:, None])
                 by_tenor.append(pa.table({"row": group.positions.row, "vega_1pt": amounts}))
         unit, spot = found.values, trades.underliers.spot
+        parts = {"vega": pa.concat_tables(by_tenor)} if by_tenor else {}
+        if legs.has_several_legs(trades):
+            parts |= _by_leg(engine, trades, found)
         position = {
             "cash_delta": unit["delta"] * spot,
             "cash_gamma": unit["gamma"] * spot**2 / 100,
@@ -220,7 +242,7 @@ class Greeks(Measure):
         return Figures(
             unit | position | errors | {"greek_paths": found.paths.astype(float)},
             faults_of(status, "when bumped "),
-            parts={"vega": pa.concat_tables(by_tenor)} if by_tenor else {},
+            parts=parts,
         )
 
     def add_up(self, results: TradeResults, scope: Scope) -> Sums:

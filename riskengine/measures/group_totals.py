@@ -31,15 +31,23 @@ def add_up_totals(results: TradeResults) -> Sums:
     rows = np.concatenate([np.empty(0, int), *(part["row"].to_numpy() for part in parts)])
     noise = np.vstack([np.empty((0, BATCHES)), *(matrix_of(part["noise"]) for part in parts)])
     noise[results.status[rows] == FAILED] = 0
-    statuses = (results.status == code for code in range(len(STATUSES)))
-    counted = [*statuses, results.missing_from(TOTALS), results.left_out_of()]
-    amounts = [results.numbers[name] for name in additive_among(results.columns, results.numbers)]
+    statuses = [results.status == code for code in range(len(STATUSES))]
+    lacking = results.missing_from(TOTALS), results.left_out_of()
+    names = additive_among(results.columns, results.numbers)
+    sums = results.limbs(results.groupings, (results.numbers[name] for name in names))
+    for column in results.columns if results.has_legs else ():
+        if column.by_leg and column.name in names:
+            moved = results.moved_to_legs(column.name, np.ones(len(results.rows)))
+            sums[len(results.risk_groupings) - 1][:, names.index(column.name)] += moved
     return {
         "totals": pa.concat_tables(
-            sums_of(by.keys(), *map(by.count, counted), limbs)
-            for by, limbs in zip(
-                results.groupings, results.limbs(results.groupings, amounts), strict=True
+            sums_of(
+                by.keys(),
+                *map(by.count, statuses),
+                *(results.count_touching(by, own) for own in lacking),
+                limbs,
             )
+            for by, limbs in zip(results.groupings, sums, strict=True)
         ),
         "noise": pa.concat_tables(_noise_sums(by, rows, noise) for by in results.groupings),
     }

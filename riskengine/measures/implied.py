@@ -107,7 +107,7 @@ def quoted_among(trades: Trades, numerics: Numerics) -> tuple[Trades, Array]:
 def implied_groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, Array]]:
     """The same under Black-Scholes, without their surfaces."""
     quoted, places = quoted_among(trades, numerics)
-    if not len(places):
+    if not len(places) or trades.legs:  # which have no one volatility
         return
     quoted = quoted.with_market(
         smiles=Slices.empty(len(places)), skewed=repeated(False, len(places))

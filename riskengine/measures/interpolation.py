@@ -143,8 +143,14 @@ def fit(
         orders, shock_rows = np.unique(nodes.orders[pending], return_inverse=True)
         nodes.extend(orders, end)
         columns = nodes.columns(orders, first, end)
-        table = shocks.table[nodes.holdings[orders, None], columns]
-        asked = replace(request.take(pending), shocks=table, shock_rows=shock_rows)
+        table = shocks.table[nodes.holdings[orders, :, None], columns[:, None]]
+        rows = shock_rows[:, None] * table.shape[1] + np.arange(table.shape[1])
+        asked = replace(
+            request.take(pending),
+            shocks=table.reshape(-1, end - first),
+            shock_rows=rows[:, 0],
+            leg_rows=rows[:, 1:] if trades.legs else None,
+        )
         values = value_cells(engine, asked)
         cells = backend.upload(pending[:, None] * request.width + columns[shock_rows])
         for name in ("status", "repair"):

@@ -36,12 +36,14 @@ NODES_LAUNCH = Record(
 NODES = Kernel("nodes", ("scenarios/nodes.hpp",), NODES_LAUNCH, (("extend", "NodeOrder::extend"),))
 
 _NO_KINK = 1e300
+_LEG_SPOT_SIZE = 0.15
 # Each move of a shock but the spot's: what reads it, and the size over which a price bends.
 _MOVES = {
     "vol_ratio": (Kind.VOL, 0.95),
     "vol": (Kind.VOL, 0.3),
     "skew": (Kind.VOL, 0.1),
     "rate": (Kind.RATE, 0.15),
+    "home_rate": (Kind.RATE, 0.15),
     "carry": (Kind.RATE, 0.15),
     "dividends": (Kind.RATE, 2.0),
     "spread": (Kind.CREDIT, 0.15),
@@ -83,13 +85,22 @@ class Nodes:
             kinks < spots.max(axis=1)[shocks.rows]
         )
         levels, codes = np.unique(np.where(crossed, kinks, _NO_KINK), return_inverse=True)
-        keys, self.orders = np.unique(shocks.rows * len(levels) + codes, return_inverse=True)
-        self.holdings = keys // len(levels)
-
-        factors, width = [spots, *_other_moves(shocks, trades.product.needs)], spots.shape[1]
-        moves = np.zeros((len(keys), len(factors), LANES * warps_for(width)))
+        keys, firsts, self.orders = np.unique(
+            shocks.rows * len(levels) + codes, return_index=True, return_inverse=True
+        )
+        # The rows of shocks that each order reads: the trade's own, and then its legs'.
+        self.holdings = np.column_stack(
+            [shocks.rows, *([] if shocks.leg_rows is None else [shocks.leg_rows])]
+        )[firsts]
+        first, *more = self.holdings.T[bool(trades.legs) :]
+        others = list(_other_moves(shocks, trades.product.needs))
+        factors = [spots[first], *(spots[rows] / _LEG_SPOT_SIZE for rows in more)]
+        factors += [
+            factor[rows] / np.sqrt(1 + len(more)) for rows in (first, *more) for factor in others
+        ]
+        moves = np.zeros((len(keys), len(factors), LANES * warps_for(width := spots.shape[1])))
         for place, factor in enumerate(factors):
-            moves[:, place, :width] = factor[self.holdings]
+            moves[:, place, :width] = factor
         self._made = np.zeros(len(keys), int)
         self.tables: dict[str, Any] = {
             "basis": xp.empty((len(keys), most, moves.shape[2])),

@@ -21,7 +21,7 @@ def _wanted(trades: Trades, job: Job) -> list[Outputs]:
     from riskengine.measures import measures_of  # which lists this measure
 
     greeks = any(measure.key == "greeks" for measure in measures_of(job))
-    return [o for o in trades.product.outputs if greeks or not o.with_greeks]
+    return [o for o in trades.product.outputs_of(trades) if greeks or not o.with_greeks]
 
 
 class ProductOutputs(Measure):
@@ -42,4 +42,5 @@ class ProductOutputs(Measure):
         found: Columns = {}
         for outputs, cells in zip(_wanted(trades, scope.job), prices, strict=True):
             found |= dict(zip(outputs.names, cells.T, strict=True))
-        return found | trades.product.derive(trades, known | found)
+        named = {name: own for name, own in found.items() if not name.startswith("_")}
+        return named | trades.product.derive(trades, known | found)

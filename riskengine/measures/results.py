@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, row_codes
+from riskengine.columns import Array, places_in, row_codes
 from riskengine.inputs.cells import as_text
 from riskengine.measures.sums import Groups
 from riskengine.measures.totals import limb_totals
+from riskengine.products import PRODUCTS
 from riskengine.products.base import Column
 
 STATUSES = ("priced", "expired", "failed")
@@ -34,21 +35,32 @@ class Grouping(Groups):
     codes: Array
 
     @classmethod
-    def by(cls, rank: int, level: str, column: pa.ChunkedArray) -> "Grouping":
-        encoded = as_text(column).fill_null("").combine_chunks().dictionary_encode()
+    def by(
+        cls, rank: int, level: str, column: pa.ChunkedArray, more: Sequence[pa.Array] = ()
+    ) -> "Grouping":
+        """It also has a group for each of `more` names."""
+        texts = as_text(column).fill_null("")
+        encoded = pa.concat_arrays(
+            [texts.combine_chunks(), *(own.cast(texts.type) for own in more)]
+        ).dictionary_encode()
         order = pc.sort_indices(encoded.dictionary).to_numpy()
         places = np.argsort(order).astype(np.int32)
-        return cls(rank, level, encoded.dictionary.take(order), places[encoded.indices.to_numpy()])
+        return cls(
+            rank,
+            level,
+            encoded.dictionary.take(order),
+            places[encoded.indices.to_numpy()[: len(column)]],
+        )
 
     def count(self, where: Array) -> Array:
         return np.bincount(self.codes[where], minlength=len(self.names))
 
 
-def _groupings(rows: pa.Table, tags: Sequence[str]) -> list[Grouping]:
+def _groupings(rows: pa.Table, tags: Sequence[str], legs: pa.Array) -> list[Grouping]:
     found = [Grouping(0, "total", pa.array(["total"]), np.zeros(len(rows), np.int32))]
     for level in dict.fromkeys(("book", "underlying", "product", *tags)):
         stored = f"tag:{level}" if f"tag:{level}" in rows.column_names else level
-        found.append(Grouping.by(len(found), level, rows[stored]))
+        found.append(Grouping.by(len(found), level, rows[stored], [legs] * (level == "underlying")))
     return found
 
 
@@ -80,7 +92,46 @@ class TradeResults:
         self._texts: dict[str, list[tuple[Array, pa.ChunkedArray]]] = {name: [] for name in _TEXTS}
         none = pa.schema({"row": pa.int64(), "what": pa.string()}).empty_table()
         self._left_out = pa.concat_tables([none, *parts("left_out")])
-        self.groupings = _groupings(rows, tags)
+        for column in columns:
+            if column.text:
+                self._texts[column.name] = []
+        with_legs = pa.array([product.name for product in PRODUCTS.values() if product.has_legs])
+        listing = np.flatnonzero(pc.is_in(rows["product"], with_legs).to_numpy())
+        legs = pc.split_pattern(rows["underlying"].take(listing), ";").combine_chunks()
+        self.groupings, self.has_legs = (
+            _groupings(rows, tags, legs.flatten()),
+            len(legs.flatten()) > len(legs),
+        )
+        self._legs = listing[legs.value_parent_indices().to_numpy()], legs.flatten()
+
+    def by_leg(self, name: str) -> tuple[Array, pa.Array, Array]:
+        """The rows, underlyings and amounts of the legs of trades that have this figure."""
+        none = pa.schema({"row": pa.int64(), "underlying": pa.int64(), "amount": pa.float64()})
+        found = pa.concat_tables(
+            [none.empty_table(), *self.parts(f"legs_{name}")], promote_options="permissive"
+        )
+        found = found.filter(~np.isnan(self.numbers[name][found["row"].to_numpy()]))
+        names = self.numbering["underlying"].take(found["underlying"])
+        return found["row"].to_numpy(), names, found["amount"].to_numpy()
+
+    def moved_to_legs(self, name: str, weights: Array) -> Array:
+        """The limbs that take a figure from each trade's group, by underlying, to its legs'."""
+        (rows, names, amounts), by = self.by_leg(name), self.risk_groupings[-1]
+        whole = np.unique(rows)
+        added = limb_totals(amounts * weights[rows], places_in(names, by.names), len(by.names))
+        own = self.numbers[name][whole] * weights[whole]
+        return np.asarray(added - limb_totals(own, by.codes[whole], len(by.names)))
+
+    def count_touching(self, grouping: Grouping, where: Array) -> Array:
+        """As its `count`, but a trade also touches the underlyings of its legs."""
+        counts = grouping.count(where)
+        if self.has_legs and grouping.level == "underlying":
+            rows, names = self._legs
+            codes = places_in(names, grouping.names)
+            counts = counts + np.bincount(
+                codes[where[rows] & (codes != grouping.codes[rows])], minlength=len(counts)
+            )
+        return counts
 
     @property
     def risk_groupings(self) -> list[Grouping]:
@@ -122,7 +173,7 @@ class TradeResults:
         for part in parts:
             places = part["row"].to_numpy()
             self.status[places[part["failed"].to_numpy()]] = FAILED
-            for name in set(part.column_names) - {"row", "failed", *_TEXTS}:
+            for name in set(part.column_names) - {"row", "failed", *self._texts}:
                 self._number(name)[places] = part[name].to_numpy()
             for name, pieces in self._texts.items():
                 if name in part.column_names and len(
@@ -162,7 +213,9 @@ class TradeResults:
             "method": _scatter_text(len(self.rows), self._texts["method"]),
         }
         for column in self.columns:
-            if column.name in self.numbers:
+            if column.name in self.numbers and column.text:
+                columns[column.name] = _scatter_text(len(self.rows), self._texts[column.name])
+            elif column.name in self.numbers:
                 numbers = pa.array(self.numbers[column.name], from_pandas=True)
                 columns[column.name] = numbers.cast(pa.int64()) if column.whole else numbers
         columns |= {name: self.rows[name] for name in ("quantity", "currency")}

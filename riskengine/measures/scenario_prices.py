@@ -1,7 +1,7 @@
 """Trades' prices in one kind of scenario, a block at a time, on the device."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,11 +45,15 @@ def blocks_of(
     width = 1 + len(np.arange(len(scenarios))[chosen])
     # A block's first trade of each underlying also brings a row of shocks, which is much larger.
     new_row = np.diff(trades.positions.underlying, prepend=-1) != 0
-    sizes = width * (40.0 + 16 * BATCHES * batches + 1024 * new_row)
+    sizes = width * (40.0 + 16 * BATCHES * batches + 1024 * (new_row + len(trades.legs)))
     for rows in chunks_of(sizes + fit_bytes(trades, width, nodes), engine.backend.scratch_bytes):
         block = trades.take(rows)
         held = block.positions
-        yield rows, block, scenarios.shocks(held.underlying, held.currency, chosen)
+        yield (
+            rows,
+            block,
+            scenarios.shocks(held.underlying, held.currency, chosen, block.leg_underlyings),
+        )
 
 
 @dataclass
@@ -68,13 +72,8 @@ def scenario_prices(
     pricer = PRICERS[trades.method]
     batches, most = pricer.simulates, max(counts, default=0)
     for rows, block, shocks in blocks_of(engine, trades, scenarios, batches=batches, nodes=most):
-        request = Request(
-            block,
-            shocks.table,
-            shocks.rows,
-            tenors=shocks.tenors,
-            detail=batches,
-            repairs=pricer.takes_steps,
+        request = replace(
+            Request.for_shocks(block, shocks), detail=batches, repairs=pricer.takes_steps
         )
         if not counts:
             yield Block(rows, shocks, value_cells(engine, request))

@@ -1,13 +1,16 @@
 """Vega by tenor and moneyness, rho and CS01 by tenor, cash delta and FX, for every group."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from riskengine.columns import Array, Columns
+from riskengine.columns import Array, Columns, places_in
 from riskengine.market.factors import Kind
+from riskengine.measures import legs
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
 from riskengine.measures.buckets import BANDS, TENORS, bucket_slopes, touched_bands, touched_tenors
 from riskengine.measures.greeks import greek_groups
@@ -37,10 +40,22 @@ _BUCKETS = (
     *(_Bucket("rho", Kind.RATE, tenor) for tenor in TENORS),
     *(_Bucket("cs01", Kind.CREDIT, tenor) for tenor in TENORS),
     _Bucket("fx", Kind.FX),
+    _Bucket("cross_gamma", Kind.SPOT),
+    _Bucket("correlation", Kind.SPOT),
 )
+_CROSS_GAMMA = len(_BUCKETS) - 2
 _FIRST = {kind: [bucket.factor for bucket in _BUCKETS].index(kind) for kind in Kind}
 _UNITS = {Kind.VOL: 1e-2, Kind.RATE: 1e-4, Kind.CREDIT: 1e-4}
-_ENTRIES = pa.schema({"row": pa.int64(), "bucket": pa.int64(), "value": pa.float64()})
+# An entry of one leg, or of a pair, names their underlyings.
+_ENTRIES = pa.schema(
+    {
+        "row": pa.int64(),
+        "bucket": pa.int64(),
+        "value": pa.float64(),
+        "first": pa.int64(),
+        "second": pa.int64(),
+    }
+)
 
 
 def _groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, Array]]:
@@ -52,10 +67,46 @@ def _groups(trades: Trades, numerics: Numerics) -> Iterator[tuple[Trades, Array]
                 yield group, rows[among]
 
 
-def _entries(rows: Array, amounts: Array, first: int) -> pa.Table:
+def _entries(rows: Array, amounts: Array, first: int, *underlyings: Array) -> pa.Table:
     """`amounts` has a column for each bucket from the first. Zeros are left out."""
     owners, buckets = np.nonzero(amounts)
-    return pa.table([rows[owners], first + buckets, amounts[owners, buckets]], _ENTRIES)
+    named = [*(own[owners] for own in underlyings), *[pa.nulls(len(owners))] * 2][:2]
+    return pa.table([rows[owners], first + buckets, amounts[owners, buckets], *named], _ENTRIES)
+
+
+def _by_bucket(engine: Engine, trades: Trades, kind: Kind) -> Iterator[tuple[pa.Table, Array]]:
+    """With each trade's status. Each leg has volatilities of its own."""
+    views: list[tuple[int | None, Trades, list[Array]]] = [(None, trades, [])]
+    if kind is Kind.VOL and trades.legs:
+        own = enumerate(trades.legs.values())
+        views = [
+            (n, replace(trades, underliers=leg.underliers), [leg.underlying]) for n, leg in own
+        ]
+    for leg, view, names in views:
+        touched = touched_tenors(view, engine.pools, kind)[:, :, None]
+        if kind is Kind.VOL:
+            touched = touched & touched_bands(view, engine.pools)[:, None, :]
+        slopes, status = bucket_slopes(engine, trades, kind, touched, leg=leg)
+        amounts = slopes.reshape(len(trades), -1) * _UNITS[kind]
+        amounts *= trades.positions.size[:, None]
+        entries = _entries(trades.positions.row, amounts, _FIRST[kind], *names)
+        yield entries, np.maximum(status, overflows(*amounts.T))
+
+
+def _by_pair(engine: Engine, trades: Trades) -> Iterator[tuple[pa.Table, Array]]:
+    *slopes, status = legs.slopes_by_pair(engine, trades)
+    amounts = np.stack(slopes, axis=2) * trades.positions.size[:, None, None] / 100
+    for number, pair in enumerate(legs.pairs_of(trades)):
+        names = trades.leg_underlyings[:, pair].T
+        entries = _entries(trades.positions.row, amounts[:, number], _CROSS_GAMMA, *names)
+        yield entries, np.maximum(status, overflows(*amounts[:, number].T))
+
+
+def _keys_of_legs(entries: pa.Table, names: pa.Array) -> pa.ChunkedArray:
+    """Null for an entry that names none."""
+    first, second = (names.take(entries[side]) for side in ("first", "second"))
+    pair = pc.min_element_wise(first, second), pc.max_element_wise(first, second)
+    return pc.if_else(second.is_valid(), pc.binary_join_element_wise(*pair, ";"), first)
 
 
 class Sensitivities(Measure):
@@ -72,6 +123,9 @@ class Sensitivities(Measure):
             adjoint = PRICERS[group.method].has_adjoint(group, scope.job)
             bands = len(BANDS) if group.model.reads_whole_surface else 2
             yield Need(request, rows)
+            bands *= len(group.markets)
+            if legs.has_several_legs(group):
+                yield Need(legs.pairs_request(group), rows)
             if not adjoint.all():
                 yield Need(request.take(~adjoint), rows[~adjoint], bands)
             if adjoint.any():
@@ -85,15 +139,13 @@ class Sensitivities(Measure):
         for group, rows in _groups(trades, engine.numerics):
             paths = np.fmax(group.choices.paths, known["greek_paths"][rows])
             group, status[rows] = group.with_choices(paths=paths.astype(np.int64)), 0
-            for kind in (kind for kind in _UNITS if kind in group.product.needs):
-                touched = touched_tenors(group, engine.pools, kind)[:, :, None]
-                if kind is Kind.VOL:
-                    touched = touched & touched_bands(group, engine.pools)[:, None, :]
-                slopes, own = bucket_slopes(engine, group, kind, touched)
-                amounts = slopes.reshape(len(rows), -1) * _UNITS[kind]
-                amounts *= group.positions.size[:, None]
-                status[rows] = np.max([status[rows], own, overflows(*amounts.T)], axis=0)
-                tables.append(_entries(group.positions.row, amounts, _FIRST[kind]))
+            found = [
+                _by_bucket(engine, group, kind) for kind in _UNITS if kind in group.product.needs
+            ]
+            found += [_by_pair(engine, group)] * legs.has_several_legs(group)
+            for entries, own in itertools.chain(*found):
+                status[rows] = np.maximum(status[rows], own)
+                tables.append(entries)
         faults = faults_of(status, "when bumped ")
         return Figures(faults=faults, parts={self.key: pa.concat_tables(tables)})
 
@@ -101,24 +153,37 @@ class Sensitivities(Measure):
         job = scope.job
         counted = results.status == PRICED
         counted &= ~results.left_out_of(self.key) & ~np.isnan(results.numbers["cash_delta"])
-        names = (Grouping.by(0, name, results.rows[name]) for name in ("underlying", "currency"))
-        underlyings, currencies = names
+        underlyings, currencies = (
+            results.risk_groupings[-1],
+            Grouping.by(0, "currency", results.rows["currency"]),
+        )
         home = np.array(currencies.names.to_pylist()) == (job.currency or "").upper()
         foreign = ~home[currencies.codes] & (job.currency is not None)
         everyone = np.arange(len(counted))
+        owners, stocks, deltas = results.by_leg("cash_delta")
+        stocks = places_in(stocks, results.numbering["underlying"])
         plain = {
-            Kind.SPOT: results.numbers["cash_delta"],
+            Kind.SPOT: np.where(np.isin(everyone, owners), 0, results.numbers["cash_delta"]),
             Kind.FX: foreign * results.numbers["value"] / 100,
         }
         own = [_entries(everyone, a[:, None], _FIRST[kind]) for kind, a in plain.items()]
+        own.append(_entries(owners, deltas[:, None], _FIRST[Kind.SPOT], stocks))
         entries = pa.concat_tables([*own, *results.parts(self.key)])
         entries = entries.filter(counted[entries["row"].to_numpy()])
-        rows, buckets, amounts = (column.to_numpy() for column in entries.columns)
+        rows, buckets, amounts = (column.to_numpy() for column in entries.columns[:3])
 
-        keys = pa.concat_arrays([underlyings.names, currencies.names])
+        of_legs = _keys_of_legs(entries, results.numbering["underlying"])
+        keys = pa.concat_arrays(
+            [underlyings.names, of_legs.drop_null().unique().cast(underlyings.names.type)]
+        ).unique()
+        stock_codes = places_in(of_legs, keys.take(by_name := pc.sort_indices(keys)))
+        own_codes = np.argsort(by_name.to_numpy())[underlyings.codes[rows]]
+        first_currency, keys = len(keys), pa.concat_arrays([keys.take(by_name), currencies.names])
         of_a_currency = np.array([bucket.factor.of_a_currency for bucket in _BUCKETS])[buckets]
         key_codes = np.where(
-            of_a_currency, len(underlyings.names) + currencies.codes[rows], underlyings.codes[rows]
+            of_a_currency,
+            first_currency + currencies.codes[rows],
+            np.where(stock_codes < 0, own_codes, stock_codes),
         )
         groupings = [
             g for g in results.groupings if g.level != "product" or g.level in job.group_by
@@ -129,13 +194,22 @@ class Sensitivities(Measure):
         tables = []
         for grouping in groupings:
             shape = len(grouping.names), len(keys), len(_BUCKETS)
-            places = np.ravel_multi_index((grouping.codes[rows], key_codes, buckets), shape)
+            groups = grouping.codes[rows]
+            if grouping is underlyings:  # where a leg's entry goes under its own
+                legs_own = places_in(of_legs, grouping.names)
+                groups = np.where(
+                    (legs_own < 0) | entries["second"].is_valid().to_numpy(), groups, legs_own
+                )
+            places = np.ravel_multi_index((groups, key_codes, buckets), shape)
             cells, codes = np.unique(places, return_inverse=True)
             group, key, bucket = np.unravel_index(cells, shape)
-            by_key = {"of_a_currency": key >= len(underlyings.names), "key": keys.take(key)}
+            by_key = {"of_a_currency": key >= first_currency, "key": keys.take(key)}
             limbs = limb_totals(amounts, codes, len(cells))
             tables.append(sums_of(grouping.keys(group) | by_key | {"bucket": bucket}, limbs))
-        counts = (sums_of(grouping.keys(), grouping.count(lacking)) for grouping in groupings)
+        counts = (
+            sums_of(grouping.keys(), results.count_touching(grouping, lacking))
+            for grouping in groupings
+        )
         return {"values": pa.concat_tables(tables), "lacking": pa.concat_tables(counts)}
 
     def merge(self, sums: Sums, scope: Scope) -> Merged:

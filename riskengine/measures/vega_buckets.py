@@ -16,7 +16,7 @@ from riskengine.products.trades import Trades
 
 def steps_through_time(trades: Trades) -> bool:
     """Otherwise only the variance to expiry counts."""
-    return PRICERS[trades.method].takes_steps and trades.model.reads_vol
+    return PRICERS[trades.method].takes_steps and trades.model.reads_vol and len(trades.legs) < 2
 
 
 def vega_by_tenor(engine: Engine, trades: Trades, vega: Array) -> tuple[Array, Array]:
@@ -38,7 +38,10 @@ def add_up_vega(results: TradeResults) -> pa.Table:
     for part in results.parts("vega"):
         vega[part["row"].to_numpy()] = matrix_of(part["vega_1pt"])
     vega[np.isnan(whole)] = 0
-    levels = zip(results.risk_groupings, results.limbs(results.risk_groupings, vega.T), strict=True)
+    sums = results.limbs(results.risk_groupings, vega.T)
+    for tenor, weights in enumerate(tenor_weights(years).T if results.has_legs else ()):
+        sums[-1][:, tenor] += results.moved_to_legs("vega_1pt", weights)
+    levels = zip(results.risk_groupings, sums, strict=True)
     return pa.concat_tables(sums_of(grouping.keys(), limbs) for grouping, limbs in levels)
 
 

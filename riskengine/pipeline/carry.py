@@ -80,7 +80,10 @@ def carry_over(
     moved = {
         n: _new_rows(plan.chunk_rows(n, ["trade_id", *_LABELS]), portfolio.labels) for n in near
     }
-    kinds = {(g.product, g.model, g.method): n for n, g in enumerate(portfolio.groups)}
+    # A trade with legs is always priced again.
+    kinds = {
+        (g.product, g.model, g.method): n for n, g in enumerate(portfolio.groups) if not g.legs
+    }
     # Each new row's group and place in it. The last entry answers for -1.
     group_of, place_of = np.full((2, size + 1), -1)
     for number, group in enumerate(portfolio.groups):

@@ -119,6 +119,9 @@ def _streams(groups: Sequence[Trades], first_row: int, by_trade: bool) -> dict[s
     for group in filter(may_simulate, groups):
         keys.append(group.choices.stream_key)
         owners.append(first_row + group.positions.row if by_trade else group.positions.underlying)
+        for leg in () if by_trade else group.legs.values():
+            keys.append(leg.stream_key)
+            owners.append(leg.underlying)
     distinct, firsts = np.unique(np.concatenate(owners), return_index=True)
     return {"keys": np.concatenate(keys)[firsts], "owners": distinct}
 

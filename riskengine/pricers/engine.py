@@ -1,7 +1,7 @@
 """What every pricer works with: a backend holding the market, and blocks of cells to value."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +12,9 @@ from riskengine.backends.source import Kernel
 from riskengine.columns import Array, Columns, Ragged
 from riskengine.market.pools import Pools
 from riskengine.market.records import UNDERLIER, PointPool
-from riskengine.pricers.records import BATCHES, RESULTS
+from riskengine.pricers.records import BATCHES, LEG, RESULTS
 from riskengine.pricers.request import Request
+from riskengine.pricers.streams import KEY
 from riskengine.settings import Numerics
 
 
@@ -64,33 +65,38 @@ class Engine:
         return self._constants[key]
 
     def cells(self, request: Request) -> dict[str, Any]:
-        trades, shocks, pool, upload = (
-            request.trades,
-            request.shocks,
-            PointPool(),
-            self.backend.upload,
-        )
+        trades, shocks, pool = request.trades, request.shocks, PointPool()
+        upload, legs = self.backend.upload, trades.legs.values()
+        parts = [replace(request, local=None), request.of_legs()] if legs else [request]
 
-        def packed(record: Record, columns: Columns) -> DeviceArray | None:
-            if not record.fields:
+        def packed(record: Record, *tables: tuple[int, Columns]) -> DeviceArray | None:
+            if not record.fields or not tables:
                 return None
-            array = np.zeros(len(trades), record.dtype)
-            _fill(array, record, columns, pool)
+            array, start = np.zeros(sum(size for size, _ in tables), record.dtype), 0
+            for size, columns in tables:
+                _fill(array[start : (start := start + size)], record, columns, pool)
             return upload(array)
 
-        parameters = trades.underliers.parameters  # none for a product that needs no volatility
-        asked = {
-            "shock_row": 0 if request.shock_rows is None else request.shock_rows,
-            "bumps": 0 if request.bumps is None else request.bumps,
-            "local": 0 if request.local is None else request.local.places,
-        }
+        def market(part: Request) -> tuple[int, Columns]:
+            return len(part), vars(part.trades.underliers) | {
+                "shock_row": 0 if part.shock_rows is None else part.shock_rows,
+                "bumps": 0 if part.bumps is None else part.bumps,
+                "local": 0 if part.local is None else part.local.places,
+            }
+
+        # There are none for a product that needs no volatility.
+        parameters = [(len(p), own) for p in parts if (own := p.trades.underliers.parameters)]
+        keys = (np.ascontiguousarray(leg.stream_key).view(KEY.dtype) for leg in legs)
+        streams = [(len(trades), {"key": next(keys), "rank": leg.rank}) for leg in legs]
         if self.numerics.smile == "sticky_moneyness":
             shocks = shocks.copy()
             shocks["smile_follows_spot"] = 1
         return {
-            "underliers": packed(UNDERLIER, vars(trades.underliers) | asked),
-            "terms": packed(trades.product.terms, trades.all_terms),
-            "parameters": packed(trades.model.record, parameters) if parameters else None,
+            "underliers": packed(UNDERLIER, *map(market, parts)),
+            "legs": packed(LEG, *streams),
+            "leg_count": len(legs),
+            "terms": packed(trades.product.terms, (len(trades), trades.all_terms)),
+            "parameters": packed(trades.model.record, *parameters),
             "shocks": upload(shocks),
             "tenors": None if request.tenors is None else upload(request.tenors),
             "local_slices": request.local and request.local.slices,
@@ -116,7 +122,14 @@ def _fill(array: Array, record: Record, columns: Columns, pool: PointPool) -> No
         if name not in columns:
             raise TypeError(f"{record.name}.{name} has no column; there are {sorted(columns)}")
         if isinstance(column := columns[name], Ragged):
-            pool.add(column, array[name])
+            if len(column.times):
+                pool.add(column, array[name])
+        elif (
+            isinstance(column, np.ndarray)
+            and column.strides == (0,)
+            and not column[:1].tobytes().strip(b"\0")
+        ):
+            continue  # all zero, as the array is
         elif is_dataclass(column) and isinstance(kind, Record):
             _fill(array[name], kind, vars(column), pool)
         else:

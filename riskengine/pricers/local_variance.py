@@ -51,8 +51,10 @@ def _even_slices(years: Array) -> Array:
 
 def slice_counts(request: Request) -> Array:
     """At most, for each trade on its own; zero if the model has no tables."""
-    market = request.trades.underliers
-    counts = _even_slices(market.years) + market.smiles.count + 2 * market.dividends.counts
+    counts = sum(
+        _even_slices(market.years) + market.smiles.count + 2 * market.dividends.counts
+        for market in request.trades.markets
+    )
     return np.asarray(counts * request.trades.model.reads_whole_surface)
 
 
@@ -61,7 +63,11 @@ def _shared_markets(request: Request) -> Array:
     market, size = request.trades.underliers, len(request)
     columns = [market.spot, market.smiles.start, np.where(market.smiles.count, 0, market.vol)]
     columns.append(market.vol_shift)
-    for curves in (market.rate, market.carry):
+    # A quanto's drift depends on its own volatility.
+    columns += [
+        market.quanto * own for own in (1, market.years, market.smile_strike, market.fx_covariance)
+    ]
+    for curves in (market.rate, market.carry, market.home_rate):
         columns += [np.where(curves.knots.count, 0, curves.flat), curves.knots.start]
     columns += [] if request.shock_rows is None else [request.shock_rows]
     if request.bumps is not None:
@@ -102,6 +108,8 @@ def _longest(request: Request, codes: Array) -> Array:
 def with_local_variance(engine: Engine, request: Request) -> Request:
     if request.local or not request.trades.model.reads_whole_surface:
         return request
+    if request.trades.legs:
+        return replace(request, local=with_local_variance(engine, request.of_legs()).local)
     backend, codes = engine.backend, _shared_markets(request)
     markets = request.take(_longest(request, codes))
     ends = _slice_ends(markets.trades.underliers, engine.pools)

@@ -1,5 +1,6 @@
 """Monte Carlo: settles each trade's number of paths on the base market, then values scenarios."""
 
+
 import numpy as np
 
 from riskengine.backends.source import LANES, Kernel
@@ -52,7 +53,7 @@ def seconds_a_path(request: Request, numerics: Numerics) -> Array:
     trades = request.trades
     scenarios = _ADJOINT_SCENARIOS if request.adjoint else scenarios_in(request)
     weight = trades.model.step_cost + trades.product.tuning.step_cost
-    per_step = 2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios
+    per_step = (2e-9 * -(-scenarios // 16) + 4e-10 * weight * scenarios) * len(trades.markets)
     steps = stepping(trades, numerics).steps + 10
     shared = steps_alike(request, numerics) & trades.product.tuning.watches_extremes
     return np.asarray(np.where(shared, 2.5e-9 * steps + 4e-9 * scenarios, steps * per_step))
@@ -76,6 +77,8 @@ class MonteCarlo(Pricer):
     def kernels(self, request: Request, numerics: Numerics, on_gpu: bool) -> set[Kernel]:
         variants = [variant for variant, _ in variants_of(request, numerics)]
         timelines = [TIMELINES for variant in variants if variant.irregular]
+        fitting = [own.for_fitting for own in variants if own.needs_rule]
+        variants += fitting
         return {ESTIMATE, *timelines, *(variant.kernel(request, on_gpu) for variant in variants)}
 
     def cost(self, request: Request, numerics: Numerics) -> Array | float:

@@ -8,9 +8,11 @@ from riskengine.pricers.streams import KEY
 
 BATCHES = 32
 
+LEG = Record("Leg", key=KEY, rank=I32)
 CELLS = Record(
     "Cells",
     underliers=Pointer(UNDERLIER),
+    legs=Pointer(LEG),
     terms=Pointer("void"),
     parameters=Pointer("void"),
     shocks=Pointer(SHOCK),
@@ -22,6 +24,7 @@ CELLS = Record(
     quotes=Pointer(QUOTE),
     trades=I32,
     scenarios=I32,
+    leg_count=I32,
 )
 RESULTS = Record(
     "Results",

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from riskengine.backends.base import DeviceArray
-from riskengine.backends.records import Record
+from riskengine.backends.records import Definition, Record
 from riskengine.backends.source import Kernel
-from riskengine.columns import Array
+from riskengine.columns import Array, stacked
 from riskengine.market.records import SHOCK
+from riskengine.market.scenarios import Shocks
 from riskengine.pricers.records import COMMON
 from riskengine.products.base import Outputs
 from riskengine.products.trades import Trades
@@ -27,7 +28,7 @@ def shock_table(*scenarios: Mapping[str, float]) -> Array:
 @dataclass(frozen=True)
 class LocalTables:
     slices: DeviceArray
-    places: Array  # each trade's LOCAL_TABLE
+    places: Array  # each trade's LOCAL_TABLE, or each leg's as `of_legs` has them
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,19 @@ class Request:
     repairs: bool = False  # how much arbitrage was taken out of each cell's volatilities
     # In place of the price, its first-order change from the first scenario. Only volatilities move.
     adjoint: bool = False
+    leg_rows: Array | None = None  # of shocks, by trade and leg, if they are not the trade's own
 
     @classmethod
     def for_outputs(cls, trades: Trades, outputs: Outputs) -> "Request":
         picks = ({"output": outputs.first + number} for number in range(len(outputs.names)))
         return cls(trades, shock_table(*picks), outputs=outputs)
+
+    @classmethod
+    def for_shocks(
+        cls, trades: Trades, shocks: Shocks, columns: Array | slice = slice(None)
+    ) -> "Request":
+        table = np.ascontiguousarray(shocks.table[:, columns])
+        return cls(trades, table, shocks.rows, tenors=shocks.tenors, leg_rows=shocks.leg_rows)
 
     @classmethod
     def of_width(cls, trades: Trades, scenarios: int) -> "Request":
@@ -67,6 +76,11 @@ class Request:
         return (self.outputs or self.trades.product).kernel
 
     @property
+    def in_one_cell(self) -> bool:
+        """Whether one simulation gives all its columns."""
+        return bool(self.outputs and not self.outputs.apart)
+
+    @property
     def flat(self) -> Array:
         """Whose market is the same at all times, in every scenario. Time passes alike in each row
         of shocks, and makes the first step unlike the others."""
@@ -74,10 +88,20 @@ class Request:
         return np.asarray(self.trades.underliers.flat & (not ages))
 
     def take(self, rows: Array | slice) -> "Request":
-        shock_rows, bumps = (a if a is None else a[rows] for a in (self.shock_rows, self.bumps))
+        by_trade = {name: getattr(self, name) for name in ("shock_rows", "bumps", "leg_rows")}
+        own = {name: None if array is None else array[rows] for name, array in by_trade.items()}
         local = self.local and replace(self.local, places=self.local.places[rows])
-        trades = self.trades.take(rows)
-        return replace(self, trades=trades, shock_rows=shock_rows, bumps=bumps, local=local)
+        return replace(self, trades=self.trades.take(rows), local=local, **own)
+
+    def of_legs(self) -> "Request":
+        """Its legs one after another, as if each were a trade, for what depends on markets alone."""
+        trades, count = self.trades, len(self.trades.legs)
+        spread = self.take(np.tile(np.arange(len(self)), count))
+        shift = spread.trades.underliers.vol_shift
+        markets = replace(stacked(trades.markets), vol_shift=shift)
+        rows = spread.shock_rows if self.leg_rows is None else self.leg_rows.T.ravel()
+        alone = replace(spread.trades, underliers=markets, legs={})
+        return replace(spread, trades=alone, shock_rows=rows, leg_rows=None, local=self.local)
 
     def kernel(
         self,
@@ -86,10 +110,13 @@ class Request:
         arguments: Record,
         entries: tuple[tuple[str, str], ...],
         resident_blocks: int = 1,
+        written: tuple[Definition, ...] = (),
     ) -> Kernel:
         """A method's kernel, for this product and model."""
         product, model = self.trades.product, self.trades.model
         own = (product.terms, *product.definitions, *([model.record] if model.parameters else []))
-        headers = (*headers, product.header)
+        headers = (*headers, product.header, *(f"records/{one.name}" for one in written))
         label = f"{product.key}-{label}"
-        return Kernel(label, headers, arguments, entries, resident_blocks, (*COMMON, *own))
+        return Kernel(
+            label, headers, arguments, entries, resident_blocks, (*COMMON, *own, *written)
+        )

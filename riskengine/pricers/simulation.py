@@ -11,7 +11,6 @@ from riskengine.backends.records import F64, I64, Pointer, Record
 from riskengine.backends.source import LANES, Kernel, warps_for
 from riskengine.columns import Array, chunks_of, starts_of
 from riskengine.market.records import LOCAL_SLICE
-from riskengine.models.base import Model
 from riskengine.pricers.engine import Engine, Valuation
 from riskengine.pricers.local_variance import slice_counts, with_local_variance
 from riskengine.pricers.records import (
@@ -41,17 +40,20 @@ ESTIMATE = Kernel(
 )
 
 PILOT_PATHS = 32  # in each batch
+_RULE_PATHS, _RULE_TERMS = 1024, 10  # the first in each batch
+_RULE_DATE_BYTES = 16 * BATCHES * _RULE_PATHS
 _READ_AHEAD_BYTES = 8 * LANES * 8  # that a replay may fetch beyond its last draw
 
 
-def _table_sizes(engine: Engine, kernel: Kernel, model: Model) -> list[int]:
+def _table_sizes(engine: Engine, kernel: Kernel, variant: Variant) -> list[int]:
     """The bytes of one cell's constants, of one step and of one date."""
     if kernel not in engine.table_sizes:
         found = engine.backend.xp.zeros(4, np.int64)
         engine.backend.launch(kernel, "table_sizes", 1, {"sums": found})
         *sizes, factors = engine.backend.download(found).tolist()
-        if factors != model.factors:
-            raise TypeError(f"{model.kernel}::FACTORS is {factors}, and not {model.factors}")
+        if factors != variant.factors:
+            name = variant.model.kernel
+            raise TypeError(f"{name}::FACTORS is {factors}, and not {variant.factors}")
         engine.table_sizes[kernel] = sizes
     return engine.table_sizes[kernel]
 
@@ -78,7 +80,7 @@ class Simulation:
         plans["steps"], plans["dates"] = steps, steps + 1
         plans["first_event"], plans["first_date"] = starts_of(steps), starts_of(plans["dates"])
 
-        constant_bytes, step_bytes, date_bytes = _table_sizes(engine, self.kernel, variant.model)
+        constant_bytes, step_bytes, date_bytes = _table_sizes(engine, self.kernel, variant)
         entries = variant.has_tables * int(plans["dates"].sum(dtype=np.int64)) * tiles * tile
         xp, shape = backend.xp, (len(trades), scenarios)
         self.status = xp.zeros(shape, np.int32)
@@ -99,7 +101,24 @@ class Simulation:
         }
         self._steps = int(steps.sum(dtype=np.int64))
         self._entries_a_tile = int(steps.max() + 1) * tile
+        self._dates = int(plans["dates"].sum(dtype=np.int64))
+        if variant.needs_rule and not variant.fitting:
+            self._arguments["rules"] = Simulation(
+                engine, variant.for_fitting, Request(trades)
+            ).fit_rules()
         self.prepare()
+
+    def fit_rules(self) -> DeviceArray:
+        """Of exercise, for each date; see kernels/methods/exercise_rule.hpp."""
+        xp, size = self.engine.backend.xp, len(self.request)
+        rules = xp.zeros(self._dates * _RULE_TERMS)
+        recording = xp.zeros(self._dates * _RULE_DATE_BYTES, np.uint8)
+        sums = xp.zeros((size, 1, BATCHES, 2), np.int64)
+        self._launch_paths(
+            "simulate", size, 0, _RULE_PATHS, sums=sums, pilot=True, recording=recording
+        )
+        self._launch("fit", size, end_path=_RULE_PATHS, recording=recording, rules=rules)
+        return rules
 
     @classmethod
     def chunks(cls, engine: Engine, request: Request) -> Iterator[tuple[Self, Array]]:
@@ -111,14 +130,16 @@ class Simulation:
             # Longest first, so that the device does not end on one long trade.
             order = np.argsort(-steps, kind="stable")
             constant_bytes, step_bytes, date_bytes = _table_sizes(
-                engine, variant.kernel(request, backend.on_gpu), variant.model
+                engine, variant.kernel(request, backend.on_gpu), variant
             )
             # An adjoint's slopes take less than two more steps would.
             date_bytes = (2 + 4 * variant.adjoint) * variant.has_tables * (step_bytes + date_bytes)
             cell_bytes = 64.0 * BATCHES + constant_bytes + date_bytes * steps[order].astype(float)
             if group.local is None:
                 cell_bytes += LOCAL_SLICE.dtype.itemsize * slice_counts(group)[order]
-            sizes = cell_bytes * scenarios
+            sizes = cell_bytes * scenarios + variant.needs_rule * _RULE_DATE_BYTES * (
+                1.0 + steps[order]
+            )
             if variant.records_draws(backend.on_gpu, scenarios):
                 sizes = np.maximum(sizes, BATCHES * LANES * variant.step_draw_bytes * steps[order])
             for chunk in chunks_of(sizes, backend.scratch_bytes):
@@ -192,7 +213,7 @@ class Simulation:
         valuation = self.engine.valuation(self.request, batches=detail)
         valuation.status[...], valuation.repair = self.status, self.repairs
         scalings = self.scalings
-        if self.request.outputs:  # they share their one cell's
+        if self.request.in_one_cell:  # they share their one cell's
             scalings = scalings.repeat(self.request.width, axis=1)
         arguments = {
             "results": valuation.results(),

@@ -1,7 +1,7 @@
 """Which path kernel each trade needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ PATH_LAUNCH = Record(
     status=Pointer(I32, writable=True),
     repairs=Pointer(F64, writable=True),
     sums=Pointer(I64, writable=True),
+    rules=Pointer(F64, writable=True),
     **dict.fromkeys(("first_path", "end_path"), U32),
     **dict.fromkeys(("tile", "chunks", "pilot"), I32),
     pilot_paths=I32,  # the rest are the adjoint's
@@ -80,6 +81,20 @@ class Variant:
     thread_per_estimate: bool
     guided: bool = False
     adjoint: bool = False
+    legs: int = 0
+    fitting: bool = False  # it makes the rule of exercise, and no price
+
+    @property
+    def needs_rule(self) -> bool:
+        return self.payoff.rpartition("::")[2] in self.tuning.fits_exercise_of
+
+    @property
+    def for_fitting(self) -> "Variant":
+        return replace(self, fitting=True, guided=False, thread_per_estimate=False)
+
+    @property
+    def factors(self) -> int:
+        return self.model.factors * max(1, self.legs)
 
     @property
     def extremes(self) -> bool:
@@ -87,7 +102,7 @@ class Variant:
         return not self.has_tables and self.tuning.watches_extremes
 
     def tile(self, on_gpu: bool, scenarios: int) -> int:
-        if self.extremes:
+        if self.extremes or self.fitting:
             return 1
         if not on_gpu:
             return min(_CPU_TILE, scenarios)
@@ -97,7 +112,10 @@ class Variant:
     def records_draws(self, on_gpu: bool, scenarios: int) -> bool:
         """Whether it runs on kernels/methods/recorded.hpp."""
         tiles = -(-scenarios // self.tile(on_gpu, scenarios))
-        return not self.extremes and tiles >= FEWEST_TILES_TO_RECORD["gpu" if on_gpu else "cpu"]
+        return (
+            not (self.extremes or self.legs)
+            and tiles >= FEWEST_TILES_TO_RECORD["gpu" if on_gpu else "cpu"]
+        )
 
     @property
     def step_draw_bytes(self) -> int:
@@ -119,8 +137,14 @@ class Variant:
             flags = f"{self.irregular}, {self.thread_per_estimate}".lower()
             own = self.model.kernel, self.model.header
             model, header = own if self.has_tables else ("Flat", "models/flat.hpp")
-            paths = f"Paths<{priced}, {model}<{real}>, {normals}, {tile}, {flags}>"
-            method = ["methods/paths.hpp", header]
+            model, method = f"{model}<{real}>", ["methods/paths.hpp", header]
+            if self.legs:
+                model = f"Correlated{'Tables' * self.model.reads_whole_surface}<{real}, {model}, {self.legs}>"
+                method.append("models/correlated.hpp")
+            paths = f"Paths<{priced}, {model}, {normals}, {tile}, {flags}>"
+        if self.fitting:
+            paths, names = f"Fitting{paths}", [*names, "fit"]
+            method.append("methods/exercise_rule.hpp")
         if self.records_draws(on_gpu, scenarios):
             paths, names = f"Recorded{paths}", [*names, "record"]
             method.append("methods/recorded.hpp")
@@ -131,12 +155,14 @@ class Variant:
         entries = tuple((name, f"{paths}::{name}") for name in names)
         # These spend their time waiting on memory, so more warps beat more registers.
         lean = real == "float" and scenarios > 2 and self.tile(True, scenarios) == 1
-        return request.kernel("paths", headers, PATH_LAUNCH, entries, 8 if on_gpu and lean else 4)
+        blocks = 8 if on_gpu and lean and not self.legs else 4 if self.factors < 8 else 2
+        written = request.trades.product.sources(request.trades, self.payoff)
+        return request.kernel("paths", headers, PATH_LAUNCH, entries, blocks, written)
 
 
 def scenarios_in(request: Request) -> int:
     """One simulation gives all of a product's outputs, or all of an adjoint's changes."""
-    return 1 if request.outputs or request.adjoint else request.width
+    return 1 if request.in_one_cell or request.adjoint else request.width
 
 
 def steps_alike(request: Request, numerics: Numerics) -> Array:
@@ -170,5 +196,6 @@ def variants_of(request: Request, numerics: Numerics) -> Iterator[tuple[Variant,
             thread_per_estimate=numerics.layout == "thread" or (numerics.layout == "auto" and few),
             guided=bool(guided[rows[0]]),
             adjoint=request.adjoint,
+            legs=len(trades.legs),
         )
         yield variant, rows

@@ -2,8 +2,10 @@
 
 from riskengine.products.american import American
 from riskengine.products.asian import Asian
+from riskengine.products.autocallable import Autocallable
 from riskengine.products.barrier import Barrier
 from riskengine.products.base import Product
+from riskengine.products.basket import Basket
 from riskengine.products.bermudan import Bermudan
 from riskengine.products.cash import Cash, DatedCash
 from riskengine.products.clause_convertible import ClauseConvertible
@@ -14,6 +16,7 @@ from riskengine.products.european import European
 from riskengine.products.forward import Forward, Future
 from riskengine.products.lookback import Lookback
 from riskengine.products.mandatory_convertible import MandatoryConvertible
+from riskengine.products.script import Scripted
 from riskengine.products.split_convertible import SplitConvertible
 from riskengine.products.stock import Stock
 from riskengine.products.variance_swap import VarianceSwap
@@ -39,4 +42,7 @@ PRODUCTS: Registry[Product] = Registry(
     Forward(),
     EquitySwap(),
     VarianceSwap(),
+    Basket(),
+    Autocallable(),
+    Scripted(),
 )

@@ -14,9 +14,19 @@ from riskengine.market.fixings import Fixings
 from riskengine.market.make_whole import MakeWhole
 from riskengine.models import BLACK_SCHOLES, model_names
 from riskengine.products.trades import Observations, Trades
+from riskengine.scripts.library import Script
 
 # Which trades a method cannot price, and why: "it <reason>".
 Obstacles: TypeAlias = list[tuple[Array | bool, str]]
+
+
+@dataclass(frozen=True)
+class LegToday:
+    rows: Rows  # whose `underlying` is this leg's alone
+    names: Array
+    underlying: Array  # a place in the portfolio's list
+    listing: Array
+    spot: Array
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,10 @@ class Today:
     listing: Array  # numbers the underlyings in `fixings`
     fixings: Fixings
     make_whole: Mapping[str, MakeWhole] = field(default_factory=dict)
+    scripts: Mapping[str, Script] = field(default_factory=dict)
+    legs: tuple[LegToday, ...] = ()
+    # By row and leg: where the row's own lists have that leg.
+    written_places: Array = field(default_factory=lambda: np.empty((0, 0), int))
 
 
 @dataclass(frozen=True)
@@ -53,6 +67,8 @@ class Column:
     zero_when_expired: bool = False  # and otherwise null; every run of its measure has it
     whole: bool = False
     may_be_blank: bool = False  # though additive, for a trade that it does not apply to
+    by_leg: bool = False  # its totals by underlying come from the part legs_<name>
+    text: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,7 @@ class Outputs:
     by_formula: bool = False  # and otherwise by the trade's own method
     with_greeks: bool = False  # since they cost as much
     first: int = 0  # the shock's `output` that picks the first name
+    apart: bool = False  # a simulation too takes a scenario for each
 
 
 @dataclass(frozen=True)
@@ -85,6 +102,7 @@ class Tuning:
     watches_extremes: bool = False  # those need only a path's furthest and last levels
     linear: bool = False  # in the spot, so its formula takes cash dividends and it has no gamma
     greeks_by_bumps: bool = False  # since its price is not the grid's own value
+    fits_exercise_of: tuple[str, ...] = ()  # payoffs, by their last names, that need a rule
     plans_dates: bool = False  # a warp revises each cell's Dates, in the payoff's `plan`
     has_fourier_formula: bool = False
     shares_samples: bool = False  # under --shared-samples
@@ -111,6 +129,9 @@ class Product:
     definitions: ClassVar[tuple[Definition, ...]] = ()  # that its header includes, beyond `terms`
     methods: ClassVar[tuple[str, ...]]  # fastest first
     needs: ClassVar[frozenset[Kind]] = frozenset({Kind.SPOT, Kind.VOL, Kind.RATE})
+    has_legs: ClassVar[bool] = False  # so `underlying` may list several
+    keeps_order_of_legs: ClassVar[bool] = False
+    takes_any_column: ClassVar[bool] = False
     has_expiry: ClassVar[bool] = True
     on_the_smile: ClassVar[bool] = True  # otherwise it is quoted by the volatility at its strike
     tuning: ClassVar[Tuning] = Tuning()
@@ -147,6 +168,14 @@ class Product:
 
     def review(self, rows: Rows, trades: Trades) -> None:
         """Warns of, or rejects, terms that do not suit the market that they have met."""
+
+    def outputs_of(self, trades: Trades) -> tuple[Outputs, ...]:
+        """A name that starts with an underscore is for `derive` alone."""
+        return self.outputs
+
+    def sources(self, trades: Trades, payoff: str) -> tuple[Definition, ...]:
+        """Any C++ that it writes for a payoff."""
+        return ()
 
     def derive(self, trades: Trades, figures: Columns) -> Columns:
         """More results, from the price and the outputs."""

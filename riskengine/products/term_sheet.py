@@ -24,7 +24,7 @@ _EPOCH = datetime.date(1970, 1, 1)
 _Parsed = TypeVar("_Parsed")
 
 
-def _parse_each(rows: Rows, name: str, parse: Callable[[str], _Parsed]) -> dict[int, _Parsed]:
+def parse_each(rows: Rows, name: str, parse: Callable[[str], _Parsed]) -> dict[int, _Parsed]:
     """By row, for the good rows that fill in this column."""
     texts, codes = distinct(rows.column(name))
     parsed, faults = {}, dict[str, list[int]]()
@@ -103,7 +103,7 @@ def read_coupons(rows: Rows, years: Array, day_counts: Array) -> Ragged:
         return rates
 
     entries, faults = [], dict[str, list[int]]()
-    for row, rates in _parse_each(rows, "coupon_rate", parse).items():
+    for row, rates in parse_each(rows, "coupon_rate", parse).items():
         issue, maturity = int(issues[row]), today + round(years[row] * DAYS_PER_YEAR)
         try:
             days, amounts = coupon_schedule(
@@ -144,7 +144,7 @@ def read_periods(rows: Rows, name: str, years: Array | None = None) -> dict[int,
             raise SpellingError("write it as first date:last date:price;...")
         return periods
 
-    found, late = _parse_each(rows, name, parse), np.zeros(len(rows), bool)
+    found, late = parse_each(rows, name, parse), np.zeros(len(rows), bool)
     if years is None:
         return found
     for row, periods in found.items():

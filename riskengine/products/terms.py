@@ -14,6 +14,7 @@ from riskengine.products.base import Contract, Today
 from riskengine.products.trades import Observations
 
 OPTION_COLUMNS = ("option_type", "strike")
+YES = ("true", "yes", "y", "1", "1.0")
 FUTURE_COLUMNS = ("future_expiry", "spot_is_future")
 # The longest that a market closes. A longer hole in the fixings is missing data.
 LONGEST_CLOSURE_DAYS = 12
@@ -21,7 +22,7 @@ _LIST_OF_DATES = r";|\d[/.-]\d+[/.-]\d|[A-Za-z]{3}.*\d|^\d{8}(\.0)?$"
 
 
 def read_switch(rows: Rows, name: str, default: bool = False) -> Array:
-    synonyms = dict.fromkeys(("yes", "y", "1"), "true") | dict.fromkeys(("no", "n", "0"), "false")
+    synonyms = dict.fromkeys(YES, "true") | dict.fromkeys(("no", "n", "0"), "false")
     return rows.choice(name, ("false", "true"), str(default).lower(), synonyms) == 1
 
 

@@ -1,6 +1,7 @@
 """Trades of one product, model and method, as columns."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -64,6 +65,16 @@ class Choices(Columnar):
 
 
 @dataclass(frozen=True)
+class Leg(Columnar):
+    """One of several underlyings."""
+
+    underliers: Underliers
+    underlying: Array  # a place in the portfolio's list
+    rank: Array  # of its name among the trade's
+    stream_key: Array
+
+
+@dataclass(frozen=True)
 class Trades(Columnar):
     product: "Product"
     model: Model
@@ -73,6 +84,7 @@ class Trades(Columnar):
     underliers: Underliers
     positions: Positions
     choices: Choices
+    legs: dict[str, Leg] = field(default_factory=dict)  # by their numbers
 
     def __len__(self) -> int:
         return len(self.underliers)
@@ -83,6 +95,26 @@ class Trades(Columnar):
         seen = self.observations
         observed = {"observations": seen.count, "dates": seen.dates, "continuous": seen.continuous}
         return observed | self.terms
+
+    @property
+    def markets(self) -> list[Underliers]:
+        """Of its stocks."""
+        return [leg.underliers for leg in self.legs.values()] or [self.underliers]
+
+    @property
+    def leg_underlyings(self) -> Array:
+        """By trade and leg."""
+        owners = [leg.underlying for leg in self.legs.values()]
+        return np.column_stack(owners) if owners else np.empty((len(self), 0), int)
+
+    @property
+    def stocks(self) -> Array:
+        """The same, or else each trade's one underlying."""
+        return self.leg_underlyings if self.legs else self.positions.underlying[:, None]
+
+    def with_each_market(self, change: Callable[[Underliers], Underliers]) -> "Trades":
+        legs = {n: replace(leg, underliers=change(leg.underliers)) for n, leg in self.legs.items()}
+        return replace(self, underliers=change(self.underliers), legs=legs)
 
     def priced_by(self, method: str) -> "Trades":
         return replace(self, method=method)

@@ -21,6 +21,7 @@ _COMMON = (
     *("method", "model", "expiry", "years", "expiry_time", "symbol"),
 )
 _NO = ("n", "no", "none", "false", "n/a", "-")  # as a tag says that there is no such term
+_MAY_BE_DENIED = ("make_whole", "dividend_protection", "call_notice_days", "cap", "exchange")
 _SYNONYMS = {
     "trade_id": ("id", "trade", "trade_ref", "position_id"),
     "product": ("product_type", "instrument_type"),
@@ -60,7 +61,13 @@ def _terms() -> tuple[str, ...]:
 def _tag_terms() -> Headings:
     """Terms that stay tags as well, under the heading as it was written."""
     own = (name for product in PRODUCTS.values() for name in product.tag_columns)
-    return Headings(tuple(dict.fromkeys(("mark_to", *own))))
+    return Headings(tuple(dict.fromkeys(("mark_to", "quanto", *own))))
+
+
+def heading_of(table: Table, term: str) -> str:
+    """Of a term that is a tag as well."""
+    terms = Headings((term,))
+    return term if term in table.columns else next(filter(terms.resolve, table.columns), term)
 
 
 def read_terms_from_tags(table: Table) -> None:
@@ -68,7 +75,7 @@ def read_terms_from_tags(table: Table) -> None:
     for tag in list(table.columns):
         if (name := terms.resolve(tag)) and (name == tag or name not in table.columns):
             column = table.columns[tag]
-            if name != "mark_to" and is_text(column):
+            if name in _MAY_BE_DENIED and is_text(column):
                 column = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(_NO)), None, column)
             table.columns[name] = column
             if (parts := split_unit(tag)[1]) > 1:
@@ -100,7 +107,11 @@ def is_tag(column: str) -> bool:
 def warn_of_unused_terms(rows: Rows, product: Product) -> None:
     template = "{count} {1} rows fill in '{2}', which does not apply to them."
     for name in _terms():
-        if name in rows.table.columns and name not in product.columns:
+        if (
+            name in rows.table.columns
+            and name not in product.columns
+            and not product.takes_any_column
+        ):
             filled = rows.positions[rows.given(name) & rows.good]
             rows.table.warn_of(filled, template, product.name, name)
 

@@ -26,8 +26,8 @@ def factors_read(portfolio: Portfolio) -> dict[Kind, Array]:
     """For each kind, the currencies or underlyings whose factor some trade depends on."""
     found = {}
     for kind in _MAY_STAND_STILL:
-        held = (g.positions for g in portfolio.groups if kind in {Kind.FX, *g.product.needs})
-        owners = (own.currency if kind.of_a_currency else own.underlying for own in held)
+        held = (g for g in portfolio.groups if kind in {Kind.FX, *g.product.needs})
+        owners = (g.positions.currency if kind.of_a_currency else g.stocks.ravel() for g in held)
         found[kind] = np.flatnonzero(np.bincount(np.concatenate([np.empty(0, int), *owners])))
     return found
 

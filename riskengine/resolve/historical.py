@@ -130,6 +130,7 @@ class FactorMoves:
         underlyings: Sequence[str],
         currencies: Sequence[str],
         reporting: str,
+        homes: Mapping[str, str],
     ) -> ScenarioSet:
         check_scenarios(len(underlyings), "underlyings", len(names))
         spots, candidates = [], []
@@ -152,6 +153,11 @@ class FactorMoves:
                 "give --currency."
             )
         by_currency = self._moves_of(Kind.RATE, [(c, "*") if c else rates for c in currencies])
+        if homes:
+            own = [(homes[name], "*") if name in homes else () for name in underlyings]
+            by_underlying |= {
+                f"home_{n}": rows for n, rows in self._moves_of(Kind.RATE, own).items()
+            }
         fx = [0 if c == reporting else self.row(RiskFactor(Kind.FX, c)) for c in currencies]
         by_currency[Kind.FX.move] = np.array(fx, np.int32)
         series = np.vstack([np.zeros(len(names)), *self.series])

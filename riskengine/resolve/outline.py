@@ -1,6 +1,6 @@
 """What holds for a whole portfolio: its conventions, its tags, and the names that it numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ class Outline:
     tags: list[str]
     currencies: list[str]
     reporting_currency: str
+    homes: dict[str, str] = field(default_factory=dict)  # the currencies of quantos' stocks
 
     @property
     def books(self) -> pa.Array:
@@ -83,4 +84,5 @@ def outline_of(name: str, survey: Survey, market: MarketSnapshot, job: Job) -> O
     currencies, reporting = _currencies(survey, market, job)
     if unknown := sorted(set(job.group_by) - {*tags, *LABELS}):
         raise InputError(f"--group-by names {unknown}, but the tags are {sorted(tags)}.")
-    return Outline(name, survey, tags, currencies, reporting)
+    homes = {stock: market.underlyings[stock].currency or "" for stock, _ in sorted(survey.quantos)}
+    return Outline(name, survey, tags, currencies, reporting, homes)

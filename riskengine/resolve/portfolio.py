@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from riskengine.columns import DAYS_PER_YEAR, MORNING_YEARS, Array, groups_of, repeated
 from riskengine.inputs.cells import as_text, distinct
-from riskengine.inputs.limits import MAX_YEARS
+from riskengine.inputs.limits import MAX_LEGS, MAX_YEARS
 from riskengine.inputs.positions import read_quantity
 from riskengine.inputs.rows import POSITIVE, Range, Rows
 from riskengine.inputs.spelling import SpellingError, parse_moment
@@ -25,10 +25,11 @@ from riskengine.pricers import PRICERS
 from riskengine.pricers.choice import METHODS, choose_methods
 from riskengine.pricers.streams import stream_keys
 from riskengine.products import PRODUCTS
-from riskengine.products.base import Product, Today
-from riskengine.products.trades import Choices, Observations, Positions, Trades
+from riskengine.products.base import Contract, Product, Today
+from riskengine.products.trades import Choices, Leg, Observations, Positions, Trades
 from riskengine.resolve.columns import product_names, read_terms_from_tags, warn_of_unused_terms
 from riskengine.resolve.labels import encoded, read_labels, without_totals
+from riskengine.resolve.legs import leg_counts, legs_today, resolve_legs
 from riskengine.resolve.marks import with_marks
 from riskengine.resolve.outline import Outline
 from riskengine.resolve.smile import by_smile, on_repaired_surfaces
@@ -104,33 +105,58 @@ def _read_years(rows: Rows) -> Array:
     return np.where(dated, until, years)
 
 
+def _on_one_stock(
+    rows: Rows,
+    product: Product,
+    model: Model,
+    today: Today,
+    contract: Contract,
+    held: Positions,
+    resolver: MarketResolver,
+) -> Underliers:
+    given = Underliers.at(today.spot, today.years)
+    if np.any(contract.on_future):
+        on_future, delivery = (
+            repeated(own, len(rows)) for own in (contract.on_future, contract.delivery)
+        )
+        given = replace(given, on_future=on_future, delivery=delivery)
+        remedy = "the surface is the spot's, so an option on a future cannot take it whole"
+        rows.reject(on_future & model.reads_whole_surface, "model", remedy)
+    if contract.smile_strike is not None:
+        given = replace(given, smile_strike=contract.smile_strike)
+    market = resolver.underliers(
+        *(rows, given, product.needs, model, today.listing, held.currency),
+        without_yield=contract.without_yield,
+        marked=~np.isnan(held.market_price),
+    )
+    if not rows.given("quanto").any():
+        return market
+    market = resolver.as_quantos(rows, market, model, today.listing, held.currency, is_leg=False)
+    remedy = "only options can be quantos"
+    rows.reject(market.quanto & (product.needs != Product.needs), "quanto", remedy)
+    return market
+
+
 def _resolve(
     rows: Rows, product: Product, model: Model, years: Array, book: _Book, resolver: MarketResolver
 ) -> Trades:
     positions, listings = book.positions.take(rows.positions), book.listings[rows.positions]
-    spot = resolver.spot(rows, listings) if Kind.SPOT in product.needs else np.ones(len(rows))
-    today = Today(spot, years, listings, resolver.market.fixings, resolver.market.make_whole)
+    tables = resolver.market.fixings, resolver.market.make_whole, resolver.scripts
+    today, legs = Today(np.ones(len(rows)), years, listings, *tables), dict[str, Leg]()
+    if product.has_legs:
+        today = legs_today(rows, product, today, positions, resolver)
+    elif Kind.SPOT in product.needs:
+        today = replace(today, spot=resolver.spot(rows, listings))
     contract = product.read(rows, today)
-    given = Underliers.at(spot, years)
-    if np.any(contract.on_future):
-        future = (
-            np.broadcast_to(own, len(rows)) for own in (contract.on_future, contract.delivery)
-        )
-        given = replace(given, on_future=next(future), delivery=next(future))
-        remedy = "the surface is the spot's, so an option on a future cannot take it whole"
-        rows.reject(given.on_future & model.reads_whole_surface, "model", remedy)
-    if contract.smile_strike is not None:
-        given = replace(given, smile_strike=contract.smile_strike)
     positions = with_marks(positions, rows, product, book.mark_to)
-    market = resolver.underliers(
-        *(rows, given, product.needs, model, listings, positions.currency),
-        without_yield=contract.without_yield,
-        marked=~np.isnan(positions.market_price),
-    )
+    if product.has_legs:
+        market, legs = resolve_legs(rows, product, model, today, positions, resolver)
+    else:
+        market = _on_one_stock(rows, product, model, today, contract, positions, resolver)
     warn_of_unused_terms(rows, product)
     observations = contract.observations or Observations.none(len(rows))
     parts = contract.terms, observations, market, positions, Choices.unmade(len(rows))
-    trades = Trades(product, model, "", *parts)
+    trades = Trades(product, model, "", *parts, legs)
     product.review(rows, trades)
     if model.reads_whole_surface:
         trades = on_repaired_surfaces(trades, rows, listings, resolver)
@@ -151,9 +177,17 @@ def _with_stream_keys(groups: list[Trades], portfolio: Portfolio, job: Job) -> l
     texts, codes = distinct(pa.chunked_array([names]))
     keys = np.zeros(len(portfolio.rows), np.uint64)
     keys[rows] = stream_keys(job.seed, texts)[codes]
-    return [
-        g.with_choices(stream_key=keys[g.positions.row]) if may_simulate(g) else g for g in groups
-    ]
+
+    def keyed(group: Trades) -> Trades:
+        own, legs = keys[group.positions.row], {}
+        for number, leg in group.legs.items():
+            stocks, places = np.unique(leg.underlying, return_inverse=True)
+            names = portfolio.labels["underlying"].dictionary.take(stocks).to_pylist()
+            key = own if job.streams == "trade" else stream_keys(job.seed, names)[places]
+            legs[number] = replace(leg, stream_key=key)
+        return replace(group, legs=legs).with_choices(stream_key=own)
+
+    return [keyed(group) if may_simulate(group) else group for group in groups]
 
 
 def _add_product(
@@ -173,8 +207,12 @@ def _add_product(
     )
     rows.fail(no_rate, [f"the market's fx table has no rate for {c}; add it" for c in currencies])
     models, names = product.read_models(rows, job.model), model_names()
+    counts = np.zeros(len(rows), int)
+    if product.has_legs:
+        counts = leg_counts(rows, resolver.labels, book.positions.underlying[rows.positions])
     live = np.flatnonzero((years >= 0) & rows.good)
-    for code, places in groups_of(models[live]):
+    for _, places in groups_of((models * (1 + MAX_LEGS) + counts)[live]):
+        code = models[live[places[0]]]
         part, model = rows.subset(live[places]), MODELS.get(names[code], BLACK_SCHOLES)
         trades = _resolve(part, product, model, years[live[places]], book, resolver)
         if not part.good.all():

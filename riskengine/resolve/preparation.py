@@ -1,5 +1,6 @@
 """Reads and checks everything that a job needs, before any result is touched."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from riskengine.measures import check_measures
 from riskengine.measures.base import Scope
 from riskengine.notices import Withheld, release, some, warn, withholding
 from riskengine.resolve.columns import portfolio_headings
+from riskengine.resolve.correlations import correlations_for
 from riskengine.resolve.coverage import factors_read, report_on, warn_of_still_factors
 from riskengine.resolve.outline import Outline, outline_of
 from riskengine.resolve.portfolio import Portfolio, resolve_rows
@@ -24,6 +26,7 @@ from riskengine.resolve.scenarios import JobScenarios, scenarios_of
 from riskengine.resolve.stress import read_stress_file, selectors_in
 from riskengine.resolve.survey import Survey, survey
 from riskengine.resolve.underliers import MarketResolver
+from riskengine.scripts.library import Script, read_scripts
 from riskengine.settings import Job
 
 
@@ -54,7 +57,6 @@ def _read_history(job: Job) -> History | None:
     if not job.history:
         return None
     if not ({"var", "mcvar"} & set(job.measures) or job.vol_source == "realised" or replays):
-        warn("--history is given, but --measures includes neither var nor mcvar.")
         return None
     history = History(job.history, job)
     if unknown := sorted(
@@ -105,6 +107,7 @@ class SideInputs:
     history: History | None = None
     stress: Table | None = None
     selectors: frozenset[str] = field(default_factory=frozenset)
+    scripts: dict[str, Script] = field(default_factory=dict)
 
     @classmethod
     def read(cls, job: Job) -> "SideInputs":
@@ -112,16 +115,28 @@ class SideInputs:
         if not stressed and (job.stress or job.replays or job.ladder):
             warn("Stress scenarios are given, but --measures does not include stress.")
         history, market = _read_history(job), read_market(job.market, job)
+        scripts = read_scripts(job.payoffs) if job.payoffs else {}
         if not (stressed and job.stress):
-            return cls(job, market, history)
+            return cls(job, market, history, scripts=scripts)
         stress = read_stress_file(job.stress, job)
-        return cls(job, market, history, stress, selectors_in(stress))
+        return cls(job, market, history, stress, selectors_in(stress), scripts)
 
     def setting(self, name: str, whole: Survey) -> Setting:
         outline, realised = outline_of(name, whole, self.market, self.job), None
         if self.history and self.job.vol_source == "realised":
             realised = {n: self.history.realised_vol(n) for n in outline.underlyings.to_pylist()}
+        history = functools.cache(
+            lambda: self.history or (self.job.history and History(self.job.history, self.job))
+        )
+        correlations = correlations_for(outline, self.market, history, self.job.window)
+        if self.job.history and not self.history and not history.cache_info().misses:
+            warn("--history is given, but --measures includes neither var nor mcvar.")
         resolver = MarketResolver(self.market, outline.currencies, realised)
+        resolver.labels, resolver.reporting_currency = (
+            outline.underlyings,
+            outline.reporting_currency,
+        )
+        resolver.correlations, resolver.scripts = correlations, self.scripts
         resolver.warn_of_names(outline.underlyings.to_pylist() if self.market.underlyings else [])
         return Setting(
             outline, resolver, scenarios_of(self.job, outline, self.history, self.stress)

@@ -42,7 +42,8 @@ class JobScenarios:
         for moves, remedy in zip(self.from_history, self.remedies, strict=True):
             lacking = moves.by_underlying["spot"][underlyings] == MISSING
             for group in portfolio.groups:
-                lacking[group.positions.row] &= Kind.SPOT in group.product.needs
+                own = (moves.by_underlying["spot"][group.stocks] == MISSING).any(axis=1)
+                lacking[group.positions.row] = own & (Kind.SPOT in group.product.needs)
             portfolio.rows.reject(lacking & ~portfolio.expired, "underlying", remedy)
 
     def add_moves(
@@ -53,7 +54,7 @@ class JobScenarios:
         if idle := sorted({*proxies} - {"*", *underlyings}):
             warn(f"--proxies names {some(idle)}, which the portfolio does not hold.")
         found = FactorMoves(history, *span, proxies, self.notes).scenario_set(
-            kind, names, underlyings, outline.currencies, outline.reporting_currency
+            kind, names, underlyings, outline.currencies, outline.reporting_currency, outline.homes
         )
         dates = f"{history.dates[span[0][0]]} to {history.dates[span[1][-1]]}"
         remedy = (

@@ -11,7 +11,7 @@ from riskengine.inputs.cells import distinct
 from riskengine.inputs.names import matched
 from riskengine.inputs.rows import Rows
 from riskengine.inputs.spelling import simplified
-from riskengine.market.scenarios import owners_of
+from riskengine.market.scenarios import holding_of, owners_of
 from riskengine.notices import some, warn
 from riskengine.resolve.outline import Outline
 
@@ -33,6 +33,7 @@ class Selection:
     scenarios: Array  # these three are by entry
     wanted: Array  # by entry and column
     ranks: Array
+    at_home: Array  # by holding: that of a quanto's stock in its own currency, or -1
 
     def winners(self, ranks: Array, rows: Rows, scenarios: int) -> Array:
         """By class and scenario, the matching entry of highest rank, or -1. One whose rank is
@@ -102,10 +103,17 @@ def _compared(rows: Rows, column: str, texts: list[str], codes: Array) -> tuple[
 
 
 def select(rows: Rows, scenarios: Array, outline: Outline, tags: dict[str, str]) -> Selection:
-    underlyings, currencies = owners_of(holdings := outline.holdings)
+    names = list(dict.fromkeys((*outline.currencies, *outline.homes.values())))
+    stocks = places_in(pa.array(list(outline.homes), pa.string()), outline.underlyings)
+    at_home = holding_of(
+        stocks, np.array([names.index(own) for own in outline.homes.values()], int)
+    )
+    underlyings, currencies = owners_of(holdings := np.union1d(outline.holdings, at_home))
+    homes = np.full(len(outline.underlyings), -1)
+    homes[stocks] = np.searchsorted(holdings, at_home)
     pairs = [
         _compared(rows, "underlying", outline.underlyings.to_pylist(), underlyings),
-        _compared(rows, "currency", outline.currencies, currencies),
+        _compared(rows, "currency", names, currencies),
     ]
     for column, tag in tags.items():
         texts, codes = _tag_by_underlying(outline, tag, rows.table.name)
@@ -115,4 +123,14 @@ def select(rows: Rows, scenarios: Array, outline: Outline, tags: dict[str, str])
     keys, entries = np.unique(np.column_stack([scenarios, asked]), axis=0, return_inverse=True)
     ranks = (keys[:, 1:] != ANY) @ np.array([_UNDERLYING, CURRENCY, *[_TAG] * len(tags)])
     examples = outline.underlyings.take(pa.array(underlyings[firsts])).to_pylist()
-    return Selection(holdings, classes, examples, traits, entries, keys[:, 0], keys[:, 1:], ranks)
+    return Selection(
+        holdings,
+        classes,
+        examples,
+        traits,
+        entries,
+        keys[:, 0],
+        keys[:, 1:],
+        ranks,
+        homes[underlyings],
+    )

@@ -10,21 +10,33 @@ from riskengine.inputs.rows import Rows
 from riskengine.models import LOCAL_VOL
 from riskengine.pricers.choice import METHODS, choose_methods
 from riskengine.products.trades import Trades
+from riskengine.resolve.labels import listings_of
 from riskengine.resolve.underliers import MarketResolver
 from riskengine.settings import Numerics
 
 _IGNORES_SKEW = "it is priced under black_scholes, which ignores the skew, since"
 
 
+def _repaired(trades: Trades, listings: Array, resolver: MarketResolver) -> tuple[Trades, Array]:
+    """And each trade's fault, if a surface is beyond repair."""
+    market, faults = resolver.without_arbitrage(trades.underliers, listings)
+    legs = {}
+    for number, leg in trades.legs.items():
+        own = listings_of(resolver.labels.take(np.array(leg.underlying)), resolver.market)
+        mended, fault = resolver.without_arbitrage(leg.underliers, own)
+        legs[number], faults = replace(leg, underliers=mended), np.where(fault == "", faults, fault)
+    return replace(trades, underliers=market, legs=legs), faults
+
+
 def on_repaired_surfaces(
     trades: Trades, rows: Rows, listings: Array, resolver: MarketResolver
 ) -> Trades:
     """For rows that name a model of the whole surface."""
-    market, faults = resolver.without_arbitrage(trades.underliers, listings)
+    trades, faults = _repaired(trades, listings, resolver)
     for fault in set(faults) - {""}:
         remedy = f"its surface has {fault}, beyond repair; mend the quotes, or use black_scholes"
         rows.reject(faults == fault, "underlying", remedy)
-    return replace(trades, underliers=market)
+    return trades
 
 
 def by_smile(
@@ -39,9 +51,8 @@ def by_smile(
     take local volatility, with their places. Adds to `notes` why any has to ignore its skew."""
     moved = np.zeros(len(trades), bool)
     if trades.product.on_the_smile and len(wanted := np.flatnonzero(trades.underliers.skewed)):
-        local = trades.take(wanted)
-        market, faults = resolver.without_arbitrage(local.underliers, listings[wanted])
-        local, sound = replace(local, model=LOCAL_VOL, underliers=market), faults == ""
+        local, faults = _repaired(trades.take(wanted), listings[wanted], resolver)
+        local, sound = replace(local, model=LOCAL_VOL), faults == ""
         rows, asked = local.positions.row, methods[wanted]
         served = np.ones(len(local), bool)
         for refused, _ in choose_methods(local, asked, numerics)[1]:

@@ -33,6 +33,7 @@ _MOVES: dict[str, tuple[str, Range | None]] = {
     "dividends": ("dividends", _RELATIVE),
     "fx": ("fx", _RELATIVE),
     "skew": ("skew", Range(-0.5, 0.5, "it is from -0.5 to 0.5: write one point as 0.01")),
+    "correlation": ("correlation", Range(-2, 2, "it is from -2 to 2: write 20 points as 0.2")),
     "default": ("defaulted", None),
 }
 _HEADINGS = Headings(
@@ -185,6 +186,8 @@ def stress_scenarios(file: Table, reading: Reading, outline: Outline) -> Scenari
             )
             by_holding[move + BY_TENOR_SUFFIX] = listed[selection.classes]
             series.append(curves[winners[bent]].transpose(0, 2, 1).reshape(-1, len(names)))
+    for name in {"rate", "rate" + BY_TENOR_SUFFIX} & by_holding.keys() if outline.homes else ():
+        by_holding[f"home_{name}"] = by_holding[name][selection.at_home]
     if "fx" in by_holding:
         reporting = outline.currencies.index(outline.reporting_currency)
         by_holding["fx"][owners_of(selection.holdings)[1] == reporting] = 0

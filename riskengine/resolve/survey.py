@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from riskengine.columns import Array
 from riskengine.inputs.cells import Evidence, TableEvidence, as_text
 from riskengine.inputs.positions import QuantityEvidence
 from riskengine.inputs.rows import Rows
@@ -31,6 +33,12 @@ def _distinct_rows(table: pa.Table) -> pa.Table:
     return table.group_by(table.column_names, use_threads=False).aggregate([])
 
 
+def _by_leg(holdings: pa.Table) -> pa.Table:
+    legs = pc.split_pattern(holdings["underlying"], ";").combine_chunks()
+    currencies = holdings["value"].take(legs.value_parent_indices())
+    return pa.table([legs.flatten(), currencies], holdings.schema)
+
+
 @dataclass(frozen=True)
 class Survey:
     """Of one chunk, or of several in their order."""
@@ -44,6 +52,8 @@ class Survey:
     names: dict[str, pa.Array]  # the distinct books, underlyings and --group-by tags
     holdings: pa.Table  # each underlying's currencies, in rows that may yet be good
     traits: dict[str, pa.Table]  # each underlying's values of the tags that stress selects by
+    baskets: frozenset[str] = frozenset()  # the underlyings of products with legs, as ALFA;BETA
+    quantos: frozenset[tuple[str, str]] = frozenset()  # stocks paid in a currency not their own
 
     @classmethod
     def joined(cls, parts: Sequence["Survey"]) -> "Survey":
@@ -66,6 +76,8 @@ class Survey:
             {n: pa.chunked_array([p.names[n] for p in parts]).unique() for n in first.names},
             _distinct_rows(pa.concat_tables(part.holdings for part in parts)),
             {n: _distinct_rows(pa.concat_tables(p.traits[n] for p in parts)) for n in first.traits},
+            frozenset().union(*(part.baskets for part in parts)),
+            frozenset().union(*(part.quantos for part in parts)),
         )
 
 
@@ -81,7 +93,21 @@ def survey(
         # Faults that depend on conventions are left out, so no row is given up too soon.
         labels = read_labels(rows := Rows(table, job), market, np.empty(0, int))
     tags = {name: column for name, column in table.columns.items() if is_tag(name)}
-    names = {"book": labels.books.dictionary, "underlying": labels.underlyings.dictionary}
+
+    def held(where: Array) -> pa.Table:
+        return _distinct_pairs(labels.underlyings.filter(where), labels.currencies.filter(where))
+
+    baskets = labels.underlyings.filter(labels.has_legs).unique().dictionary_decode()
+    paid, legs = (
+        _by_leg(held(labels.may_be_quanto & rows.good)),
+        pc.split_pattern(baskets, ";").flatten(),
+    )
+    underlyings = labels.underlyings.dictionary
+    if len(legs):
+        underlyings = pa.concat_arrays([underlyings, legs.cast(underlyings.type)]).unique()
+    pairs = zip(*(column.to_pylist() for column in paid.columns), strict=True)
+    homes = {name: entry.currency for name, entry in market.underlyings.items()}
+    names = {"book": labels.books.dictionary, "underlying": underlyings}
     grouped = [name for name in job.group_by if name not in names]
     selecting = [name for name in tags if simplified(name) in selectors]
     found = Survey(
@@ -92,7 +118,9 @@ def survey(
         frozenset(name for name, own in table.columns.items() if own.null_count < len(own)),
         frozenset(table.unnamed),
         names | {name: as_text(rows.column(name)).unique() for name in grouped},
-        _distinct_pairs(labels.underlyings.filter(rows.good), labels.currencies.filter(rows.good)),
+        _distinct_rows(pa.concat_tables([held(rows.good), paid])),
         {n: _distinct_pairs(labels.underlyings, encoded(as_text(tags[n]))) for n in selecting},
+        frozenset(baskets.to_pylist()),
+        frozenset((name, own) for name, own in pairs if homes.get(name) not in (None, own)),
     )
     return found, labels

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
 from riskengine.columns import SAME_DATE, Array, Columns, Ragged, groups_of
 from riskengine.errors import suggestion
@@ -17,7 +18,7 @@ from riskengine.inputs.rows import (
     Rows,
 )
 from riskengine.market.curves import Curve
-from riskengine.market.factors import Kind
+from riskengine.market.factors import Kind, RiskFactor
 from riskengine.market.pools import PoolBuilder
 from riskengine.market.repair import NOTABLE_REPAIR, Repair, smallest_repair
 from riskengine.market.snapshot import MarketSnapshot, Underlying
@@ -25,6 +26,8 @@ from riskengine.market.underliers import Curves, Slices, Underliers
 from riskengine.models import MODELS
 from riskengine.models.base import Model
 from riskengine.notices import some, warn, withholding
+from riskengine.products.terms import read_switch
+from riskengine.scripts.library import Script
 
 COLUMNS = ("spot", "vol", "rate", "dividend_yield", "dividends", "credit_spread", "market_price")
 
@@ -37,6 +40,10 @@ class MarketResolver:
     currencies: list[str]
     realised_vols: Mapping[str, float] | None = None
     builder: PoolBuilder = field(default_factory=PoolBuilder)
+    labels: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))  # of underlyings
+    reporting_currency: str = ""
+    correlations: Mapping[frozenset[str], float] = field(default_factory=dict)
+    scripts: Mapping[str, Script] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.entries = [*self.market.underlyings.values(), Underlying()]
@@ -55,7 +62,11 @@ class MarketResolver:
         curves = [self.market.curve_for(currency) for currency in self.currencies]
         for listing in listings.tolist():
             entry = self.entries[listing]
-            curves += [self._carry_of(listing), entry.credit]
+            curves += [
+                self._carry_of(listing),
+                entry.credit,
+                self.market.curves.get(entry.currency or ""),
+            ]
             if entry.surface:
                 with withholding():  # until a trade reads it
                     self.builder.start_of(entry.surface)
@@ -118,6 +129,77 @@ class MarketResolver:
         if Kind.CREDIT in needs:
             found = replace(found, spread=self._spreads(rows, listings, years))
         return found
+
+    def _fx_covariance(self, rows: Rows, name: str, home: str, paid: str) -> float:
+        """A stock's correlation with the price of its currency in the one that is paid, times that
+        price's volatility. Each currency is quoted in the reporting one."""
+        total, everyone = 0.0, np.ones(len(rows), bool)
+        for currency, sign in ((home, 1), (paid, -1)):
+            if currency != self.reporting_currency:
+                factor = str(RiskFactor(Kind.FX, currency))
+                vol = self.market.fx_vols.get(currency, np.nan)
+                correlation = self.correlations.get(frozenset((name, factor)), np.nan)
+                lacks = "it is a quanto, and the market's"
+                rows.reject(
+                    everyone & np.isnan(vol),
+                    "underlying",
+                    f"{lacks} fx table has no vol of {currency}",
+                )
+                remedy = (
+                    f"{lacks} correlations lack {name} and {factor}; add them, or give --history"
+                )
+                rows.reject(everyone & np.isnan(correlation), "underlying", remedy)
+                total += sign * correlation * vol
+        return total
+
+    def as_quantos(
+        self,
+        rows: Rows,
+        market: Underliers,
+        model: Model,
+        listings: Array,
+        currencies: Array,
+        is_leg: bool,
+    ) -> Underliers:
+        """For those that are paid in another currency than their stock's. A leg takes the row's own
+        rate, if there is one, as that of its currency too."""
+        wanted = np.ones(len(rows), bool) if is_leg else read_switch(rows, "quanto")
+        quanto, covariance = np.zeros(len(rows), bool), np.zeros(len(rows))
+        for pair, places in groups_of(
+            np.where(wanted, (1 + listings) * len(self.currencies) + currencies, -1)
+        ):
+            if pair < 0:
+                continue
+            listing, paid, users = (
+                listings[places[0]],
+                self.currencies[currencies[places[0]]],
+                rows.subset(places),
+            )
+            home, everyone = self.entries[listing].currency, np.ones(len(places), bool)
+            if not is_leg and not home:
+                users.reject(
+                    everyone, "quanto", "the market's spots table must give its stock's currency"
+                )
+            elif home and home != paid:
+                users.reject(
+                    everyone & (not paid), "currency", "its stocks are in several, so it needs one"
+                )
+                remedy = f"a quanto needs an implied volatility, which {model.key} does without"
+                users.reject(everyone & (not model.reads_vol), "model", remedy)
+                covariance[places] = self._fx_covariance(users, self._names[listing], home, paid)
+                quanto[places] = True
+        if not quanto.any():
+            return market
+        rows.reject(quanto & market.on_future, "quanto", "an option on a future cannot be one")
+        own = np.where(quanto, rows.number("rate", RATE, np.nan) if is_leg else np.nan, 0)
+        curves = [self.market.curves.get(entry.currency or "") for entry in self.entries]
+        home_rate, _ = self._curves(own, curves, listings, np.maximum(market.years, SAME_DATE))
+        remedy = "it is a quanto, and the market's curves table lacks its stock's currency"
+        rows.reject(np.isnan(home_rate.flat), "underlying", remedy)
+        flat = market.flat & ~quanto
+        return replace(
+            market, quanto=quanto, home_rate=home_rate, fx_covariance=covariance, flat=flat
+        )
 
     def _spreads(self, rows: Rows, listings: Array, years: Array) -> Curves:
         own = rows.number("credit_spread", SPREAD, np.nan)

@@ -18,12 +18,13 @@ from riskengine.market.underliers import Curves, Slices, Underliers
 from riskengine.models import MODELS
 from riskengine.products import PRODUCTS
 from riskengine.products.base import Product
-from riskengine.products.trades import Choices, Observations, Positions, Trades
+from riskengine.products.trades import Choices, Leg, Observations, Positions, Trades
 
 _GROUP, ROW = "group", "row"
 EARLIER_ROW = "earlier_row"  # in a rerun's carried shards
 _REQUIRED, _NO_DATES = object(), object()
 _NONE = np.int32(0)
+_CURVES = ("rate", "carry", "spread", "home_rate")
 # For each field of Trades: its stored column, and its value in rows that have none.
 _COLUMNS: dict[str, tuple[str, Any]] = {
     **{f"positions.{n}": (n, _REQUIRED) for n in ("row", "book", "underlying", "currency")},
@@ -39,7 +40,7 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
     "underliers.years": ("years", _REQUIRED),
     **{
         f"underliers.{curve}.{part}": (f"{curve}.{part}", absent)
-        for curve in ("rate", "carry", "spread")
+        for curve in _CURVES
         for part, absent in (("flat", 0.0), ("knots.start", _NONE), ("knots.count", _NONE))
     },
     "underliers.dividends": ("dividends", _NO_DATES),
@@ -56,6 +57,9 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
     "underliers.on_future": ("on_future", False),
     "underliers.delivery": ("delivery", 0.0),
     "underliers.dividends_to_delivery": ("dividends_to_delivery", _NO_DATES),
+    "underliers.quanto": ("quanto", False),
+    "underliers.fx_covariance": ("fx_covariance", 0.0),
+    "underliers.correlations": ("correlations", _NO_DATES),
     "choices.automatic": ("automatic", _REQUIRED),
     "choices.conditioned": ("conditioned", _REQUIRED),
     "choices.stream_key": ("stream_key", np.uint64(0)),
@@ -88,11 +92,23 @@ _MOVES = {
     name: name
     for name in (
         *("spot", "vol", "vol_ratio", "rate", "spread", "fx", "dividends", "skew", "defaulted"),
+        *("correlation", "home_rate", "home_rate_by_tenor"),
         *("vol_by_tenor", "vol_ratio_by_tenor", "rate_by_tenor", "spread_by_tenor"),
     )
 }
 _OWNERS = ("underlying", "currency", "holding")
 _RAGGED = ("counts", "times", "values")
+
+
+def _columns_of(legs: int) -> dict[str, tuple[str, Any]]:
+    """A leg's market is stored as a trade's own is, after its number."""
+    each = {path: own for path, own in _COLUMNS.items() if path.startswith("underliers.")}
+    each |= {name: (name, _REQUIRED) for name in ("underlying", "rank", "stream_key")}
+    return _COLUMNS | {
+        f"legs.{leg}.{path}": (f"leg.{leg}.{name}", absent)
+        for leg in range(legs)
+        for path, (name, absent) in each.items()
+    }
 
 
 def _is_absent(column: Any, absent: Any) -> bool:
@@ -120,7 +136,7 @@ def shard_table(groups: Sequence[Trades]) -> pa.Table:
         leaves, model = trades.leaves(), trades.model.key
         columns = {
             name: leaves[path]
-            for path, (name, absent) in _COLUMNS.items()
+            for path, (name, absent) in _columns_of(len(trades.legs)).items()
             if not _is_absent(leaves[path], absent)
         }
         columns |= {f"{model}.{name}": own for name, own in trades.underliers.parameters.items()}
@@ -129,7 +145,8 @@ def shard_table(groups: Sequence[Trades]) -> pa.Table:
             name: column.to_arrow() if isinstance(column, Ragged) else np.ascontiguousarray(column)
             for name, column in columns.items()
         }
-        label = pa.repeat(f"{trades.product.key}/{model}/{trades.method}", len(trades))
+        legs = f"/{len(trades.legs)}" if trades.legs else ""
+        label = pa.repeat(f"{trades.product.key}/{model}/{trades.method}{legs}", len(trades))
         tables.append(pa.table({_GROUP: label, **arrays}))
     return pa.concat_tables(tables, promote_options="permissive")
 
@@ -148,11 +165,11 @@ def _column(stored: pa.ChunkedArray | None, absent: Any, size: int) -> Array | R
 
 
 def _trades(label: str, table: pa.Table) -> Trades:
-    product, model, method = label.split("/")
+    product, model, method, legs = f"{label}/0".split("/")[:4]
     size, left = len(table), dict(zip(table.column_names, table.columns, strict=True))
     found: Columns = {
         path: _column(left.pop(name, None), absent, size)
-        for path, (name, absent) in _COLUMNS.items()
+        for path, (name, absent) in _columns_of(int(legs)).items()
     }
     parameters = {
         name: _column(left.pop(f"{model}.{name}", None), _REQUIRED, size)
@@ -170,21 +187,28 @@ def _trades(label: str, table: pa.Table) -> Trades:
         own = {
             path.removeprefix(f"{prefix}."): c
             for path, c in found.items()
-            if path.startswith(prefix)
+            if path.startswith(f"{prefix}.")
         }
         return {name: column for name, column in own.items() if "." not in name}
 
-    curves: Columns = {
-        name: Curves(found[f"underliers.{name}.flat"], Slices(**under(f"underliers.{name}.knots")))
-        for name in ("rate", "carry", "spread")
-    }
-    smiles = Slices(**under("underliers.smiles"))
+    def market(path: str) -> Underliers:
+        curves: Columns = {
+            name: Curves(found[f"{path}.{name}.flat"], Slices(**under(f"{path}.{name}.knots")))
+            for name in _CURVES
+        }
+        smiles = Slices(**under(f"{path}.smiles"))
+        return Underliers(**under(path), **curves, smiles=smiles, parameters=parameters)
+
     return Trades(
         *(PRODUCTS[product], MODELS[model], method, terms),
         Observations(**under("observations")),
-        Underliers(**under("underliers"), **curves, smiles=smiles, parameters=parameters),
+        market("underliers"),
         Positions(**under("positions")),
         Choices(**under("choices"), paths=Choices.unmade(size).paths),
+        {
+            str(n): Leg(market(f"legs.{n}.underliers"), **under(f"legs.{n}"))
+            for n in range(int(legs))
+        },
     )
 
 

@@ -19,7 +19,7 @@ from riskengine.run.folder import FORMAT_VERSION, RunFolder
 from riskengine.run.layout import input_files, snapshot_name, tables_of
 from riskengine.settings import Job
 
-INPUT_NAMES = ("portfolio", "market", "stress", "history")
+INPUT_NAMES = ("portfolio", "market", "stress", "history", "payoffs")
 _LIBRARIES = (
     "numpy",
     "scipy",

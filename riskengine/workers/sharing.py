@@ -41,7 +41,8 @@ class PathTask(Task):
     def name(self) -> str:
         request = self.request
         arrays = (*request.trades.leaves().values(), request.shocks, request.bumps, request.tenors)
-        asked = b"".join(array.tobytes() for array in arrays if isinstance(array, np.ndarray))
+        columns = (own for own in (*arrays, request.leg_rows) if isinstance(own, np.ndarray))
+        asked = b"".join((a.astype(str) if a.dtype == object else a).tobytes() for a in columns)
         digest = hashlib.sha256(asked + request.struct.encode()).hexdigest()
         return f"{self.shard.name}-paths-{digest[:12]}-{self.first}-{self.end}"
 

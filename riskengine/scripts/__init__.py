@@ -1,0 +1,1 @@
+"""Payoffs that users write in a small subset of Python."""
