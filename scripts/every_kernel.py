@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import cupy
+import notes
 from helpers import DATE, EXAMPLES, GARCH, HESTON, book, priced, write_history
 
 # Without the pool each array is its own allocation, so memcheck sees an overrun of even one byte.
@@ -28,6 +29,8 @@ with tempfile.TemporaryDirectory() as folder:
     write_history(history := Path(folder, "history.csv"), days=61)
     risk = {"measures": "var", "history": history, "window": 60, "date": DATE, "paths": 1024}
     priced(book(american, asian, european | {"dividends": "0.3:2"}, underlying="X"), "gpu", **risk)
+    market = notes.market(Path(folder, "market"))
+    priced(book(*notes.EXAMPLES.values()), measures="greeks", **market, **SMALL)
 priced(book(asian | GARCH), precision="double", **SMALL)
 for rng in ("philox", "tausworthe", "wallace"):
     priced(book(asian), rng=rng, **SMALL)

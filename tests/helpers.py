@@ -68,6 +68,10 @@ EXAMPLES = {
     "equity_swap": LINEAR | {"product": "equity_swap", "funding_spread": 0.005},
     "variance_swap": LINEAR
     | {"product": "variance_swap", "strike": 0.23, "vol": 0.25, "observations": 20, "cap": 2.5},
+    "basket": CALL | {"product": "basket", "option_type": "put", "initial_levels": "95"},
+    "autocallable": {name: CALL[name] for name in ("years", "spot", "vol", "rate")}
+    | {"product": "autocallable", "observations": 4, "period_coupon": 0.02, "knock_in": 0.7}
+    | {"coupon_barrier": 0.8, "autocall_barrier": "1"},
 }
 
 

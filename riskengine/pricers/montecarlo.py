@@ -1,6 +1,5 @@
 """Monte Carlo: settles each trade's number of paths on the base market, then values scenarios."""
 
-
 import numpy as np
 
 from riskengine.backends.source import LANES, Kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -89,12 +90,12 @@ class Request:
 
     def take(self, rows: Array | slice) -> "Request":
         by_trade = {name: getattr(self, name) for name in ("shock_rows", "bumps", "leg_rows")}
-        own = {name: None if array is None else array[rows] for name, array in by_trade.items()}
+        own: dict[str, Any] = {n: None if a is None else a[rows] for n, a in by_trade.items()}
         local = self.local and replace(self.local, places=self.local.places[rows])
         return replace(self, trades=self.trades.take(rows), local=local, **own)
 
     def of_legs(self) -> "Request":
-        """Its legs one after another, as if each were a trade, for what depends on markets alone."""
+        """Its legs one after another, as if each were a trade, for work on markets alone."""
         trades, count = self.trades, len(self.trades.legs)
         spread = self.take(np.tile(np.arange(len(self)), count))
         shift = spread.trades.underliers.vol_shift

@@ -139,7 +139,8 @@ class Variant:
             model, header = own if self.has_tables else ("Flat", "models/flat.hpp")
             model, method = f"{model}<{real}>", ["methods/paths.hpp", header]
             if self.legs:
-                model = f"Correlated{'Tables' * self.model.reads_whole_surface}<{real}, {model}, {self.legs}>"
+                tables = "Tables" * self.model.reads_whole_surface
+                model = f"Correlated{tables}<{real}, {model}, {self.legs}>"
                 method.append("models/correlated.hpp")
             paths = f"Paths<{priced}, {model}, {normals}, {tile}, {flags}>"
         if self.fitting:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import SAME_DATE, Array, Ragged, joined
+from riskengine.columns import SAME_DATE, Array, Columns, Ragged, joined
 from riskengine.inputs.rows import Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products import legs
@@ -32,7 +32,7 @@ class Basket(legs.OnLegs):
         even = np.full((len(rows), len(today.legs)), 1 / len(today.legs))
         weights = legs.read_by_leg(rows, "weights", _WEIGHT, even, today)
         rows.reject(np.abs(weights.sum(axis=1) - 1) > 0.005, "weights", "they must add up to 1")
-        terms = read_option(rows) | {
+        terms: Columns = read_option(rows) | {
             "kind": kind,
             "weights": legs.by_leg(weights),
             "initial_levels": legs.by_leg(legs.read_initial_levels(rows, today)),

@@ -23,7 +23,7 @@ _LIST_OF_DATES = r";|\d[/.-]\d+[/.-]\d|[A-Za-z]{3}.*\d|^\d{8}(\.0)?$"
 
 def read_switch(rows: Rows, name: str, default: bool = False) -> Array:
     synonyms = dict.fromkeys(YES, "true") | dict.fromkeys(("no", "n", "0"), "false")
-    return rows.choice(name, ("false", "true"), str(default).lower(), synonyms) == 1
+    return np.asarray(rows.choice(name, ("false", "true"), str(default).lower(), synonyms) == 1)
 
 
 def read_sign(rows: Rows) -> Array:

@@ -154,9 +154,9 @@ class FactorMoves:
             )
         by_currency = self._moves_of(Kind.RATE, [(c, "*") if c else rates for c in currencies])
         if homes:
-            own = [(homes[name], "*") if name in homes else () for name in underlyings]
+            at_home = [(homes[name], "*") if name in homes else () for name in underlyings]
             by_underlying |= {
-                f"home_{n}": rows for n, rows in self._moves_of(Kind.RATE, own).items()
+                f"home_{n}": rows for n, rows in self._moves_of(Kind.RATE, at_home).items()
             }
         fx = [0 if c == reporting else self.row(RiskFactor(Kind.FX, c)) for c in currencies]
         by_currency[Kind.FX.move] = np.array(fx, np.int32)

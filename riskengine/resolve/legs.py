@@ -79,7 +79,10 @@ def _correlations(rows: Rows, today: Today, resolver: MarketResolver) -> Ragged:
             continue
         if np.linalg.eigvalsh(matrix)[0] < -1e-9:
             mended = nearest_valid(matrix)
-            remark = f"no stocks can have these correlations, so the nearest that can are taken, up to {np.abs(mended - matrix).max():.3f} away"
+            remark = (
+                "no stocks can have these correlations, so the nearest that can are taken, "
+                f"up to {np.abs(mended - matrix).max():.3f} away"
+            )
             users.warn_of(everyone, "underlying", remark)
             matrix = mended
         ranks = [ordered.index(name) for name in own]

@@ -125,8 +125,9 @@ class SideInputs:
         outline, realised = outline_of(name, whole, self.market, self.job), None
         if self.history and self.job.vol_source == "realised":
             realised = {n: self.history.realised_vol(n) for n in outline.underlyings.to_pylist()}
+        path = self.job.history
         history = functools.cache(
-            lambda: self.history or (self.job.history and History(self.job.history, self.job))
+            lambda: self.history or (History(path, self.job) if path else None)
         )
         correlations = correlations_for(outline, self.market, history, self.job.window)
         if self.job.history and not self.history and not history.cache_info().misses:

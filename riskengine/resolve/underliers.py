@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from riskengine.columns import SAME_DATE, Array, Columns, Ragged, groups_of
 from riskengine.errors import suggestion
+from riskengine.inputs.cells import distinct
 from riskengine.inputs.names import lookalikes, matched
 from riskengine.inputs.rows import (
     POSITIVE,
@@ -93,7 +94,12 @@ class MarketResolver:
     def spot(self, rows: Rows, listings: Array) -> Array:
         listed = np.array([entry.spot for entry in self.entries])[listings]
         spot = rows.number("spot", POSITIVE, listed)
-        _missing(rows, np.isnan(spot), "spot", "spots")
+        if (unknown := np.isnan(spot)).any():
+            names, codes = distinct(rows.column("underlying"))
+            lists = np.isin(codes, [n for n, name in enumerate(names) if ";" in name])
+            remedy = "only a basket, an autocallable or a script may list several"
+            rows.reject(unknown & lists, "underlying", remedy)
+        _missing(rows, unknown, "spot", "spots")
         return spot
 
     def underliers(

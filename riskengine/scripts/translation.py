@@ -1,7 +1,7 @@
 """Turns a payoff's syntax tree into a C++ Program; see kernels/products/script.hpp.
 
-Nothing is executed, and no text of the user's reaches the C++: variables become numbered places, and
-numbers are printed afresh.
+Nothing is executed, and no text of the user's reaches the C++: variables become numbered places,
+and numbers are printed afresh.
 """
 
 import ast
@@ -122,11 +122,8 @@ class Translation:
         elif len(node.args) == 1 and isinstance(listed := self.value(node.args[0]), list):
             items = listed
         else:
-            refuse(
-                node,
-                f"give {name} now.performances or now.spots"
-                + ", or numbers" * (len(name) == 3 and name != "sum"),
-            )
+            other = ", or several numbers" * (name in ("min", "max"))
+            refuse(node, f"give {name} now.performances or now.spots{other}")
         join = {"min": "{}.least({})", "max": "{}.most({})"}.get(name, "({} + {})")
         code = reduce(join.format, (item.code for item in items))
         if name == "mean":
@@ -259,10 +256,7 @@ class Translation:
                     paid = f"{_PAID} + {self.figure(amount).code} * now.discount * {_ALIVE}"
                     self.lines.append(f"{_PAID} = {_ALIVE}.is_not_zero().choose({paid}, {_PAID});")
                 case ast.Expr(ast.Call(ast.Name("pay"))):
-                    refuse(
-                        node,
-                        "pay takes one amount, and pays it at an observation: move it into or after the loop",
-                    )
+                    refuse(node, "pay takes one amount, and belongs in the loop or after it")
                 case ast.Return(None):
                     self.lines.append(f"{_ALIVE} = F::of(0);")
                     returns = True

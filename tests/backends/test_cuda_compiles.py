@@ -5,8 +5,10 @@ Each product goes through each method and model. The choices that do not interac
 """
 
 import re
+import tempfile
 from pathlib import Path
 
+import notes
 import pyarrow as pa
 import pytest
 from helpers import EXAMPLES, GARCH, HESTON, book
@@ -50,6 +52,11 @@ def every_kernel():
     kernels |= kernels_of(sampled, model="local_vol", method="mc")
     smooth = [EXAMPLES[name] for name in ("digital", "barrier", "asian", "lookback")]
     kernels |= kernels_of(smooth, model="local_vol", measures="sensitivities")
+    with tempfile.TemporaryDirectory() as folder:
+        market = notes.market(Path(folder))
+        for model in ("black_scholes", "local_vol"):
+            kernels |= kernels_of(notes.EXAMPLES.values(), model=model, **market)
+        kernels |= kernels_of([notes.EXAMPLES["worst_of"] | HESTON], wide=False, **market)
     asian = [EXAMPLES["asian"]]
     for rng in ("philox", "tausworthe", "wallace", "sobol"):
         kernels |= kernels_of(asian, rng=rng, precision="double") | kernels_of(

@@ -45,7 +45,7 @@ def slack(*results):
 
 
 def test_every_product_has_an_example():
-    assert EXAMPLES.keys() == PRODUCTS.keys()
+    assert EXAMPLES.keys() | {"script"} == PRODUCTS.keys()  # scripts need their file
 
 
 @pytest.mark.parametrize("terms", [{}, HESTON, {"method": "pde"}], ids=["formula", "heston", "pde"])
