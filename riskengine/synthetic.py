@@ -1,6 +1,7 @@
 """A made-up mixed book, with the market, history and stress file to go with it."""
 
 import datetime
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ _BOOKS = {
     **dict.fromkeys(("digital", "asian", "barrier", "lookback"), "exotics"),
 }
 _EXPIRIES = (0.1, 0.5, 1.0, 2.0)
+_MARKET_SHARE = 0.6  # of each stock's moves
 _SECTORS = ("energy", "financials", "health", "industrials", "technology")
 _JOB = """\
 portfolio = "{portfolio}"
@@ -104,6 +106,21 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
     )
 
 
+def _notes(count: int, names: pd.DataFrame) -> pd.DataFrame:
+    """Autocallables that were sold on the worse of two stocks."""
+    first, second = (names.iloc[np.arange(n, n + count) % len(names)] for n in (0, 1))
+    listed = {
+        name: first[own].astype(str).to_numpy() + ";" + second[own].astype(str).to_numpy()
+        for name, own in {"underlying": "underlying", "initial_levels": "spot"}.items()
+    }
+    return pd.DataFrame(listed).assign(
+        trade_id=[f"N{number}" for number in range(count)],
+        **{"book": "notes", "product": "autocallable", "quantity": -1000, "sector": "notes"},
+        **{"expiry": str(DATE.replace(year=DATE.year + 1)), "observations": 4},
+        **{"period_coupon": 0.025, "coupon_barrier": 0.7, "autocall_barrier": 1, "knock_in": 0.6},
+    )
+
+
 def _market(names: pd.DataFrame, generator: np.random.Generator) -> dict[str, pd.DataFrame]:
     """Smiles that flatten with expiry, a rising curve, and cash dividends for every third name."""
     places = pd.MultiIndex.from_product([_EXPIRIES, np.arange(-8, 6) / 2], names=["years", "place"])
@@ -133,7 +150,11 @@ def _market(names: pd.DataFrame, generator: np.random.Generator) -> dict[str, pd
 
 def _history(names: pd.DataFrame, days: int, generator: np.random.Generator) -> pd.DataFrame:
     shocks = generator.standard_t(5, (days, len(names) + 1)) * np.sqrt(3 / 5)
-    returns = (0.6 * shocks[:, :1] + 0.8 * shocks[:, 1:]) * names["vol"].to_numpy() / np.sqrt(252)
+    returns = (
+        (_MARKET_SHARE * shocks[:, :1] + 0.8 * shocks[:, 1:])
+        * names["vol"].to_numpy()
+        / np.sqrt(252)
+    )
     walks = {
         "*:vol": 0.2
         * np.exp(np.cumsum(-0.025 * shocks[:, 0] + 0.015 * generator.standard_normal(days))),
@@ -146,9 +167,14 @@ def _history(names: pd.DataFrame, days: int, generator: np.random.Generator) -> 
 
 
 def write_sample(
-    folder: Path, trades: int, seed: int = 0, file_format: str = "csv", window: int = 500
+    folder: Path,
+    trades: int,
+    seed: int = 0,
+    file_format: str = "csv",
+    window: int = 500,
+    notes: int = 0,
 ) -> Path:
-    """Returns the job file that runs it all."""
+    """Returns the job file that runs it all. The notes are among the trades."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder; choose another.")
     generator = np.random.default_rng(seed)
@@ -157,7 +183,14 @@ def write_sample(
         (folder / "market").mkdir(parents=True)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
-    portfolio, book = _portfolio(trades, names, generator), folder / f"portfolio.{file_format}"
+    portfolio = _portfolio(trades - notes, names, generator)
+    if notes:
+        portfolio = pd.concat([portfolio, _notes(notes, names)])
+        pairs = pd.DataFrame(combinations(names["underlying"], 2), columns=["first", "second"])
+        pairs.assign(correlation=_MARKET_SHARE**2).to_csv(
+            folder / "market/correlations.csv", index=False
+        )
+    book = folder / f"portfolio.{file_format}"
     {"csv": portfolio.to_csv, "parquet": portfolio.to_parquet}[file_format](book, index=False)
     for name, table in _market(names, generator).items():
         table.to_csv(folder / f"market/{name}.csv", index=False)

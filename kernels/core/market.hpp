@@ -35,7 +35,8 @@ public:
         shock.spread += base.spread_shift;
         spot = base.spot * (1 + shock.spot);
         if (base.delivery > 0)
-            spot = max(1e-10 * spot, stock_forward(schedule(base.dividends_to_delivery), base.delivery));
+            spot = max(1e-10 * spot,
+                       stock_forward(schedule(base.dividends_to_delivery), base.delivery));
         variance_start = shock.keeps_variance ? 0 : shock.elapsed;
         if (base.smiles.count || uneven) {
             smile_strike = base.smile_strike > 0 ? base.smile_strike : forward_after_dividends();
@@ -73,7 +74,9 @@ public:
     }
 
     // A trade on several underlyings has their markets after all the trades' own, leg by leg.
-    INLINE i64 leg_index(int leg) const { return &base - cells.underliers + i64(1 + leg) * cells.trades; }
+    INLINE i64 leg_index(int leg) const {
+        return &base - cells.underliers + i64(1 + leg) * cells.trades;
+    }
     INLINE const Leg& leg_terms(int leg) const { return cells.legs[leg_index(leg) - cells.trades]; }
     INLINE Market leg(int number) const {
         Market own(cells, leg_index(number), scenario);
@@ -113,7 +116,9 @@ public:
         return exp(log_discount(time) + log_survival(time));
     }
     // Of the forward, leaving out cash dividends.
-    INLINE double log_growth(double time) const { return base.on_future ? 0 : log_stock_growth(time); }
+    INLINE double log_growth(double time) const {
+        return base.on_future ? 0 : log_stock_growth(time);
+    }
     INLINE double growth(double time) const { return exp(log_growth(time)); }
     INLINE double forward(double time) const { return spot * growth(time); }
     INLINE double forward_after_dividends() const {

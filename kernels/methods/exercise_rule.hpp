@@ -7,7 +7,8 @@ namespace re {
 
 template <class Real, class Product, class Payoff, class Model, class Normals, int TILE,
           bool IRREGULAR, bool THREAD_PER_ESTIMATE>
-struct FittingPaths : Paths<Real, Product, typename Payoff::Recorder, Model, Normals, 1, IRREGULAR, false> {
+struct FittingPaths
+    : Paths<Real, Product, typename Payoff::Recorder, Model, Normals, 1, IRREGULAR, false> {
     using F = Lanes<float>;
     using Wide = Lanes<double>;
     static constexpr int ITEM = (1 + RULE_STATES) * LANES;
@@ -21,9 +22,9 @@ struct FittingPaths : Paths<Real, Product, typename Payoff::Recorder, Model, Nor
     static INLINE void simulate(const PathLaunch& launch, i64 warp) {
         const typename FittingPaths::Share share(launch, warp);
         const PathPlan plan = launch.plans[share.item];
-        FittingPaths::run_tile(launch, share, share.item, 0, [&](PathShape& shape, u32 group) LAMBDA {
-            shape.recording = group_of(launch, plan, group);
-        });
+        FittingPaths::run_tile(launch, share, share.item, 0,
+                               [&](PathShape& shape, u32 group)
+                                   LAMBDA { shape.recording = group_of(launch, plan, group); });
     }
 
     // A warp for each trade. The place of today's gain holds what each path goes on to get.
@@ -45,36 +46,42 @@ struct FittingPaths : Paths<Real, Product, typename Payoff::Recorder, Model, Nor
         ROLLED for (int date = plan.steps - 1; date > 0; --date) {
             if (!timeline.observed(date)) continue;
             Wide sums[RULE_TERMS][RULE_TERMS + 1] = {};
-            each_group(date, [&](float* later, const F& gain, const Wide (&state)[RULE_STATES]) LAMBDA {
-                Wide terms[RULE_TERMS];
-                rule_terms(state, terms);
-                const Wide counts = convert<double>(select(gain > 0.f, F(1), F(0)));
-                const Wide paid = convert<double>(load_lanes(later));
-                UNROLL_ON_GPU for (int i = 0; i < RULE_TERMS; ++i) {
-                    const Wide own = terms[i] * counts;
-                    UNROLL_ON_GPU for (int j = i; j < RULE_TERMS; ++j) sums[i][j] = fma(own, terms[j], sums[i][j]);
-                    sums[i][RULE_TERMS] = fma(own, paid, sums[i][RULE_TERMS]);
-                }
-            });
+            each_group(date,
+                       [&](float* later, const F& gain, const Wide(&state)[RULE_STATES]) LAMBDA {
+                           Wide terms[RULE_TERMS];
+                           rule_terms(state, terms);
+                           const Wide counts = convert<double>(select(gain > 0.f, F(1), F(0)));
+                           const Wide paid = convert<double>(load_lanes(later));
+                           UNROLL_ON_GPU for (int i = 0; i < RULE_TERMS; ++i) {
+                               const Wide own = terms[i] * counts;
+                               UNROLL_ON_GPU for (int j = i; j < RULE_TERMS; ++j) sums[i][j] =
+                                   fma(own, terms[j], sums[i][j]);
+                               sums[i][RULE_TERMS] = fma(own, paid, sums[i][RULE_TERMS]);
+                           }
+                       });
             double system[RULE_TERMS][RULE_TERMS + 1], rule[RULE_TERMS];
             UNROLL_ON_GPU for (int i = 0; i < RULE_TERMS; ++i)
-                UNROLL_ON_GPU for (int j = i; j <= RULE_TERMS; ++j) system[i][j] = sum_lanes(sums[i][j]);
+                UNROLL_ON_GPU for (int j = i; j <= RULE_TERMS; ++j) system[i][j] =
+                    sum_lanes(sums[i][j]);
             solve(system, rule);
             once_per_warp([&]() LAMBDA {
                 for (int k = 0; k < RULE_TERMS; ++k)
                     launch.rules[(plan.first_date + date) * RULE_TERMS + k] = rule[k];
             });
-            each_group(date, [&](float* later, const F& gain, const Wide (&state)[RULE_STATES]) LAMBDA {
-                const F waiting = convert<float>(continuation(rule, state));
-                store_lanes(later, select((gain > 0.f) & (gain > waiting), gain, load_lanes(later)));
-            });
+            each_group(
+                date, [&](float* later, const F& gain, const Wide(&state)[RULE_STATES]) LAMBDA {
+                    const F waiting = convert<float>(continuation(rule, state));
+                    store_lanes(later,
+                                select((gain > 0.f) & (gain > waiting), gain, load_lanes(later)));
+                });
         }
     }
 
 private:
     // From the upper triangle. A term that adds nothing to the earlier ones is dropped, and with
     // too few paths in the money the holder waits.
-    static OUTLINE void solve(double (&system)[RULE_TERMS][RULE_TERMS + 1], double (&rule)[RULE_TERMS]) {
+    static OUTLINE void solve(double (&system)[RULE_TERMS][RULE_TERMS + 1],
+                              double (&rule)[RULE_TERMS]) {
         double least[RULE_TERMS];
         const bool few = system[0][0] < 4 * RULE_TERMS;
         for (int i = 0; i < RULE_TERMS; ++i) least[i] = 1e-7 * system[i][i] + 1e-12 * system[0][0];

@@ -276,7 +276,8 @@ protected:
         Model models[TILE];
         UNROLL for (int f = 0; f < FACTORS; ++f) {
             if constexpr (has_legs<Model>)
-                normals[f].start(Model::stream_of(stream, f, tables.constants[0].model), f, shape, storage[f]);
+                normals[f].start(Model::stream_of(stream, f, tables.constants[0].model), f, shape,
+                                 storage[f]);
             else
                 normals[f].start(stream, f, shape, storage[f]);
         }

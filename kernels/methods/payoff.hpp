@@ -54,7 +54,8 @@ template <class Real> struct Arrival {
     INLINE void record(const Lanes<Real>& gain, const Lanes<Real> (&state)[RULE_STATES]) const {
         float* own = recording + date * (1 + RULE_STATES) * LANES;
         store_lanes(own, convert<float>(gain));
-        UNROLL for (int k = 0; k < RULE_STATES; ++k) store_lanes(own + (1 + k) * LANES, convert<float>(state[k]));
+        UNROLL for (int k = 0; k < RULE_STATES; ++k)
+            store_lanes(own + (1 + k) * LANES, convert<float>(state[k]));
     }
 };
 

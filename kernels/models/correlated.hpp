@@ -87,7 +87,7 @@ template <class Real, class One, int N> struct Correlated {
         UNROLL_ON_GPU for (int leg = 0; leg < N; ++leg) legs[leg].start(constants.legs[leg]);
     }
     // Every factor is mixed alike, so that the stocks have the correlation that was given.
-    INLINE V advance(const Constants& constants, const Step& step, const V (&z)[FACTORS]) {
+    SHARED_CODE V advance(const Constants& constants, const Step& step, const V (&z)[FACTORS]) {
         UNROLL_ON_GPU for (int leg = 0; leg < N; ++leg) {
             V own[EACH];
             UNROLL for (int f = 0; f < EACH; ++f) {
@@ -120,11 +120,12 @@ template <class Real, class One, int N> struct CorrelatedTables : Correlated<Rea
         ROLLED for (int leg = 0; leg < N; ++leg) {
             const Market own = market.leg(leg);
             One::tabulate_step(own, timeline, n, stride * CorrelatedTables::WIDTH, step.legs[leg]);
-            const Real paid = CorrelatedTables::dividends_in(own, timeline.time(n), timeline.time(n + 1));
+            const Real paid =
+                CorrelatedTables::dividends_in(own, timeline.time(n), timeline.time(n + 1));
             once_per_warp([&]() LAMBDA { step.dividends[leg] = paid; });
         }
     }
-    INLINE void locate(const Step& step) {
+    SHARED_CODE void locate(const Step& step) {
         UNROLL_ON_GPU for (int leg = 0; leg < N; ++leg) this->legs[leg].locate(step.legs[leg]);
     }
 };

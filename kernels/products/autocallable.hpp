@@ -17,7 +17,8 @@ template <bool LIFE> struct AutocallableModel {
         for (int leg = 0; leg < market.cells.leg_count; ++leg)
             worst = min(worst, performance_today(terms, market, leg) * (1 + 1e-12));
         const double coupons = (worst >= terms.coupon_barrier) * (1 + terms.missed_coupons);
-        const bool whole = worst >= market.schedule(terms.autocalls)[0].value || (!terms.knocked_in && worst >= terms.knock_in);
+        const bool whole = worst >= market.schedule(terms.autocalls)[0].value ||
+                           (!terms.knocked_in && worst >= terms.knock_in);
         return 100 * (terms.period_coupon * coupons + (whole ? 1 : min(1.0, worst)));
     }
 
@@ -29,7 +30,8 @@ template <bool LIFE> struct AutocallableModel {
 
         struct Constants {
             Performances<Real, N> performances;
-            Real coupon, coupon_level, knock_in_level, memory, missed, lowest, alive;  // levels are log2
+            Real coupon, coupon_level, knock_in_level, memory, missed, lowest,
+                alive;  // levels are log2
             bool daily;
         };
         struct Date {
@@ -37,7 +39,9 @@ template <bool LIFE> struct AutocallableModel {
             bool pays;
         };
 
-        static INLINE Real level_of(double barrier) { return Real(log2(max(barrier, 1e-60)) - TIE); }
+        static INLINE Real level_of(double barrier) {
+            return Real(log2(max(barrier, 1e-60)) - TIE);
+        }
         static INLINE Scaling prepare(const Terms& terms, const Market& market, const Timeline&,
                                       const Distribution&, Constants& c) {
             c.performances.prepare(terms, market);
@@ -73,7 +77,7 @@ template <bool LIFE> struct AutocallableModel {
             lowest = c.lowest;
             paid = 0;
         }
-        INLINE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
+        SHARED_CODE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
             const V worst = c.performances.log2_worst(path);
             if (c.daily || path.last) lowest = min(lowest, worst);
             if (!date.pays) return;
@@ -81,11 +85,13 @@ template <bool LIFE> struct AutocallableModel {
                 if (!SMOOTH) return select(level >= barrier, V(1), V(0));
                 return clamp(fma(level - barrier, V(date.per_width), V(Real(0.5))), V(0), V(1));
             };
-            const V earns = reaches(worst, c.coupon_level), ends = reaches(worst, date.autocall_level);
+            const V earns = reaches(worst, c.coupon_level),
+                    ends = reaches(worst, date.autocall_level);
             V cash = fma(earns * c.coupon, 1 + missed, ends);
             missed = (1 - earns) * (missed + c.memory);
             if (path.last) {
-                const V loss = (1 - reaches(lowest, c.knock_in_level)) * positive_part(1 - exp2(worst));
+                const V loss =
+                    (1 - reaches(lowest, c.knock_in_level)) * positive_part(1 - exp2(worst));
                 cash = fma(1 - ends, 1 - loss, cash);
             }
             if (LIFE)
@@ -94,7 +100,9 @@ template <bool LIFE> struct AutocallableModel {
                 paid = fma(alive * cash, V(date.discount), paid);
             alive *= 1 - ends;
         }
-        INLINE Settlement<Real> settle(const Constants&, const Date&, const V&) const { return {paid, 0}; }
+        INLINE Settlement<Real> settle(const Constants&, const Date&, const V&) const {
+            return {paid, 0};
+        }
     };
     template <int N> struct Of {
         template <class Real> using Payoff = Note<Real, N, false>;

@@ -49,15 +49,16 @@ struct Basket {
             }
             return stock.known_mean ? with_control(scaling(100, size), 1) : scaling(100, size);
         }
-        static INLINE void prepare_date(const Terms&, const Market& market, const Timeline& timeline,
-                                        int n, Date& date) {
+        static INLINE void prepare_date(const Terms&, const Market& market,
+                                        const Timeline& timeline, int n, Date& date) {
             const double time = timeline.time(n);
             date.discount = Real(market.discount(time));
             if (!timeline.observed(n)) return;
             ROLLED for (int leg = 0; leg < N; ++leg)
                 date.per_growth[leg] = Real(1 / market.leg(leg).growth(time));
             if (EARLY && timeline.rules)
-                for (int k = 0; k < RULE_TERMS; ++k) date.rule[k] = Real(timeline.rules[n * RULE_TERMS + k]);
+                for (int k = 0; k < RULE_TERMS; ++k)
+                    date.rule[k] = Real(timeline.rules[n * RULE_TERMS + k]);
         }
 
         V amount, control;
@@ -70,7 +71,8 @@ struct Basket {
         INLINE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
             // The three best or worst, or else the average and how far the extremes lie from it.
             const Real side = c.kind == WORST ? -1 : 1;
-            V first = Real(-1e30), second = first, third = first, last = -first, average = 0, forwards = 0;
+            V first = Real(-1e30), second = first, third = first, last = -first, average = 0,
+              forwards = 0;
             UNROLL for (int leg = 0; leg < N; ++leg) {
                 const V growth = exp2(path.log2_legs[leg]);
                 const V own = growth * (exp2(c.performances.log2_today[leg]) * side);
@@ -90,7 +92,8 @@ struct Basket {
                     c.kind == AVERAGE ? first - average : N > 1 ? first - second : V(0),
                     N < 3 ? V(0) : c.kind == AVERAGE ? average - last : first - third};
                 if constexpr (RECORDS) path.record(gain, state);
-                if (!path.last) ends = held & (gain > V(0)) & (gain > continuation(date.rule, state));
+                if (!path.last)
+                    ends = held & (gain > V(0)) & (gain > continuation(date.rule, state));
             }
             amount = select(ends, positive_part(gain), amount);
             control = select(ends, forwards, control);

@@ -19,7 +19,8 @@ INLINE void find_put_levels(const Terms& terms, const Market& market, int first_
     const double spacing = 2 * reach / SIZE;
     // About where the count of closes is complete.
     const double delay = 0.8 * sqrt(variance * terms.call_days / terms.days);
-    const float called = terms.call_trigger > 0 ? float(100 * terms.call_trigger * exp(delay)) : 1e30f;
+    const float called =
+        terms.call_trigger > 0 ? float(100 * terms.call_trigger * exp(delay)) : 1e30f;
 
     V parity[M], cash[M], shares[M];
     UNROLL for (int i = 0; i < M; ++i) {
@@ -33,7 +34,8 @@ INLINE void find_put_levels(const Terms& terms, const Market& market, int first_
         const float risky = date.cash_discount, riskless = date.share_discount;
         const float ending = day == terms.days ? 0 : day >= first_call ? called : 1e30f;
         UNROLL for (int i = 0; i < M; ++i) {
-            const V converts = clamp(log(parity[i] * (1 / owed)) * float(1 / spacing) + 0.5f, V(0), V(1));
+            const V converts =
+                clamp(log(parity[i] * (1 / owed)) * float(1 / spacing) + 0.5f, V(0), V(1));
             shares[i] = select(parity[i] >= ending, converts * parity[i] * riskless, shares[i]);
             cash[i] = select(parity[i] >= ending, (1 - converts) * (owed * risky) + paid, cash[i]);
         }
@@ -61,7 +63,8 @@ INLINE void find_put_levels(const Terms& terms, const Market& market, int first_
         double drift = market.log_growth(end) - market.log_growth(start) - 0.5 * step;
         const int last = dividends.count_through(end);
         for (int i = dividends.count_through(start); i < last; ++i)  // at a parity of 80
-            drift -= min(0.5, market.dividend_scale() * dividends[i].value * 1.25 / terms.conversion_price);
+            drift -= min(
+                0.5, market.dividend_scale() * dividends[i].value * 1.25 / terms.conversion_price);
         const Stencil stencil(spacing, drift, step);
         stencil.apply(cash);
         stencil.apply(shares);

@@ -80,7 +80,8 @@ template <bool ENDINGS> struct DefaultModel : Bond<DefaultConvertibleTerms> {
         INLINE bool accepts(double survival) {
             const double gap = log(max(1e-300, -log(max(1e-300, survival))) / wanted);
             if (abs(gap * wanted) < 1e-7) return true;
-            const double slope = tries++ && guess != last_guess ? (gap - last_gap) / (guess - last_guess) : 1;
+            const double slope =
+                tries++ && guess != last_guess ? (gap - last_gap) / (guess - last_guess) : 1;
             last_guess = guess;
             last_gap = gap;
             // Any lower, and a worthless stock's hazard would come off its cap.

@@ -1,10 +1,12 @@
-// What products on several underlyings share. A leg's performance is its price over its initial level.
+// What products on several underlyings share. A leg's performance is its price over its initial
+// level.
 #pragma once
 #include "methods/payoff.hpp"
 
 namespace re {
 
-template <class Terms> INLINE double performance_today(const Terms& terms, const Market& market, int leg) {
+template <class Terms>
+INLINE double performance_today(const Terms& terms, const Market& market, int leg) {
     const Market own(market.cells, market.leg_index(leg), market.scenario);
     return own.spot / market.schedule(terms.initial_levels)[leg].value;
 }
@@ -22,7 +24,8 @@ template <class Real, int N> struct Performances {
     }
     INLINE V log2_worst(const Arrival<Real>& path) const {
         V worst = path.log2_legs[0] + log2_today[0];
-        UNROLL for (int leg = 1; leg < N; ++leg) worst = min(worst, path.log2_legs[leg] + log2_today[leg]);
+        UNROLL for (int leg = 1; leg < N; ++leg) worst =
+            min(worst, path.log2_legs[leg] + log2_today[leg]);
         return worst;
     }
 };

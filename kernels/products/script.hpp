@@ -35,12 +35,15 @@ struct Script {
             using Exact = Number<double, false>;
             c.performances.prepare(terms, market);
             const Schedule levels = market.schedule(terms.initial_levels);
-            const Schedule parameters = market.schedule(terms.parameters), past = market.schedule(terms.past);
+            const Schedule parameters = market.schedule(terms.parameters),
+                           past = market.schedule(terms.past);
             Exact own[VARIABLES] = {Exact::of(1)};
-            for (int k = 0; k < parameters.count; ++k) own[PAID + 1 + k] = Exact::of(parameters[k].value);
+            for (int k = 0; k < parameters.count; ++k)
+                own[PAID + 1 + k] = Exact::of(parameters[k].value);
             Program::begin(own);
             for (int n = 0; n < past.count / N; ++n) {
-                Now<Exact, N> now = {{}, {}, Exact::of(past[n * N].time), Exact::of(n + 1), Exact::of(0)};
+                Now<Exact, N> now = {
+                    {}, {}, Exact::of(past[n * N].time), Exact::of(n + 1), Exact::of(0)};
                 for (int leg = 0; leg < N; ++leg) {
                     now.spots[leg] = Exact::of(past[n * N + leg].value);
                     now.performances[leg] = Exact::of(past[n * N + leg].value / levels[leg].value);
@@ -54,8 +57,10 @@ struct Script {
         static INLINE void prepare_date(const Terms& terms, const Market& market,
                                         const Timeline& timeline, int n, Date& date) {
             const double time = timeline.time(n);
-            const int before = market.observations(terms.observations, terms.dates).count_before(time);
-            date = {Real(market.discount(time)), Real(time), Real(terms.past.count / N + before + 1),
+            const int before =
+                market.observations(terms.observations, terms.dates).count_before(time);
+            date = {Real(market.discount(time)), Real(time),
+                    Real(terms.past.count / N + before + 1),
                     Real(smoothing_width(market, since_observation(timeline, n)))};
         }
 
@@ -63,11 +68,13 @@ struct Script {
 
         INLINE Mask running() const { return variables[ALIVE].value != V(0); }
         INLINE void start(const Constants& c, const Date&, const Arrival<Real>&) {
-            UNROLL_ON_GPU for (int k = 0; k < VARIABLES; ++k) variables[k] = {V(c.variables[k]), V(0)};
+            UNROLL_ON_GPU for (int k = 0; k < VARIABLES; ++k)
+                variables[k] = {V(c.variables[k]), V(0)};
         }
-        INLINE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
+        SHARED_CODE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
             const auto fixed = [](Real value) LAMBDA { return Figure{V(value), V(0)}; };
-            Now<Figure, N> now = {{}, {}, fixed(date.years), fixed(date.number), fixed(date.discount)};
+            Now<Figure, N> now = {
+                {}, {}, fixed(date.years), fixed(date.number), fixed(date.discount)};
             UNROLL for (int leg = 0; leg < N; ++leg) {
                 // The legs move unequally, or a comparison of two would not see the move.
                 const V own = c.performances.of(path, leg);

@@ -28,8 +28,12 @@ template <class V, bool SMOOTH> struct Number {
     }
 
     // What is not a number stays so, and fails the trade if it is paid.
-    INLINE Number least(const Number& b) const { return picked((b.value < value) | (b.value != b.value), b); }
-    INLINE Number most(const Number& b) const { return picked((b.value > value) | (b.value != b.value), b); }
+    INLINE Number least(const Number& b) const {
+        return picked((b.value < value) | (b.value != b.value), b);
+    }
+    INLINE Number most(const Number& b) const {
+        return picked((b.value > value) | (b.value != b.value), b);
+    }
     INLINE Number size() const { return picked(value < V(0), -*this); }
     INLINE Number exponential() const { return chained(exp(value), exp(value)); }
     INLINE Number logarithm() const {
@@ -57,7 +61,8 @@ template <class V, bool SMOOTH> struct Number {
 
     // This is a condition. A side that is not taken at all has no say, whatever it holds.
     INLINE Number choose(const Number& a, const Number& b) const {
-        const Number mixed = {fma(value, a.value - b.value, b.value), fma(value, a.slope - b.slope, b.slope)};
+        const Number mixed = {fma(value, a.value - b.value, b.value),
+                              fma(value, a.slope - b.slope, b.slope)};
         return mixed.picked(value >= V(1), a).picked(value <= V(0), b);
     }
 

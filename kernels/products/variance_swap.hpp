@@ -21,7 +21,8 @@ struct VarianceSwap {
     template <class T> static INLINE Payment<T> payment(const Terms& terms) {
         const double weight = 50 / terms.strike, each = 252 / terms.returns;
         const double most = terms.cap > 0 ? 50 * terms.strike * (square(terms.cap) - 1) : 1e30;
-        return {T(weight * each), T(weight * each * terms.past_squares - 50 * terms.strike), T(most)};
+        return {T(weight * each), T(weight * each * terms.past_squares - 50 * terms.strike),
+                T(most)};
     }
     static INLINE double opening_move(const Terms& terms, const Market& market) {
         return terms.observations ? log(market.spot / terms.last_close) : 0;
@@ -32,7 +33,8 @@ struct VarianceSwap {
     }
     static INLINE Value at_default(const Terms& terms, const Market& market) {
         if (terms.observations && !terms.cap) return NO_LIMIT;
-        return payment<double>(terms).of(terms.observations ? 1e30 : 0) * market.discount(market.years);
+        return payment<double>(terms).of(terms.observations ? 1e30 : 0) *
+               market.discount(market.years);
     }
 
     // `total` is the mean variance to expiry, which accrues as that at the forward does.
@@ -59,7 +61,8 @@ struct VarianceSwap {
         // It has no strike, and the far puts count most.
         INLINE AxisShape shape() const { return {0, 0, 0.7, 3, 1}; }
         template <int M> INLINE void at_expiry(const Axis<M>& axis, Wide (&fields)[1][M]) const {
-            UNROLL_ON_GPU for (int i = 0; i < M; ++i) fields[0][i] = -2 * log(axis.node[i] * (1 / spot));
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i) fields[0][i] =
+                -2 * log(axis.node[i] * (1 / spot));
         }
     };
     template <class Solve>

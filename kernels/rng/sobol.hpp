@@ -72,7 +72,8 @@ template <class Real> struct SobolNormals {
 
         int used = 0;
         const auto draw = [&]() LAMBDA {
-            // Several underlyings share the dimensions out, coarsest first, until there are no more.
+            // Several underlyings share the dimensions out, coarsest first, until there are no
+            // more.
             if (shape.factors > 2 && used * shape.factors + int(factor) >= 2 * SOBOL_ANCHORS) {
                 Words words[4];
                 V z, unused;

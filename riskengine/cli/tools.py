@@ -39,7 +39,7 @@ def demo(
         )
     options["executor"] = options["executor"] or "dask"
     with tempfile.TemporaryDirectory() as scratch:
-        job_file = write_sample(Path(scratch), trades, seed, window=100)
+        job_file = write_sample(Path(scratch), trades, seed, window=100, notes=min(3, trades // 20))
         run_and_show(make_job(job_file, out=out_folder, overwrite=overwrite, **options))
 
 

@@ -87,7 +87,10 @@ class Underliers(Columnar):
             *(zero, Slices.empty(size), zero, repeated(False, size), {}),
             *(zero, repeated(1.0, size), repeated(False, size), zero, zero),
             *(repeated(False, size), zero, none),
-            *(repeated(False, size), curves, zero, none),
+            quanto=repeated(False, size),
+            home_rate=curves,
+            fx_covariance=zero,
+            correlations=none,
         )
 
     def __len__(self) -> int:

@@ -167,12 +167,13 @@ def _slopes(engine: Engine, trades: Trades, price: Array) -> tuple[_Slopes, Arra
 
 
 def _by_leg(engine: Engine, trades: Trades, found: _Slopes) -> dict[str, pa.Table]:
-    """The trade's own delta and vega become the sums of its legs'."""
+    """The legs' deltas and vegas are made to add up to the trade's, which had more paths."""
     paths = np.minimum(found.paths, 4 * trades.choices.paths)
     own, status = legs.greeks_by_leg(engine, trades.with_choices(paths=paths))
     found.status = np.maximum(found.status, status)
-    found.values["delta"] = own["delta"].sum(axis=1) / trades.underliers.spot
-    found.values["vega"] = own["vega"].sum(axis=1)
+    for name, unit in {"delta": trades.underliers.spot, "vega": 1}.items():
+        gap, sizes = found.values[name] * unit - own[name].sum(axis=1), np.abs(own[name]) + 1e-300
+        own[name] = own[name] + gap[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
     amounts = own["delta"], own["gamma"] / 100, own["vega"] / 100
     sized = (amount * trades.positions.size[:, None] for amount in amounts)
     return legs.parts_by_leg(trades, dict(zip(_BY_LEG, sized, strict=True)))

@@ -51,7 +51,8 @@ class Status(IntEnum):
 
 FAULTS = {
     Status.HAND_OVER: "collocation cannot follow its exercise boundary; use method auto or pde",
-    Status.NOT_FINITE: "its value overflows; check its rates, volatility and time to expiry",
+    Status.NOT_FINITE: "its value overflows or is not a number; check its rates, volatility and "
+    "time to expiry, or what its script divides by and takes logs and roots of",
     Status.NOT_CONVERGED: "its Fourier integral does not converge; use method pde or mc",
     Status.UNSTABLE: "the scheme is unstable at this step size; raise --steps or use method auto",
     Status.NO_METHOD: "none of its methods can take moves by tenor",

@@ -11,8 +11,7 @@ from riskengine.products.term_sheet import parse_each
 from riskengine.products.terms import closes_on
 from riskengine.products.trades import Trades
 
-# Greeks of many legs take many scenarios, so each has fewer paths than a single stock's would.
-TUNING = Tuning(path_dependent=True, tile=1, greek_slack=4, most_greek_paths=2**18)
+TUNING = Tuning(path_dependent=True, tile=1)
 
 
 def read_numbers(rows: Rows, name: str, allowed: Range) -> Ragged:

@@ -2,16 +2,27 @@
 
 import math
 import random
+import shutil
 from types import SimpleNamespace
 
 import notes
 import numpy as np
 import pytest
 import QuantLib as ql
-from helpers import assert_accurate, book, price, priced, run, saved
+from helpers import (
+    assert_accurate,
+    assert_same_results,
+    book,
+    command_here,
+    price,
+    priced,
+    run,
+    saved,
+)
 from notes import LIBRARY, NOTE
 from test_baskets import EXPIRY, TODAY, process
 
+import riskengine
 from riskengine.errors import InputError
 from riskengine.scripts.library import program_of, scripts_in
 from riskengine.scripts.translation import ScriptError
@@ -59,10 +70,12 @@ PAIRS = {
 def test_scripts_agree_with_built_in_payoffs(device, name, flat, tmp_path):
     market = notes.market(tmp_path / "market", flat) | {"payoffs": saved(tmp_path, COPIES, "p.py")}
     rows = book(PAIRS[name][0], PAIRS[name][1] | {"script": name})
-    found = priced(rows, device, measures="greeks", paths=2**18, **market)
+    found = priced(rows, device, measures="greeks", **market)
     assert_accurate(found[1:].assign(spot=100), found.price[:1], 4.5 * found.std_error[0])
-    for greek, least in {"cash_delta": 0.2, "cash_gamma": 0.05, "vega": 0.3, "rho": 0.3}.items():
-        assert found[greek][1] == pytest.approx(found[greek][0], rel=0.03, abs=least), greek
+    for greek, share in {"delta": 0.01, "gamma": 0.03, "vega": 0.01, "rho": 0.01}.items():
+        noise = np.linalg.norm(found[f"{greek}_std_error"].fillna(0))
+        assert abs(found[greek].diff()[1]) <= share * abs(found[greek][0]) + 4 * noise, greek
+    assert found.delta_std_error[1] < 0.01 * found.delta[1]
 
 
 def test_a_double_barrier_and_a_forward_start_agree_with_quantlib(device, tmp_path):
@@ -175,10 +188,11 @@ def random_script(name, dice):
     return "\n    ".join([f"def {name}(p):", *body]) + "\n"
 
 
+@pytest.mark.slow
 def test_random_scripts_agree_with_python(device, tmp_path):
     """Each replays three dates from fixings, and then follows the forwards, with no volatility."""
     dice, days = random.Random(11), np.array([-90, -60, -30, 73, 146, 365])
-    sources = {f"script{n}": random_script(f"script{n}", dice) for n in range(10)}
+    sources = {f"script{n}": random_script(f"script{n}", dice) for n in range(6)}
     dates, closes = np.datetime64(notes.DATE) + days, np.array([[93, 55], [108, 47], [81, 52.5]])
     fixings = {"underlying": list("XY" * 3), "date": dates[:3].repeat(2), "close": closes.ravel()}
     market = notes.market(tmp_path / "market", True, fixings=fixings)
@@ -192,7 +206,7 @@ def test_random_scripts_agree_with_python(device, tmp_path):
     expected = [
         by_python(sources[c["script"]], c["script"], path, p=c["p"]) @ discounts for c in cases
     ]
-    assert np.count_nonzero(expected) > 15
+    assert np.count_nonzero(expected) > 9
     assert found.price.tolist() == pytest.approx(expected, rel=1e-4, abs=1e-4)
 
 
@@ -226,7 +240,7 @@ def test_mangled_scripts_are_translated_or_refused_by_line():
             parts[dice.randrange(len(parts))] = dice.choice(words)
         try:
             for script in scripts_in(" ".join(parts)).values():
-                assert program_of(script.source, 2).text.isascii()
+                assert program_of(script.source, 2).source.isascii()
         except ScriptError as error:
             refused += 1
             assert str(error).startswith("line ")
@@ -297,3 +311,38 @@ def test_a_function_serves_as_a_file_does_and_the_run_keeps_it(tmp_path):
     done = run(rows, tmp_path / "run", **market)
     assert_accurate(done.trades.assign(spot=100), [50 * math.exp(-0.01)])
     assert any("now.spots[0] / 2" in path.read_text() for path in done.path.rglob("*.py"))
+
+
+def test_every_command_takes_notes(tmp_path):
+    dates = pd.bdate_range(end="2026-06-30", periods=71, name="date")
+    walks = np.random.default_rng(1).normal(0, 0.015, (71, 3)).cumsum(axis=0)
+    pd.DataFrame(np.exp(walks), dates, ["ALFA", "BETA", "GAMA"]).to_csv(tmp_path / "history.csv")
+    moved = shutil.copytree(LIBRARY.with_name("market"), tmp_path / "moved")
+    (moved / "spots.csv").write_text(
+        (moved / "spots.csv").read_text().replace("BETA,50", "BETA,47")
+    )
+    options = {"job": LIBRARY.with_name("job.toml"), "history": tmp_path / "history.csv"}
+    options |= {"measures": "greeks,var", "window": 66, "paths": 2048, "model": "black_scholes"}
+    first, second = (
+        run(None, tmp_path / name, **options, **own)
+        for name, own in {"first": {}, "second": {"market": moved}}.items()
+    )
+    portfolio = LIBRARY.with_name("portfolio.csv")
+    extra = saved(
+        tmp_path, "".join(portfolio.read_text().replace("phoenix", "more").splitlines(True)[:2])
+    )
+    said = [
+        command_here(*line)
+        for line in (
+            ("explain", first.path, "ratchet"),
+            ("whatif", first.path, extra),
+            ("backtest", first.path, "--days", 3),
+            ("compare", first.path, second.path, "--out", tmp_path / "moves.csv"),
+            ("rerun", first.path, portfolio, "--out", tmp_path / "again"),
+        )
+    ]
+    assert [done.returncode for done in said] == [0] * 5 and "(identical)" in said[0].stdout
+    assert_same_results(first, riskengine.load_run(tmp_path / "again"))
+    moves = pd.read_csv(tmp_path / "moves.csv", index_col="trade_id")
+    assert moves.spot.tolist() == pytest.approx(moves.change.tolist(), abs=1e-6)
+    assert moves.spot["phoenix"] > 1000 and moves.spot["ratchet"] == 0

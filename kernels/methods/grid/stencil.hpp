@@ -9,8 +9,8 @@ class Stencil {
     float down, up;
 
 public:
-    // A third of each node moves in a part, which also matches the kurtosis. Where the drift outruns the
-    // diffusion, just enough more is added to keep the weights positive.
+    // A third of each node moves in a part, which also matches the kurtosis. Where the drift
+    // outruns the diffusion, just enough more is added to keep the weights positive.
     INLINE Stencil(double spacing, double drift, double variance) {
         const double spread = max(variance / spacing, abs(drift)) / spacing;
         parts = ceiling(min(3 * spread, 1e4) + 1e-9);
@@ -22,7 +22,8 @@ public:
         using V = Lanes<float>;
         ROLLED for (int part = 0; part < parts; ++part) {
             V below = select(lane_index() == 0, values[0], from_lower_lane(values[M - 1], 1));
-            const V beyond = select(lane_index() == LANES - 1, values[M - 1], from_higher_lane(values[0], 1));
+            const V beyond =
+                select(lane_index() == LANES - 1, values[M - 1], from_higher_lane(values[0], 1));
             UNROLL for (int i = 0; i < M; ++i) {
                 const V own = values[i], above = i + 1 < M ? values[(i + 1) % M] : beyond;
                 values[i] = fma(V(down), below - own, fma(V(up), above - own, own));
