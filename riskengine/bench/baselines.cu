@@ -70,6 +70,40 @@ extern "C" __global__ void down_and_in(Option option, float* means) {
     means[thread_number()] = total / option.paths_per_thread;
 }
 
+struct Note {
+    float drift, deviation, step_discount, coupon, coupon_barrier, knock_in, mixing[3][3];
+    int dates, paths_per_thread;
+};
+
+// Three calls give the draws of four dates, so `dates` is a multiple of four.
+extern "C" __global__ void worst_of_note(Note note, float* means) {
+    Philox generator;
+    float total = 0;
+    for (int path = 0; path < note.paths_per_thread; ++path) {
+        float levels[3] = {}, worst = 1, owed = 0, weight = 1;  // the last is alive and discounted
+        const auto observe = [&](float first, float second, float third) {
+            const float z[3] = {first, second, third};
+            for (int leg = 0; leg < 3; ++leg) {
+                float noise = 0;
+                for (int j = 0; j <= leg; ++j) noise = fmaf(z[j], note.mixing[leg][j], noise);
+                levels[leg] += fmaf(noise, note.deviation, note.drift);
+            }
+            worst = expf(fminf(levels[0], fminf(levels[1], levels[2])));
+            weight *= note.step_discount;
+            owed += note.coupon;
+            if (worst >= note.coupon_barrier) total += weight * owed, owed = 0;
+            if (worst >= 1) total += weight, weight = 0;
+        };
+        for (int date = 0; date < note.dates; date += 4) {
+            const float4 a = generator.four(), b = generator.four(), c = generator.four();
+            observe(a.x, b.x, c.x), observe(a.y, b.y, c.y);
+            observe(a.z, b.z, c.z), observe(a.w, b.w, c.w);
+        }
+        total += weight * (worst < note.knock_in ? worst : 1);
+    }
+    means[thread_number()] = 100 * total / note.paths_per_thread;
+}
+
 // Drift and deviation are of log S here. The path is stored, in registers if it is short.
 template <int STEPS>
 __device__ void garch_sum_put(const Option& option, float3 garch, float* means) {

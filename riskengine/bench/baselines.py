@@ -62,6 +62,15 @@ def curand_paths(
     return discounted.mean(), discounted.std() * np.sqrt(each), len(means) * each * steps / seconds
 
 
+def curand_note(bench: Bench, terms: list[float], dates: int) -> tuple[float, float]:
+    """The price and paths a second. `terms` are the floats of a Note in baselines.cu."""
+    blocks, each = bench.backend.resident_warps // 2, bench.size(64, 0)
+    note = np.array([(terms, dates, each)], f"{len(terms)}f4,i4,i4")
+    means = bench.backend.xp.empty(blocks * _BLOCK, np.float32)
+    seconds = _cuda_seconds(bench, "worst_of_note", blocks, note, means)
+    return float(means.get().astype(float).mean()), len(means) * each / seconds
+
+
 def array_asian(bench: Bench, terms: Mapping[str, Any], paths: int) -> tuple[float, float, float]:
     """As `curand_paths`, in float32 arrays of NumPy or CuPy that are updated in place."""
     xp, steps = bench.backend.xp, terms["observations"]

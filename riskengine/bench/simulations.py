@@ -54,7 +54,7 @@ CONVERTIBLE = {
 }
 
 
-def _plain_speed(
+def plain_speed(
     bench: Bench,
     terms: Mapping[str, Any],
     generator: str,
@@ -121,11 +121,11 @@ def asian(bench: Bench) -> Iterator[Row]:
             "philox": ("cuRAND Philox", philox)
         }
     for name, rival in rivals.items():
-        own, speed = _plain_speed(bench, ASIAN, name, paths)
+        own, speed = plain_speed(bench, ASIAN, name, paths)
         error = None if name == "constant" else abs(own - price)
         share = bench.share_of("special", speed * (1 if name in ("wallace", "constant") else 3))
         yield Row(f"Asian, 256 steps, {name}", speed, "path-steps/s", error, *rival, share)
-    own, speed = _plain_speed(bench, ASIAN, "philox", paths // 8, scenarios=16)
+    own, speed = plain_speed(bench, ASIAN, "philox", paths // 8, scenarios=16)
     share = bench.share_of("special", speed * (1 + 2 / 16))
     yield Row(
         "Asian, 16 scenarios, philox",
@@ -137,7 +137,7 @@ def asian(bench: Bench) -> Iterator[Row]:
     )
     count = bench.size(100_000, 256)
     for layout in ("spread", "thread"):
-        own, speed = _plain_speed(bench, ASIAN, "philox", 1024, count, layout=layout)
+        own, speed = plain_speed(bench, ASIAN, "philox", 1024, count, layout=layout)
         yield Row(
             f"Asian, {count:,} trades of 1,024 paths, {layout}",
             speed,
@@ -157,7 +157,7 @@ def convergence(bench: Bench) -> Iterator[Row]:
             baselines.curand_paths(bench, "asian_philox", ASIAN, bench.size(1 << 26, 0)),
         )
     else:
-        _, speed = _plain_speed(bench, ASIAN, "philox", bench.size(0, 1 << 18))
+        _, speed = plain_speed(bench, ASIAN, "philox", bench.size(0, 1 << 18))
         rival, spread = "plain Philox paths", baselines.array_asian(bench, ASIAN, 1 << 13)[1]
     plain_ms = 1000 * (spread / target) ** 2 * 256 / speed
     for name in GENERATORS:
@@ -205,7 +205,7 @@ def exotics(bench: Bench) -> Iterator[Row]:
         if bench.backend.on_gpu:
             price, _, rival = baselines.curand_paths(bench, kernel, terms, paths)
         for name in ("philox", "tausworthe", "wallace", "constant"):
-            own, speed = _plain_speed(bench, terms, name, paths)
+            own, speed = plain_speed(bench, terms, name, paths)
             error = None if price is None or name == "constant" else abs(own - price)
             yield Row(
                 f"{label}, {name}",
@@ -220,8 +220,8 @@ def exotics(bench: Bench) -> Iterator[Row]:
 def local_vol(bench: Bench) -> Iterator[Row]:
     """The error is against Black-Scholes paths, which a flat surface must reproduce."""
     paths, terms = bench.size(1 << 23, 1 << 16), BARRIER | {"observations": 256}
-    flat, _ = _plain_speed(bench, terms, "philox", paths, scenarios=8)
-    own, speed = _plain_speed(bench, terms | {"model": "local_vol"}, "philox", paths, scenarios=8)
+    flat, _ = plain_speed(bench, terms, "philox", paths, scenarios=8)
+    own, speed = plain_speed(bench, terms | {"model": "local_vol"}, "philox", paths, scenarios=8)
     label = "Barrier under local volatility, 256 dates, 8 scenarios, philox"
     yield Row(label, speed, "scenario-steps/s", abs(own - flat))
 
@@ -275,7 +275,7 @@ def convertible(bench: Bench) -> Iterator[Row]:
             rival,
         )
     for name in ("philox", "tausworthe", "sobol"):
-        own, speed = _plain_speed(
+        own, speed = plain_speed(
             bench, CONVERTIBLE, name, bench.size(102_400, 16_384), bench.size(64, 2)
         )
         error = None if price is None else abs(own - price)

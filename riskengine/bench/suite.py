@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from riskengine.bench import americans, simulations, whole_runs
+from riskengine.bench import americans, notes, simulations, whole_runs
 from riskengine.bench.harness import Bench, Row
 from riskengine.run.folder import write_json
 from riskengine.run.manifest import library_versions
@@ -19,6 +19,7 @@ SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
         simulations.local_vol,
         simulations.europeans,
         simulations.convertible,
+        notes.notes,
         americans.americans,
         americans.lattices,
         whole_runs.desk_book,

@@ -101,7 +101,7 @@ def _gamma_bump(trades: Trades) -> float:
     return PRICERS[trades.method].bump_sizes(trades).gamma or 0
 
 
-def _bump_and_value(engine: Engine, trades: Trades, only: str | None = None) -> _Slopes:
+def bump_and_value(engine: Engine, trades: Trades, only: str | None = None) -> _Slopes:
     """The trades are alike in whether they read nodes."""
     pricer, download = PRICERS[trades.method], engine.backend.download
     by_nodes = bool(reads_nodes(trades, engine.numerics).all())
@@ -127,7 +127,7 @@ def _bump_and_value(engine: Engine, trades: Trades, only: str | None = None) -> 
         rows = np.flatnonzero(valuation.handed_over)
         passed = trades.take(rows).priced_by(pricer.fallback.name)
         for group, among in greek_groups(passed, engine.numerics):
-            found.assign(rows[among], _bump_and_value(engine, group))
+            found.assign(rows[among], bump_and_value(engine, group))
     return found
 
 
@@ -153,15 +153,15 @@ def _converge(engine: Engine, trades: Trades, price: Array, greek: str, found: _
         doublings = np.minimum(np.ceil(2 * np.log2(excess[rows])), np.log2(cap / paths[rows]))
         paths[rows] <<= np.clip(doublings, 1, 4).astype(np.int64)
         longer = trades.take(rows).with_choices(paths=paths[rows])
-        found.improve(rows, _bump_and_value(engine, longer, greek), greek)
+        found.improve(rows, bump_and_value(engine, longer, greek), greek)
     return paths
 
 
 def _slopes(engine: Engine, trades: Trades, price: Array) -> tuple[_Slopes, Array]:
     """And the paths that vega took."""
-    found = _bump_and_value(engine, trades)
+    found = bump_and_value(engine, trades)
     if _gamma_bump(trades):
-        found.improve(np.arange(len(trades)), _bump_and_value(engine, trades, "gamma"), "gamma")
+        found.improve(np.arange(len(trades)), bump_and_value(engine, trades, "gamma"), "gamma")
     paths = {greek: _converge(engine, trades, price, greek, found) for greek in MAIN_GREEKS}
     return found, paths["vega"]
 

@@ -133,7 +133,7 @@ class Trades(Columnar):
         def column(name: str) -> Array:
             if name not in results.column_names:
                 return np.zeros(len(self))
-            return np.nan_to_num(np.array(results[name].to_numpy(), float))
+            return np.asarray(np.nan_to_num(np.array(results[name].to_numpy(), float)))
 
         market = self.underliers.with_implied_vols(column("vol"))
         if self.positions.mark_to.any():

@@ -20,7 +20,7 @@ from riskengine.bench.projection import makespan
 from riskengine.bench.quantlib_desk import sampled
 from riskengine.bench.replay import replayed_seconds
 from riskengine.bench.scaling import SPANS
-from riskengine.bench.simulations import BARRIER, _plain_speed
+from riskengine.bench.simulations import BARRIER, plain_speed
 
 
 def bench_rows(out, *arguments, launch=command_here):
@@ -54,9 +54,16 @@ def test_bench_compares_generators_and_products_on_the_cpu(tmp_path):
     assert max(errors("American")) < 0.01  # a cent, on strikes near 100
 
 
+@pytest.mark.slow
+def test_notes_agree_with_their_baselines(device, tmp_path):
+    *notes, best_of = bench_rows(tmp_path, "notes", "--device", device)
+    assert len(notes) >= 2 and best_of["speed"] > 0
+    assert all(row["error"] < 3 for row in notes)  # four errors of the 1,024 paths of a quick run
+
+
 def test_the_barrier_is_timed_on_paths_though_auto_takes_a_grid(backend):
     bench = Bench(backend, quick=True)
-    fewer, more = (_plain_speed(bench, BARRIER, "philox", paths)[0] for paths in (1024, 2048))
+    fewer, more = (plain_speed(bench, BARRIER, "philox", paths)[0] for paths in (1024, 2048))
     assert fewer != more
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import notes
 import numpy as np
+import pandas as pd
 import pytest
 import QuantLib as ql
 from helpers import (
