@@ -31,6 +31,7 @@ with tempfile.TemporaryDirectory() as folder:
     priced(book(american, asian, european | {"dividends": "0.3:2"}, underlying="X"), "gpu", **risk)
     market = notes.market(Path(folder, "market"))
     priced(book(*notes.EXAMPLES.values()), measures="greeks", **market, **SMALL)
+    priced(book(notes.EXAMPLES["bermudan"]), method="pde", **market, **SMALL)
 priced(book(asian | GARCH), precision="double", **SMALL)
 for rng in ("philox", "tausworthe", "wallace"):
     priced(book(asian), rng=rng, **SMALL)

@@ -21,6 +21,27 @@ struct Basket {
         return positive_part(terms.sign * (100 * level - terms.strike));
     }
 
+    struct OnTwoStocks {
+        using Wide = Lanes<double>;
+        const Terms& terms;
+        const Observations dates;
+        const Schedule levels, weights;
+
+        INLINE OnTwoStocks(const Terms& terms, const Market& market)
+            : terms(terms),
+              dates(market.observations(terms.observations, terms.dates)),
+              levels(market.schedule(terms.initial_levels)),
+              weights(market.schedule(terms.weights)) {}
+
+        INLINE Wide payoff(const Wide& first, const Wide& second) const {
+            const Wide a = first * (100 / levels[0].value), b = second * (100 / levels[1].value);
+            const Wide level = terms.kind == AVERAGE ? a * weights[0].value + b * weights[1].value
+                               : terms.kind == WORST ? min(a, b)
+                                                     : max(a, b);
+            return positive_part((level - terms.strike) * terms.sign);
+        }
+    };
+
     // The control is the mean of the legs over their forwards, when the option ends.
     template <class Real, int N, bool EARLY, bool FOR_FITTING = false> struct Option : PathPayoff {
         using V = Lanes<Real>;

@@ -19,6 +19,18 @@ class _Heston(Model):
         return np.asarray(np.sqrt(np.minimum(parameters["v0"], parameters["theta"])))
 
 
+def _two_stocks(local_vol: str) -> Grid:
+    return Grid(
+        "methods/grid/two_stocks.hpp",
+        {"crank_nicolson": f"TwoStocks<{{nodes}}, {local_vol}>"},
+        cost=640,
+        nodes_per_lane=4,
+        coarse_nodes_per_lane=2,
+        scheme_name="modified Craig-Sneyd",
+        program="by_two_stocks",
+    )
+
+
 def _one_factor(local: str) -> dict[str, str]:
     steppers = {
         "crank_nicolson": "CrankNicolson",
@@ -36,6 +48,7 @@ BLACK_SCHOLES = Model(
     step_cost=1,
     formula=Formula("methods/formula.hpp", "black_scholes_formula", 1e-7, 5e-4),
     grid=Grid("methods/grid/exponential.hpp", _one_factor("false")),
+    two_stock_grid=_two_stocks("false"),
 )
 HESTON = _Heston(
     "heston",
@@ -77,6 +90,7 @@ LOCAL_VOL = Model(
     resolution=(48, 64),
     graded_steps=True,
     grid=Grid("methods/grid/exponential.hpp", _one_factor("true"), cost=2, nodes_per_lane=16),
+    two_stock_grid=_two_stocks("true"),
 )
 MODELS = Registry("model", BLACK_SCHOLES, HESTON, GARCH, LOCAL_VOL)
 

@@ -26,6 +26,7 @@ class Grid:
     nodes_per_lane: int | None = None  # if not the trade's own
     coarse_nodes_per_lane: int | None = None  # of a second grid, to extrapolate from
     scheme_name: str | None = None
+    program: str = "by_grid"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,7 @@ class Model:
     step_cost: float = 5
     formula: Formula | None = None
     grid: Grid | None = None
+    two_stock_grid: Grid | None = None
 
     @cached_property
     def record(self) -> Record:
@@ -55,6 +57,9 @@ class Model:
     def columns(self) -> dict[str, str]:
         """The portfolio's column for each parameter."""
         return {name: f"{self.key}_{name}" for name in self.parameters}
+
+    def grid_for(self, legs: int) -> Grid | None:
+        return {0: self.grid, 2: self.two_stock_grid}.get(legs)
 
     def typical_vol(self, parameters: Columns) -> Array:
         """Of a model that reads no volatility."""

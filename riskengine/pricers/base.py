@@ -101,9 +101,8 @@ class Pricer:
 
     def value_cells(self, engine: Engine, request: Request) -> Valuation:
         """The same, having first made any tables that the model needs."""
-        if (
-            not request.trades.model.reads_whole_surface or request.trades.legs
-        ):  # which make their own
+        makes_its_own = self.simulates and request.trades.legs  # beside its tables of steps
+        if makes_its_own or not request.trades.model.reads_whole_surface:
             return self.value(engine, request)
         detail = request.detail
         found = engine.valuation(request, detail and self.has_nodes, detail and self.simulates)

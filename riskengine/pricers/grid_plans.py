@@ -22,6 +22,7 @@ GRID_PLAN = Record(
     steps_fixed=I32,
 )
 _MOST_UNEVENNESS, _MOST_DRIFT_RATIO = 50, 20
+_MOST_CORRELATION = 0.9
 _MANY_DATES, _DAILY_EVENTS = 24, 200
 _WIDEST_CLUSTER = 2.9  # in log spot
 _STEPS_IN_AN_EXPONENTIAL = 6  # of Crank-Nicolson's, for the same accuracy
@@ -53,8 +54,9 @@ def _fading(trades: Trades) -> Array:
 
 
 def grid_of(trades: Trades) -> Grid:
-    assert trades.model.grid is not None
-    return trades.model.grid
+    grid = trades.model.grid_for(len(trades.legs))
+    assert grid is not None
+    return grid
 
 
 def nodes_per_lane(trades: Trades) -> Array:
@@ -144,6 +146,10 @@ def doubts(trades: Trades, numerics: Numerics) -> Obstacles:
         (
             swept & (not trades.product.tuning.ends_early),
             f"its forward moves by more than {_MOST_DRIFT_RATIO} standard deviations",
+        ),
+        (
+            market.correlations.any(np.abs(market.correlations.values) > _MOST_CORRELATION),
+            f"its stocks' correlation is beyond {_MOST_CORRELATION}",
         ),
         (market.unevenness > _MOST_UNEVENNESS, "nearly all its variance comes in a short burst"),
         (

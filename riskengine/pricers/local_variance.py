@@ -131,7 +131,7 @@ def with_local_variance(engine: Engine, request: Request) -> Request:
 
 def tabulated(engine: Engine, request: Request) -> Iterator[tuple[Request, Array]]:
     """Parts of a request whose tables fit the device, with their rows."""
-    codes = _shared_markets(request)
+    codes = np.arange(len(request)) if request.trades.legs else _shared_markets(request)
     slices = slice_counts(request)[_longest(request, codes)].astype(float)
     sizes = slices * request.width * LOCAL_SLICE.dtype.itemsize
     for chunk in chunks_of(sizes, engine.backend.scratch_bytes):

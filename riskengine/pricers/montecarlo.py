@@ -17,11 +17,12 @@ from riskengine.pricers.timelines import TIMELINES, stepping
 from riskengine.pricers.variants import scenarios_in, steps_alike, variants_of
 from riskengine.products.base import Obstacles
 from riskengine.products.trades import Trades
-from riskengine.settings import Numerics
+from riskengine.settings import DEFAULT_TARGET_ERROR, Numerics
 
 PATH_MULTIPLE = BATCHES * LANES
 FIRST_PATHS = 8192
 _ADJOINT_SCENARIOS = 12  # what it costs, roughly
+_STEPS_FOR_LEGS = 512
 
 
 def rounded_paths(paths: int) -> int:
@@ -67,6 +68,13 @@ class MonteCarlo(Pricer):
         stepless = trades.model.steps_on_observations & (trades.observations.count == 0)
         reason = f"steps {trades.model.key} once an observation, so the row needs observations"
         return [(stepless, reason)]
+
+    def doubts(self, trades: Trades, numerics: Numerics) -> Obstacles:
+        """A step keeps each leg's variance, but not how it varies within the step."""
+        coarse = trades.model.reads_whole_surface and (numerics.steps or 0) < _STEPS_FOR_LEGS
+        shows = len(trades.legs) > 1 and numerics.target_error < DEFAULT_TARGET_ERROR / 4
+        why = f"long steps overstate its legs' correlation; use --steps {_STEPS_FOR_LEGS}"
+        return [(coarse and shows, why)]
 
     def has_adjoint(self, trades: Trades, numerics: Numerics) -> Array:
         payoffs = trades.product.payoffs(trades)

@@ -47,7 +47,9 @@ class Pde(Pricer):
     has_nodes = takes_steps = True
 
     def obstacles(self, trades: Trades, numerics: Numerics) -> Obstacles:
-        grid, name = trades.model.grid, trades.model.key
+        if len(trades.legs) not in (0, 2):
+            return [(True, "takes a basket of exactly two stocks")]
+        grid, name = trades.model.grid_for(len(trades.legs)), trades.model.key
         if grid is None:
             return [(True, f"cannot price under {name}")]
         scheme = plain_scheme(numerics)
@@ -62,7 +64,7 @@ class Pde(Pricer):
     def _kernel(self, request: Request, scheme: Scheme) -> Kernel:
         grid = grid_of(request.trades)
         stepper = grid.schemes[scheme.name].format(nodes=scheme.nodes_per_lane)
-        entries = (("value", f"by_grid<{request.struct}, {stepper}>"),)
+        entries = (("value", f"{grid.program}<{request.struct}, {stepper}>"),)
         headers = (grid.header, "methods/grid/launch.hpp")
         return replace(request.kernel("grid", headers, GRID_LAUNCH, entries), inlines_late=True)
 

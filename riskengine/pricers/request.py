@@ -91,7 +91,8 @@ class Request:
     def take(self, rows: Array | slice) -> "Request":
         by_trade = {name: getattr(self, name) for name in ("shock_rows", "bumps", "leg_rows")}
         own: dict[str, Any] = {n: None if a is None else a[rows] for n, a in by_trade.items()}
-        local = self.local and replace(self.local, places=self.local.places[rows])
+        if local := self.local:  # whose places go leg by leg
+            local = replace(local, places=local.places.reshape(-1, len(self))[:, rows].ravel())
         return replace(self, trades=self.trades.take(rows), local=local, **own)
 
     def of_legs(self) -> "Request":

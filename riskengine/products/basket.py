@@ -20,11 +20,15 @@ _WEIGHT = Range(0, 1, "each must be a share from 0 to 1")
 class Basket(legs.OnLegs):
     name, kernel = "basket", "Basket"
     terms = Record(
-        "BasketTerms", sign=F64, strike=F64, kind=I32, initial_levels=SLICE, weights=SLICE
+        "BasketTerms",
+        **dict.fromkeys(("sign", "strike"), F64),
+        **dict.fromkeys(("kind", "observations"), I32),
+        **dict.fromkeys(("initial_levels", "weights", "dates"), SLICE),
     )
     columns = (*OPTION_COLUMNS, "observations")
     tag_columns = ("basket_type", "weights", "initial_levels")
-    tuning = replace(legs.TUNING, fits_exercise_of=("Early",))
+    methods = ("mc", "pde")
+    tuning = replace(legs.TUNING, fits_exercise_of=("Early",), greeks_by_bumps=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:
         kind = rows.choice("basket_type", _KINDS, "average", {f"{k}_of": k for k in _KINDS[1:]})

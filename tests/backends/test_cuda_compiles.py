@@ -56,6 +56,7 @@ def every_kernel():
         market = notes.market(Path(folder))
         for model in ("black_scholes", "local_vol"):
             kernels |= kernels_of(notes.EXAMPLES.values(), model=model, **market)
+            kernels |= kernels_of([notes.EXAMPLES["bermudan"]], model=model, method="pde", **market)
         kernels |= kernels_of([notes.EXAMPLES["worst_of"] | HESTON], wide=False, **market)
     asian = [EXAMPLES["asian"]]
     for rng in ("philox", "tausworthe", "wallace", "sobol"):

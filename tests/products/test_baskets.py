@@ -71,6 +71,23 @@ def test_two_stock_baskets_agree_with_quantlib(device, flat):
     )
     found = priced(rows, device, target_error=5e-5, **flat)
     assert_accurate(found.assign(spot=100), expected, [0, 0, 0.003, 0.003 * expected[3]])
+    assert_accurate(priced(rows, device, method="pde", **flat).assign(spot=100), expected)
+
+
+@pytest.mark.parametrize("model", ["black_scholes", "local_vol"])
+def test_the_two_stock_grid_agrees_with_paths_on_curves_and_dividends(device, skew, model):
+    rows = book(
+        {"basket_type": "worst", "underlying": "X;Y", "initial_levels": "90;52"},
+        {"underlying": "Z;X", "weights": "0.4;0.6", "option_type": "call", "years": 1.5},
+        **PUT | {"model": model, "currency": "USD", "vol": None if model == "local_vol" else 0.3},
+    )
+    paths = priced(rows, device, measures="greeks", target_error=1e-4, **skew)
+    grid = priced(rows, device, measures="greeks", method="pde", **skew)
+    assert_accurate(paths.assign(spot=100), grid.price)
+    assert paths.message.fillna("").str.contains("--steps").all() == (model == "local_vol")
+    for greek, share in {"delta": 0.01, "gamma": 0.03, "vega": 0.01, "rho": 0.01}.items():
+        allowed = share * grid[greek].abs() + 4 * paths[f"{greek}_std_error"]
+        assert ((grid[greek] - paths[greek]).abs() <= allowed).all(), greek
 
 
 def test_quantos_agree_with_quantlib(device, flat):
@@ -281,6 +298,7 @@ def test_greeks_are_steady_just_before_an_observation(device, flat):
         ({"initial_levels": "100"}, "one for each of its 2"),
         ({"weights": "0.5;0.6", "basket_type": "average"}, "add up to 1"),
         ({"spot": 100}, "cannot serve several"),
+        ({"underlying": "X", "method": "pde"}, "exactly two"),
         ({"product": "european", "basket_type": None}, "only a basket"),
     ],
 )
