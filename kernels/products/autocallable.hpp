@@ -18,7 +18,7 @@ template <bool LIFE> struct AutocallableModel {
             worst = min(worst, performance_today(terms, market, leg) * (1 + 1e-12));
         const double coupons = (worst >= terms.coupon_barrier) * (1 + terms.missed_coupons);
         const bool whole = worst >= market.schedule(terms.autocalls)[0].value ||
-                           (!terms.knocked_in && worst >= terms.knock_in);
+                           (!terms.knocked_in && worst >= terms.knock_in_barrier);
         return 100 * (terms.period_coupon * coupons + (whole ? 1 : min(1.0, worst)));
     }
 
@@ -47,7 +47,7 @@ template <bool LIFE> struct AutocallableModel {
             c.performances.prepare(terms, market);
             c.coupon = Real(terms.period_coupon);
             c.coupon_level = level_of(terms.coupon_barrier);
-            c.knock_in_level = level_of(terms.knock_in);
+            c.knock_in_level = level_of(terms.knock_in_barrier);
             c.memory = Real(terms.memory);
             c.missed = Real(terms.missed_coupons);
             c.lowest = terms.knocked_in ? -1000 : 1000;

@@ -60,7 +60,9 @@ def _seasoned(rows: Rows, today: Today, terms: Columns, past: Ragged, initial: A
     for number, leg in enumerate(today.legs):
         own, none = replace(today, spot=leg.spot, listing=leg.listing), Ragged.empty(len(rows))
         closes = past_closes(leg.rows, own, none, np.zeros(len(rows), bool), unstated)
-        knocked |= closes.any(closes.values < closes.each(terms["knock_in"] * initial[:, number]))
+        knocked |= closes.any(
+            closes.values < closes.each(terms["knock_in_barrier"] * initial[:, number])
+        )
     return {
         "missed_coupons": missed * terms["memory"] * 1.0,
         "knocked_in": knocked,
@@ -85,7 +87,8 @@ class Autocallable(legs.OnLegs):
     synonyms = ("autocall", "phoenix")
     terms = Record(
         "AutocallableTerms",
-        **dict.fromkeys(("period_coupon", "coupon_barrier", "knock_in", "missed_coupons"), F64),
+        **dict.fromkeys(("period_coupon", "coupon_barrier", "knock_in_barrier"), F64),
+        missed_coupons=F64,
         **dict.fromkeys(("memory", "daily", "knocked_in", "ended"), I32),
         **dict.fromkeys(("initial_levels", "autocalls"), SLICE),
     )
@@ -108,7 +111,7 @@ class Autocallable(legs.OnLegs):
         terms: Columns = {
             "period_coupon": rows.number("period_coupon", _COUPON),
             "coupon_barrier": rows.number("coupon_barrier", _LEVEL),
-            "knock_in": rows.number("knock_in", _LEVEL),
+            "knock_in_barrier": rows.number("knock_in", _LEVEL),
             "memory": read_switch(rows, "memory", default=True),
             "daily": rows.choice("knock_in_watch", ("expiry", "daily"), "expiry") == 1,
             "initial_levels": legs.by_leg(initial),

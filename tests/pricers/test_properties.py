@@ -213,7 +213,8 @@ def test_extreme_but_valid_terms_give_finite_results(name, device):
     assert np.isfinite(found[["price", "std_error", "delta", "gamma", "vega", "rho", "theta"]]).all(
         axis=None
     )
-    assert (found.price >= -5e-5 * found.spot - 4.5 * found.std_error).all()
+    if name not in ("future", "forward", "equity_swap", "variance_swap"):  # which may be debts
+        assert (found.price >= -5e-5 * found.spot - 4.5 * found.std_error).all()
 
 
 def test_zero_volatility_prices_the_forward_and_no_time_the_intrinsic_value(device):

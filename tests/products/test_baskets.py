@@ -1,8 +1,12 @@
 """Baskets, quantos and autocallables."""
 
+from collections import defaultdict
+
+import helpers
 import notes
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import QuantLib as ql
 from helpers import (
@@ -17,6 +21,13 @@ from helpers import (
     write_history,
 )
 from notes import EXAMPLES, NOTE, PUT
+
+from riskengine.columns import Ragged
+from riskengine.inputs.tables import table_from_arrow
+from riskengine.products import PRODUCTS
+from riskengine.resolve.columns import portfolio_headings
+from riskengine.resolve.preparation import prepare
+from riskengine.settings import Job
 
 TODAY, DAYS = ql.Date(2, 1, 2026), ql.Actual365Fixed()
 EXPIRY = ql.EuropeanExercise(TODAY + 365)
@@ -323,3 +334,17 @@ def test_correlations_are_estimated_or_mended_with_a_warning(tmp_path):
     market = notes.market(tmp_path / "bad", flat=True, correlations=pairs)
     done = run(rows.assign(underlying="X;Y;Z"), tmp_path / "mended", **market)
     assert done.summary["complete"] and "nearest" in " ".join(done.summary["warnings"])
+
+
+def test_products_agree_on_the_types_of_terms_that_share_a_stored_column(flat):
+    rows = book(*helpers.EXAMPLES.values(), *EXAMPLES.values()).drop(columns="trade_id")
+    table = pa.table(rows.reset_index(names="trade_id").astype({"observations": "Int64"}))
+    groups = prepare(
+        Job(**flat), table_from_arrow("book", table, portfolio_headings())
+    ).portfolio.groups
+    assert {trades.product.key for trades in groups} == set(PRODUCTS)
+    kinds = defaultdict(set)
+    for trades in groups:
+        for name, column in trades.terms.items():
+            kinds[name].add("list" if isinstance(column, Ragged) else column.dtype.kind)
+    assert not {name: own for name, own in kinds.items() if len(own) > 1}
