@@ -71,7 +71,7 @@ EXAMPLES = {
     "basket": CALL | {"product": "basket", "option_type": "put", "initial_levels": "95"},
     "autocallable": {name: CALL[name] for name in ("years", "spot", "vol", "rate")}
     | {"product": "autocallable", "observations": 4, "period_coupon": 0.02, "knock_in": 0.7}
-    | {"coupon_barrier": 0.8, "autocall_barrier": "1"},
+    | {"coupon_barrier": 0.8, "autocall_barrier": "1", "initial_levels": "100"},
 }
 
 

@@ -62,7 +62,7 @@ def test_a_zero_shock_gives_exactly_zero(device, tmp_path):
     )
     rows = {"scenario": [f"s{n}" for n in range(20)], "spot": [0.1, *[0] * 18, -0.1]}
     pnl = stressed(trades, tmp_path, rows, device).pnl
-    still = ~pnl.scenario.isin(["s0", "s19"]) | (pnl.name == "cash")
+    still = ~pnl.scenario.isin(["s0", "s19"]) | pnl.name.isin(["cash", "dated_cash"])
     assert (pnl.pnl[still] == 0).all() and (pnl.pnl[~still] != 0).all()
 
 
@@ -79,6 +79,7 @@ def test_a_scenario_equals_a_separate_run_on_the_shocked_market(device, tmp_path
     trades = mixed_book(quantity=1).assign(
         book=lambda t: t.trade_id, running_max=lambda t: t.running_min + 10
     )
+    trades = trades[trades.trade_id != "variance_swap"].reset_index(drop=True)  # realises a shock
     trades["credit_elasticity"] *= 0  # or a separate run would fit its hazard afresh
     shock = {
         "scenario": "crash",
@@ -100,8 +101,9 @@ def test_a_scenario_equals_a_separate_run_on_the_shocked_market(device, tmp_path
     )
     expected = priced(moved, device, **pinned).price - result.trades.price
     found = result.pnl.query("level == 'book' and scenario == 'crash'").set_index("name").pnl
-    # The clause bond's scenarios have a control of their own, so they differ by sampling error.
-    allowed = 2e-5 + 4 * result.trades.std_error * (trades.trade_id == "clause_convertible")
+    # These two are guided or smoothed in scenarios alone, so they differ by sampling error.
+    quietened = trades.trade_id.isin(["clause_convertible", "autocallable"])
+    allowed = 2e-5 + 4 * result.trades.std_error * quietened
     assert ((found[trades.trade_id].to_numpy() - expected).abs() <= allowed).all()
 
 
