@@ -2,7 +2,6 @@
 
 import datetime
 
-import numpy as np
 import pandas as pd
 import pytest
 import QuantLib as ql
@@ -80,13 +79,11 @@ def test_flex(form, tmp_path):
         "XYZ": 5000,
         "XYZ 260320C00055000": -250,
         "DEF": 880,
-        "ESH6": np.nan,
+        "ESH6": 0,  # a future is settled daily
         "cash USD": 1000,
         "cash EUR": 220,
     }
-    assert values.to_dict() == pytest.approx(
-        {f"U1:{k}": v for k, v in expected.items()}, abs=1e-3, nan_ok=True
-    )
+    assert values.to_dict() == pytest.approx({f"U1:{k}": v for k, v in expected.items()}, abs=1e-3)
     assert len(pd.read_csv(folder / "ledger.csv")) == 9 + (form is coded)
 
 
