@@ -57,7 +57,7 @@ def _note_in_arrays(xp: Any, draws: Any) -> Any:
         repaid = xp.where(worst < _KNOCK_IN, worst, 1) if date == _DATES - 1 else ends
         paid = paid + alive * (earns * owed + repaid) * float(np.exp(-_RATE * _STEP * (date + 1)))
         owed, alive = owed * (1 - earns), alive * (1 - ends)
-    return 100 * paid.mean()
+    return 100 * xp.mean(paid)
 
 
 def _rivals(bench: Bench) -> dict[str, tuple[float, float]]:

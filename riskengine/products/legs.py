@@ -1,6 +1,7 @@
 """What products on several underlyings share. Their amounts are per 100 of notional."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def past_levels(rows: Rows, today: Today, dates: Ragged) -> Array:
 
 class OnLegs(Product):
     has_legs = True
-    methods = ("mc",)
+    methods: ClassVar[tuple[str, ...]] = ("mc",)
     tuning = TUNING
 
     def error_scale(self, trades: Trades, prices: Array) -> Array:

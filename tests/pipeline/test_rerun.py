@@ -41,7 +41,7 @@ def test_a_rerun(device, tmp_path):
     after.loc["added"] = after.loc["american"]
     after.to_csv(tmp_path / "after.csv")
     done = command_here("rerun", first.path, tmp_path / "after.csv", "--out", tmp_path / "second")
-    kept = f"{len(after) - 5} of {len(after)} trades kept"
+    kept = f"{len(after) - 7} of {len(after)} trades kept"  # five changed, and two have legs
     assert done.returncode == 0 and kept in done.stdout, done.stderr
     fresh = run(tmp_path / "after.csv", tmp_path / "fresh", device, **options)
     assert_same_results(fresh, riskengine.load_run(tmp_path / "second"))
