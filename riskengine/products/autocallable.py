@@ -28,10 +28,14 @@ _COUPON = Range(0, 1, "it must be a share of the notional for one period: write 
 _TRADING_DAYS, _TIE = 252, 1e-9
 
 
+def _even_dates(counts: Array, years: Array) -> Ragged:
+    times = np.repeat(years / np.maximum(1, counts), counts) * (1 + positions_within(counts))
+    return Ragged(counts, times, 0 * times)
+
+
 def _all_dates(future: Observations, past: Ragged, years: Array) -> Ragged:
     counts = future.count * (future.dates.counts == 0)
-    times = np.repeat(years / np.maximum(1, counts), counts) * (1 + positions_within(counts))
-    return joined([past, future.dates, Ragged(counts, times, 0 * times)])
+    return joined([past, future.dates, _even_dates(counts, years)])
 
 
 def _with_barriers(rows: Rows, dates: Ragged) -> Ragged:
@@ -73,9 +77,7 @@ def _seasoned(rows: Rows, today: Today, terms: Columns, past: Ragged, initial: A
 def _watched_days(rows: Rows, years: Array, daily: Array) -> Ragged:
     """Each weekday, or with no valuation date, 252 even ones a year."""
     if rows.reader.reading.date is None:
-        counts = (np.round(_TRADING_DAYS * years) * daily).astype(np.int32)
-        times = np.repeat(years / np.maximum(1, counts), counts) * (1 + positions_within(counts))
-        return Ragged(counts, times, 0 * times)
+        return _even_dates((np.round(_TRADING_DAYS * years) * daily).astype(np.int32), years)
     counts = (np.floor(DAYS_PER_YEAR * years + 1e-6) * daily).astype(np.int32)
     days = 1 + positions_within(counts)
     weekdays = np.is_busday((rows.reader.today("knock_in_watch") + days).astype("M8[D]"))

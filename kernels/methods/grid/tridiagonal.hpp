@@ -65,4 +65,23 @@ INLINE void solve_tridiagonal(Wide (&lower)[M], Wide (&upper)[M], Wide (&rhs)[SI
     solve_tridiagonal(lower, [&](int i) LAMBDA { return 1 + lower[i] + upper[i]; }, upper, rhs);
 }
 
+// The same along a surface's other axis, where weights_of(j, lower, upper) serves every node of
+// row j. So Thomas's algorithm runs on whole rows.
+template <int ROWS, int M, class Weights>
+INLINE void solve_across_rows(Wide (&rhs)[ROWS][1][M], Weights weights_of) {
+    double carried[ROWS];
+    ROLLED for (int j = 0; j < ROWS; ++j) {
+        const int before = max(j - 1, 0);
+        double lower, upper;
+        weights_of(j, lower, upper);
+        const double pivot = 1 / (1 + lower + upper - (j ? lower * carried[before] : 0));
+        carried[j] = upper * pivot;
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            rhs[j][0][i] = fma(rhs[before][0][i], Wide(lower), rhs[j][0][i]) * pivot;
+    }
+    ROLLED for (int j = ROWS - 2; j >= 0; --j)
+        UNROLL_ON_GPU for (int i = 0; i < M; ++i)
+            rhs[j][0][i] = fma(rhs[j + 1][0][i], Wide(carried[j]), rhs[j][0][i]);
+}
+
 }  // namespace re

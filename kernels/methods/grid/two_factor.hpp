@@ -141,21 +141,12 @@ private:
         }
     }
 
-    // Every spot has the same matrix, so Thomas's algorithm runs on whole rows.
     INLINE void solve_along_variance(double length, Surface& rhs) const {
-        double carried[ROWS];
-        ROLLED for (int j = 0; j < ROWS; ++j) {
+        solve_across_rows(rhs, [&](int j, double& lower, double& upper) LAMBDA {
             const RowWeights w = row_weights(j);
-            const int before = max(j - 1, 0);
-            const double lower = length * w.lower, upper = length * w.upper;
-            const double pivot = 1 / (1 + lower + upper - (j ? lower * carried[before] : 0));
-            carried[j] = upper * pivot;
-            UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                rhs[j][0][i] = fma(rhs[before][0][i], Wide(lower), rhs[j][0][i]) * pivot;
-        }
-        ROLLED for (int j = ROWS - 2; j >= 0; --j)
-            UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                rhs[j][0][i] = fma(rhs[j + 1][0][i], Wide(carried[j]), rhs[j][0][i]);
+            lower = length * w.lower;
+            upper = length * w.upper;
+        });
     }
 };
 

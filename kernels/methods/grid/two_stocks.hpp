@@ -231,22 +231,12 @@ private:
         }
     }
 
-    // Every level of the first stock has the same matrix, so Thomas's algorithm runs on whole rows.
     INLINE void solve_along_second(double theta) {
-        double carried[ROWS];
-        ROLLED for (int j = 0; j < ROWS; ++j) {
-            const int before = max(j - 1, 0);
+        solve_across_rows(change, [&](int j, double& lower, double& upper) LAMBDA {
             const double variance = theta * Stock::at(second.variance, j);
-            const double lower = variance * Stock::at(second.below, j),
-                         upper = variance * Stock::at(second.above, j);
-            const double pivot = 1 / (1 + lower + upper - (j ? lower * carried[before] : 0));
-            carried[j] = upper * pivot;
-            UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                change[j][0][i] = fma(change[before][0][i], Wide(lower), change[j][0][i]) * pivot;
-        }
-        ROLLED for (int j = ROWS - 2; j >= 0; --j)
-            UNROLL_ON_GPU for (int i = 0; i < M; ++i)
-                change[j][0][i] = fma(change[j + 1][0][i], Wide(carried[j]), change[j][0][i]);
+            lower = variance * Stock::at(second.below, j);
+            upper = variance * Stock::at(second.above, j);
+        });
     }
 };
 
