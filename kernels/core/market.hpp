@@ -10,6 +10,24 @@
 
 namespace re {
 
+// A function of time, over a stretch (start, end] on which it is straight. A grid reads the market
+// at every step, and searching the knots each time would take longer than the step itself.
+struct Stretch {
+    double start = 0, end = -1, anchor, value, slope;
+
+    static INLINE Stretch between(const Point& early, const Point& late) {
+        return {early.time, late.time, late.time, late.value,
+                (late.value - early.value) / (late.time - early.time)};
+    }
+    // In proportion to time, before the first knot or after the last.
+    static INLINE Stretch beyond(double knot, bool before, double slope) {
+        return {before ? -UNBOUNDED : knot, before ? knot : UNBOUNDED, 0, 0, slope};
+    }
+    INLINE bool holds(double time) const { return time > start && time <= end; }
+    INLINE double at(double time) const { return fma(slope, time - anchor, value); }
+};
+
+// What searches is kept out of line, since it would otherwise take most of the time to compile.
 class Market {
 public:
     const Cells& cells;
@@ -21,7 +39,7 @@ public:
     // total variance never falls. `survey` finds it.
     double repair = 0;
 
-    SHARED_CODE Market(const Cells& cells, i64 trade, int column)
+    OUTLINE Market(const Cells& cells, i64 trade, int column)
         : cells(cells),
           base(cells.underliers[trade]),
           shock(cells.shocks[i64(base.shock_row) * cells.scenarios + column]),
@@ -47,7 +65,7 @@ public:
     }
 
     // Looks for negative volatility and falling variance, up to expiry.
-    SHARED_CODE void survey() {
+    OUTLINE void survey() {
         if (!base.smiles.count && !uneven) {
             status = shocked_vol(base.vol) < 0 ? NEGATIVE_VOL : PRICED;
             return;
@@ -69,6 +87,7 @@ public:
         other.smile_strike = strike / smile_shift();
         other.status = PRICED;
         other.repair = 0;
+        other.last_variance = {};
         other.survey();
         return other;
     }
@@ -106,11 +125,11 @@ public:
 
     INLINE double remaining(double time) const { return positive_part(time - shock.elapsed); }
     INLINE double log_discount(double time) const {
-        return -accrued(base.rate, shock.rate, tenors(stored().by_tenor.rate), time);
+        return -accrued(base.rate, shock.rate, shock.by_tenor.rate, last_rate, time);
     }
     INLINE double discount(double time) const { return exp(log_discount(time)); }
     INLINE double log_survival(double time) const {
-        return -accrued(base.spread, shock.spread, tenors(stored().by_tenor.spread), time);
+        return -accrued(base.spread, shock.spread, shock.by_tenor.spread, last_spread, time);
     }
     INLINE double risky_discount(double time) const {
         return exp(log_discount(time) + log_survival(time));
@@ -128,27 +147,18 @@ public:
     // Where it would fall, earlier dates come down, so that the trade's own expiry stays as quoted.
     SHARED_CODE double variance(double time) const {
         if (time <= variance_start) return 0;
-        double total = quoted_variance(time);
-        if (repair > 0)
-            for (int i = knots_before(years); i >= 0 && knot(i) > time; --i)
-                total = min(total, quoted_variance(min(years, knot(i))));
+        const double total = repair > 0 ? repaired_variance(time) : quoted_variance(time);
         return variance_start > 0 ? total * (1 - variance_start / time) : total;
     }
     // From the base valuation date, whatever time has elapsed.
     SHARED_CODE double quoted_variance(double time) const {
-        if (!base.smiles.count && !shock.on_buckets) return square(number_at(time)) * time;
-        const int count = knot_count(), next = knots_before(time, count);
-        if (next == 0 || next == count) return square(knot_vol(max(next - 1, 0))) * time;
-        const double early = knot(next - 1), late = knot(next);
-        const double weight = (time - early) / (late - early);
-        return (1 - weight) * (square(knot_vol(next - 1)) * early) +
-               weight * (square(knot_vol(next)) * late);
+        return last_variance.holds(time) ? last_variance.at(time) : find_variance(time);
     }
 
     INLINE VolMove vol_move(double time) const {
         VolMove move = {1 + shock.vol_ratio, shock.vol};
         if (uneven)
-            move = uneven_move(&stored(), cells.tenors, shock.vol, shock.vol_bump ? vol_bump() : 1,
+            move = uneven_move(&shock, cells.tenors, shock.vol, shock.vol_bump ? vol_bump() : 1,
                                base.spot, time);
         move.shift += base.vol_shift * move.ratio;
         return move;
@@ -177,11 +187,8 @@ private:
     bool uneven;
     Status status = PRICED;
     double variance_start, smile_strike = 0, quanto_drag = 0;
+    mutable Stretch last_variance, last_rate, last_home_rate, last_carry, last_spread;
 
-    // What is seldom needed is read from memory, and takes no registers.
-    INLINE const Shock& stored() const {
-        return cells.shocks[i64(base.shock_row) * cells.scenarios + scenario];
-    }
     INLINE Schedule tenors(const Slice& slice) const {
         return {cells.tenors + slice.start, slice.count};
     }
@@ -189,41 +196,71 @@ private:
         return shock.vol_bump == 1 ? base.bumps.vol_1 : base.bumps.vol_2;
     }
 
-    SHARED_CODE double accrued(const Curve& curve, double shift, const Schedule moves,
+    OUTLINE double find_variance(double time) const {
+        if (!base.smiles.count && !shock.on_buckets) {
+            const double rate = square(number_at(time));
+            if (!uneven) last_variance = {-UNBOUNDED, UNBOUNDED, 0, 0, rate};
+            return rate * time;
+        }
+        const auto total = [&](int i) LAMBDA {
+            return Point{knot(i), square(knot_vol(i)) * knot(i)};
+        };
+        const int count = knot_count(), next = knots_before(time, count), last = max(next - 1, 0);
+        last_variance = next == 0 || next == count
+                            ? Stretch::beyond(knot(last), next == 0, square(knot_vol(last)))
+                            : Stretch::between(total(last), total(next));
+        return last_variance.at(time);
+    }
+    OUTLINE double repaired_variance(double time) const {
+        double total = quoted_variance(time);
+        for (int i = knots_before(years); i >= 0 && knot(i) > time; --i)
+            total = min(total, quoted_variance(min(years, knot(i))));
+        return total;
+    }
+
+    SHARED_CODE double accrued(const Curve& curve, double shift, const Slice& moves, Stretch& last,
                                double time) const {
-        if (!curve.knots.count && !moves.count) return (curve.flat + shift) * remaining(time);
         if (time <= shock.elapsed) return 0;
-        const Schedule knots{cells.knots + curve.knots.start, curve.knots.count};
-        const double total = knots.count        ? integral(knots, moves, time)
-                             : shock.on_buckets ? curve.flat * time + integral(moves, {}, time)
-                                                : (curve.flat + move_at(moves, time)) * time;
+        const double total = last.holds(time) ? last.at(time) : integral(curve, moves, last, time);
         return (shock.elapsed > 0 ? total * (1 - shock.elapsed / time) : total) +
                shift * remaining(time);
     }
-
-    // Log-linear discount factors between the moved knots, flat zero rates beyond them.
-    static OUTLINE double integral(const Schedule knots, const Schedule moves, double time) {
-        const auto rate = [&](const Point& knot) LAMBDA {
-            return moves.count ? knot.value + move_at(moves, knot.time) : knot.value;
+    // Log-linear discount factors between the moved knots, flat zero rates beyond them. A single
+    // number has its knots at the buckets, or else moves at every time.
+    OUTLINE double integral(const Curve& curve, const Slice& by_tenor, Stretch& last,
+                            double time) const {
+        const Schedule moves = tenors(by_tenor);
+        const bool quoted = curve.knots.count;
+        if (!quoted && !(moves.count && shock.on_buckets)) {
+            if (!moves.count) last = {-UNBOUNDED, UNBOUNDED, 0, 0, curve.flat};
+            return (curve.flat + move_at(moves, time)) * time;
+        }
+        const Schedule knots =
+            quoted ? Schedule{cells.knots + curve.knots.start, curve.knots.count} : moves;
+        const auto rate = [&](int i) LAMBDA {
+            return knots[i].value + (quoted ? move_at(moves, knots[i].time) : curve.flat);
         };
-        const int next = knots.count_before(time);
-        const Point& left = knots[max(next - 1, 0)];
-        if (next == 0 || next == knots.count) return rate(left) * time;
-        const Point& right = knots[next];
-        const double weight = (time - left.time) / (right.time - left.time);
-        return (1 - weight) * rate(left) * left.time + weight * rate(right) * right.time;
+        const auto total = [&](int i) LAMBDA {
+            return Point{knots[i].time, rate(i) * knots[i].time};
+        };
+        const int next =
+            count_below(knots.points, knots.count, time, [](const Point& p) { return p.time; });
+        const int left = max(next - 1, 0);
+        last = next == 0 || next == knots.count
+                   ? Stretch::beyond(knots[left].time, next == 0, rate(left))
+                   : Stretch::between(total(left), total(next));
+        return last.at(time);
     }
 
     INLINE double log_stock_growth(double time) const {
         // A quanto's stock grows at its own currency's rate.
-        const ByTenor& moves = stored().by_tenor;
-        const double interest = accrued(base.quanto ? base.home_rate : base.rate,
-                                        base.quanto ? shock.home_rate : shock.rate,
-                                        tenors(base.quanto ? moves.home_rate : moves.rate), time);
-        return interest - accrued(base.carry, shock.carry + quanto_drag, {}, time);
+        const double interest = base.quanto ? accrued(base.home_rate, shock.home_rate,
+                                                      shock.by_tenor.home_rate, last_home_rate, time)
+                                            : -log_discount(time);
+        return interest - accrued(base.carry, shock.carry + quanto_drag, {}, last_carry, time);
     }
     // Of a stock that stands at `spot`.
-    SHARED_CODE double stock_forward(const Schedule cash, double time) const {
+    OUTLINE double stock_forward(const Schedule cash, double time) const {
         double prepaid = spot;
         for (int i = 0; i < cash.count; ++i)
             prepaid -= dividend_scale() * cash[i].value / exp(log_stock_growth(cash[i].time));
@@ -233,7 +270,7 @@ private:
     // The knots of volatility in time: the smiles, or the buckets at which a single number counts
     // as quoted, or else samples of it.
     INLINE Schedule buckets() const {
-        return shock.on_buckets ? tenors(stored().by_tenor.vol) : Schedule{};
+        return shock.on_buckets ? tenors(shock.by_tenor.vol) : Schedule{};
     }
     INLINE int knot_count() const {
         return base.smiles.count ? base.smiles.count : buckets().count ? buckets().count : SAMPLES;
@@ -249,7 +286,7 @@ private:
         return count;
     }
     INLINE int knots_before(double time) const { return knots_before(time, knot_count() - 1); }
-    SHARED_CODE double knot_vol(int i) const {
+    OUTLINE double knot_vol(int i) const {
         if (!base.smiles.count) return number_at(knot(i));
         const Smile& at = smile(i);
         return interpolate_smile(cells.quotes + at.quotes.start, at.quotes.count, smile_strike,

@@ -68,7 +68,8 @@ private:
     // The point in most doubt, and of several the first. With none left, the base market.
     INLINE int next_node() const {
         Wide most = TAKEN, place = 0;
-        ROLLED for (int first = 0; first < width; first += LANES) {
+        UNROLL_ON_GPU_BY(8)
+        for (int first = 0; first < width; first += LANES) {
             const Wide doubt = load_lanes(doubts + first);
             place = select(doubt > most, convert<double>(lane_index() + first), place);
             most = max(most, doubt);
@@ -91,11 +92,13 @@ private:
         ROLLED for (int first = 0; first < width; first += LANES) {
             const Wide spot = load_lanes(moves + first);
             Wide others = 0;
-            ROLLED for (int f = 1; f < factors; ++f)
+            UNROLL_ON_GPU_BY(4)
+            for (int f = 1; f < factors; ++f)
                 others += square(load_lanes(moves + i64(f) * width + first) -
                                  moves[i64(f) * width + node]);
             Wide value = covariance(spot, moves[node], others);
-            ROLLED for (int j = 0; j < k; ++j)
+            UNROLL_ON_GPU_BY(8)  // so that the reads overlap
+            for (int j = 0; j < k; ++j)
                 value = fma(load_lanes(basis + i64(j) * width + first),
                             Wide(-basis[i64(j) * width + node]), value);
 
