@@ -155,6 +155,16 @@ public:
         return last_variance.holds(time) ? last_variance.at(time) : find_variance(time);
     }
 
+    // Back from `time` to here, the forward rate of growth stays the same, and that of variance.
+    OUTLINE double growth_steady_since(double time) const {
+        log_growth(time);
+        return max(since(base.quanto ? last_home_rate : last_rate, time), since(last_carry, time));
+    }
+    OUTLINE double variance_steady_since(double time) const {
+        quoted_variance(time);
+        return repair > 0 ? time : since(last_variance, time);
+    }
+
     INLINE VolMove vol_move(double time) const {
         VolMove move = {1 + shock.vol_ratio, shock.vol};
         if (uneven)
@@ -196,6 +206,9 @@ private:
         return shock.vol_bump == 1 ? base.bumps.vol_1 : base.bumps.vol_2;
     }
 
+    INLINE double since(const Stretch& last, double time) const {
+        return last.holds(time) && !shock.elapsed ? last.start : time;
+    }
     OUTLINE double find_variance(double time) const {
         if (!base.smiles.count && !shock.on_buckets) {
             const double rate = square(number_at(time));

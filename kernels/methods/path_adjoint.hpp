@@ -58,7 +58,7 @@ struct AdjointPaths
             const Step& unmoved = static_cast<const Step*>(launch.steps)[plan.first_date + n];
             if (unmoved.repeats) continue;  // its slopes went to the step that has its cells
             sync_lanes();
-            Model::tabulate_step(moved, timeline, n, 1, step, &base);
+            Model::tabulate_step(moved, timeline, n, step, &base);
             sync_lanes();
             const i64* slopes = launch.slopes + (plan.first_event + n) * SLOPES;
             ROLLED for (int first = 0; first < Model::CELLS; first += LANES) {

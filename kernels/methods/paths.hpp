@@ -13,8 +13,8 @@ namespace re {
 constexpr int BATCHES = 32;
 constexpr double FIXED_POINT = 0x1p32;  // units in a Scaling's size
 
-// A model whose step is a table has a whole warp make it, in `tabulate_step`, and finds each
-// path's place in it, in `locate`.
+// A model whose step is a table has a lane begin it, in `prepare_head`, and a whole warp fill it,
+// in `tabulate_step`. It finds each path's place in it, in `locate`.
 template <class Model, class = void> constexpr bool tabulates = false;
 template <class Model>
 constexpr bool tabulates<Model, decltype(void(&Model::tabulate_step))> = true;
@@ -103,15 +103,24 @@ struct Paths {
                 const Market market = market_at(entry);
                 Payoff::prepare_date(terms_of<Product>(launch.cells, trade), market, timeline, date,
                                      static_cast<Date*>(launch.dates)[first + entry]);
-                if constexpr (!TABULATES)
-                    if (date < timeline.steps)
-                        Model::prepare_step(market, timeline.time(date), timeline.time(date + 1),
-                                            steps[entry]);
+                if (date == timeline.steps) continue;
+                if constexpr (TABULATES)
+                    Model::prepare_head(market, timeline, date, size, steps[entry]);
+                else
+                    Model::prepare_step(market, timeline.time(date), timeline.time(date + 1),
+                                        steps[entry]);
             }
         });
-        if constexpr (TABULATES)
-            for (int entry = chunk; entry < timeline.steps * size; entry += launch.chunks)
-                Model::tabulate_step(market_at(entry), timeline, entry / size, size, steps[entry]);
+        if constexpr (TABULATES) {
+            sync_lanes();
+            const int entries = timeline.steps * size;
+            for (int start = chunk * LANES; start < entries; start += launch.chunks * LANES)
+                ROLLED for (int slot = start; slot < start + size; ++slot) {
+                    const Market market = market_at(slot);
+                    for (int entry = slot; entry < min(entries, start + LANES); entry += size)
+                        Model::tabulate_step(market, timeline, entry / size, steps[entry]);
+                }
+        }
     }
 
     // These two have a warp for each item of prepare_cells.
@@ -166,6 +175,8 @@ protected:
                                 Locate locate) {
         const int size = tile_size(launch);
         const int scenarios = min(size, launch.cells.scenarios - tile * size);
+        const i64 first_cell = trade * launch.cells.scenarios + tile * size;
+        if (launch.for_controls && !any_control(launch.scalings + first_cell, scenarios)) return;
         const PathPlan plan = launch.plans[trade];
         const i64 first = first_entry(launch, trade, tile);
         const Tables tables = {
@@ -183,10 +194,15 @@ protected:
             run_paths(tables, stream, shape, sums);
         });
 
-        const i64 first_cell = trade * launch.cells.scenarios + tile * size;
         UNROLL_ON_GPU for (int n = 0; n < TILE * OUTPUTS; ++n)
             if (n < scenarios * OUTPUTS)
                 publish(sums[n], launch, first_cell + n / OUTPUTS, share.batch, n % OUTPUTS);
+    }
+
+    static INLINE bool any_control(const Scaling* scalings, int count) {
+        ROLLED for (int i = 0; i < count; ++i)
+            if (scalings[i].has_control) return true;
+        return false;
     }
 
     static INLINE PathShape shape_of(const PathLaunch& launch, const PathPlan& plan) {
@@ -265,6 +281,19 @@ protected:
             once_per_warp([&]() LAMBDA { atomic_max(launch.status + cell, NOT_FINITE); });
     }
 
+    struct Move {
+        V level, variance, draw;
+    };
+
+    // Of a step that is a table, only the head.
+    static INLINE void prefetch_four(const Tables& tables, int first) {
+        prefetch<4 * sizeof(Event)>(tables.events + first);
+        prefetch<4 * TILE * sizeof(Step), TABULATES ? sizeof(Step) : 0>(tables.steps +
+                                                                        first * tables.stride);
+        if constexpr (sizeof(Date) > 1)
+            prefetch<4 * TILE * sizeof(Date)>(tables.dates + (first + 1) * tables.stride);
+    }
+
     // Takes every scenario along one path in each lane, calling `before` ahead of each move and
     // `after` on arrival, until the end or until `done` says so.
     template <class Before, class After, class Done>
@@ -290,26 +319,42 @@ protected:
         const Step* steps = tables.steps;
         const auto move = [&](int first, int offset) LAMBDA {
             const int date = first + offset + 1;
+            const Step* row = steps + offset * tables.stride;
             Event event = {0, 0, true};
             if constexpr (IRREGULAR) event = tables.events[date - 1];
-            if constexpr (TABULATES)  // two short loops let a CPU overlap more scenarios than one
-                UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
-                    models[s].locate(steps[offset * tables.stride + s]);
-            UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
-                const Step& step = step_of(steps + offset * tables.stride, s);
+            const auto advance = [&](int s) LAMBDA {
+                const Step& step = step_of(row, s);
                 V z[FACTORS];
                 UNROLL for (int f = 0; f < FACTORS; ++f) z[f] = draws[f][offset];
                 if (event.observed) before(s, date, models[s], step, z[0]);
                 const V variance = models[s].advance(tables.constants[s].model, step, z);
-                V level = models[s].noise + step.drift;
-                if (event.dividend > 0) {
-                    level = after_dividend(level, event, tables.constants[s]);
-                    models[s].noise = level - step.drift;
-                }
+                return Move{models[s].noise + step.drift, variance, z[0]};
+            };
+            const auto drop = [&](int s, Move& own) LAMBDA {
+                own.level = after_dividend(own.level, event, tables.constants[s]);
+                models[s].noise = own.level - row[s].drift;
+            };
+            const auto arrive = [&](int s, const Move& own) LAMBDA {
                 const V* legs = nullptr;
                 if constexpr (has_legs<Model>) legs = models[s].levels;
-                if (event.observed) after(s, date, level, levels[s], variance, z[0], legs);
-                levels[s] = level;
+                if (event.observed)
+                    after(s, date, own.level, levels[s], own.variance, own.draw, legs);
+                levels[s] = own.level;
+            };
+            if constexpr (TABULATES)  // two short loops let a CPU overlap more scenarios than one
+                UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) models[s].locate(row[s]);
+            if constexpr (ON_GPU && IRREGULAR) {  // a branch between scenarios stops their overlap
+                Move moves[TILE];
+                UNROLL for (int s = 0; s < TILE; ++s) moves[s] = advance(s);
+                if (__builtin_expect(event.dividend > 0, false))
+                    UNROLL for (int s = 0; s < TILE; ++s) drop(s, moves[s]);
+                UNROLL for (int s = 0; s < TILE; ++s) arrive(s, moves[s]);
+            } else {
+                UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
+                    Move own = advance(s);
+                    if (event.dividend > 0) drop(s, own);
+                    arrive(s, own);
+                }
             }
         };
 
@@ -318,6 +363,7 @@ protected:
         UNROLL_ON_GPU_BY(FIXED_STEPS)
         for (; first + (ON_GPU ? 3 : 0) < shape.steps; first += 4, steps += 4 * tables.stride) {
             if (done()) return;
+            if constexpr (IRREGULAR) prefetch_four(tables, first + 4);
             UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].next(draws[f], storage[f]);
             const int count = ON_GPU ? 4 : min(4, shape.steps - first);
             UNROLL_ON_GPU for (int offset = 0; offset < count; ++offset) move(first, offset);

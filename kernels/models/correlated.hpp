@@ -115,15 +115,20 @@ template <class Real, class One, int N> struct CorrelatedTables : Correlated<Rea
         ROLLED for (int leg = 0; leg < N; ++leg) most = max(most, One::repair(market.leg(leg)));
         return most;
     }
-    static INLINE void tabulate_step(const Market& market, const Timeline& timeline, int n,
-                                     int stride, Step& step) {
+    static INLINE void prepare_head(const Market& market, const Timeline& timeline, int n,
+                                    int stride, Step& step) {
         ROLLED for (int leg = 0; leg < N; ++leg) {
             const Market own = market.leg(leg);
-            One::tabulate_step(own, timeline, n, stride * CorrelatedTables::WIDTH, step.legs[leg]);
-            const Real paid =
+            One::prepare_head(own, timeline, n, stride * CorrelatedTables::WIDTH, step.legs[leg]);
+            step.dividends[leg] =
                 CorrelatedTables::dividends_in(own, timeline.time(n), timeline.time(n + 1));
-            once_per_warp([&]() LAMBDA { step.dividends[leg] = paid; });
         }
+    }
+    static INLINE void tabulate_step(const Market& market, const Timeline& timeline, int n,
+                                     Step& step) {
+        ROLLED for (int leg = 0; leg < N; ++leg)
+            if (!step.legs[leg].repeats)
+                One::tabulate_step(market.leg(leg), timeline, n, step.legs[leg]);
     }
     SHARED_CODE void locate(const Step& step) {
         UNROLL_ON_GPU for (int leg = 0; leg < N; ++leg) this->legs[leg].locate(step.legs[leg]);

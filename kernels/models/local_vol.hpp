@@ -34,15 +34,11 @@ template <class Real> struct LocalVol {
     }
     static INLINE double repair(const Market& market) { return LocalVariance::repair(market); }
 
-    // The whole warp makes step n, whose entries lie `stride` apart. With a `layout`, its cells lie
-    // where that market's do.
-    static INLINE void tabulate_step(const Market& market, const Timeline& timeline, int n,
-                                     int stride, Step& step, const Market* layout = nullptr) {
-        const double start = timeline.time(n), end = timeline.time(n + 1);
-        const LocalVariance local(market, start, end);
-        const LocalSlice* last = layout ? LocalVariance(*layout, start, end).last : local.last;
-        const float span = float(SPAN) * sqrt(last->at_the_money) + 1e-6f;
-        const float centre = log(max(1e-4f, 1 - float(local.first->paid)));
+    // Of step n, whose entries lie `stride` apart.
+    static INLINE void prepare_head(const Market& market, const Timeline& timeline, int n,
+                                    int stride, Step& step) {
+        const double end = timeline.time(n + 1);
+        const LocalVariance local(market, timeline.time(n), end);
         const auto length = [&](int k) LAMBDA {
             return market.remaining(timeline.time(k + 1)) - market.remaining(timeline.time(k));
         };
@@ -50,14 +46,19 @@ template <class Real> struct LocalVol {
         while (first && timeline.time(first - 1) > local.last->start - SAME_DATE &&
                abs(length(first - 1) - length(n)) < 1e-9 * length(n))
             --first;
-        if (first == n) fill_cells(local, centre, span, step);
-        const double drift = market.log_growth(end);
-        once_per_warp([&]() LAMBDA {
-            step.drift = Real(LOG2E * drift);
-            step.per_span = Real(LN2 / span);
-            step.offset = -centre / span;
-            step.repeats = (n - first) * stride;
-        });
+        const Frame frame(local, local);
+        step.drift = Real(LOG2E * market.log_growth(end));
+        step.per_span = Real(LN2 / frame.span);
+        step.offset = -frame.centre / frame.span;
+        step.repeats = (n - first) * stride;
+    }
+    // With a `layout`, its cells lie where that market's do.
+    static INLINE void tabulate_step(const Market& market, const Timeline& timeline, int n,
+                                     Step& step, const Market* layout = nullptr) {
+        if (!layout && step.repeats) return;
+        const double start = timeline.time(n), end = timeline.time(n + 1);
+        const LocalVariance local(market, start, end);
+        fill_cells(local, {local, layout ? LocalVariance(*layout, start, end) : local}, step);
     }
 
     V noise;
@@ -99,9 +100,18 @@ template <class Real> struct LocalVol {
 private:
     static constexpr double REACH = 0.49999 * CELLS;
 
+    // Where the cells lie, in log S.
+    struct Frame {
+        float centre, span;
+
+        INLINE Frame(const LocalVariance& local, const LocalVariance& layout)
+            : centre(log(max(1e-4f, 1 - float(local.first->paid)))),
+              span(float(SPAN) * sqrt(layout.last->at_the_money) + 1e-6f) {}
+    };
+
     // With a lane for each node.
-    static INLINE void fill_cells(const LocalVariance& local, float centre, float span,
-                                  Step& step) {
+    static INLINE void fill_cells(const LocalVariance& local, const Frame& frame, Step& step) {
+        const auto [centre, span] = frame;
         const float paid = float(local.first->paid);
         const auto variance = [&](const F& x) LAMBDA { return local.at(exp(x) + paid); };
 

@@ -98,7 +98,7 @@ class CudaBackend(Backend):
         self.gpu = gpus[self._cupy.cuda.runtime.getDevice()]
         self.description = self.gpu.name
         self.resident_warps = 64 * self.gpu.multiprocessors
-        self.scratch_bytes = min(1 << 31, self.gpu.memory_bytes // 8)
+        self.scratch_bytes = min(1 << 31, self.gpu.memory_bytes // 16)
         self._clock, self._thread = threading.local(), threading.local()
         self._modules: dict[Kernel, Any] = {}
 

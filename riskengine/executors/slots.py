@@ -7,8 +7,8 @@ from riskengine.workers.attempts import Permit
 from riskengine.workers.tasks import AnyTask, Outcome
 from riskengine.workers.worker import Worker, price_shard
 
-# On a GPU, a second thread reads, uploads and writes one shard while the card prices another.
-SLOTS = {"cpu": 1, "gpu": 2}
+# Several shards keep a GPU busy while one is read, laid out or written, or makes a small launch.
+SLOTS = {"cpu": 1, "gpu": 4}
 
 
 class Slots:

@@ -156,10 +156,7 @@ class Simulation:
         self._launch("prepare_cells", warps_for(cells))
         if not self.variant.has_tables:
             return
-        chunks = self._chunks_to_fill(
-            self._trade_tiles,
-            self._entries_a_tile // (1 if self.variant.model.reads_whole_surface else LANES) + 1,
-        )
+        chunks = self._chunks_to_fill(self._trade_tiles, warps_for(self._entries_a_tile))
         self._launch("prepare_steps", self._trade_tiles * chunks, chunks=chunks)
         if self.variant.tuning.plans_dates:
             self._launch("plan_dates", cells)
@@ -170,9 +167,10 @@ class Simulation:
         """Fixed-point sums of amount and control over paths [first, end), by cell and batch."""
         backend = self.engine.backend
         sums = backend.xp.zeros((len(self.request), self.request.width, BATCHES, 2), np.int64)
+        shared = {"sums": sums, "pilot": pilot, "for_controls": pilot}
         if not self._records_draws:
             items = len(self.request) if self.variant.extremes else self._trade_tiles
-            self._launch_paths("simulate", items, first, end, sums=sums, pilot=pilot)
+            self._launch_paths("simulate", items, first, end, **shared)
             return sums
         path_bytes = BATCHES * self._steps * self.variant.step_draw_bytes
         span = min(end - first, max(1, backend.scratch_bytes // path_bytes // LANES) * LANES)
@@ -180,9 +178,7 @@ class Simulation:
         for start in range(first, end, span):
             for entry, items in (("record", len(self.request)), ("simulate", self._trade_tiles)):
                 stop = min(end, start + span)
-                self._launch_paths(
-                    entry, items, start, stop, sums=sums, pilot=pilot, recording=recording
-                )
+                self._launch_paths(entry, items, start, stop, recording=recording, **shared)
         return sums
 
     def _launch_paths(self, entry: str, items: int, first: int, end: int, **arguments: Any) -> None:

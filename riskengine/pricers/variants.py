@@ -34,6 +34,7 @@ PATH_LAUNCH = Record(
     rules=Pointer(F64, writable=True),
     **dict.fromkeys(("first_path", "end_path"), U32),
     **dict.fromkeys(("tile", "chunks", "pilot"), I32),
+    for_controls=I32,  # so cells that have none are left out
     pilot_paths=I32,  # the rest are the adjoint's
     pilot_sums=Pointer(I64),
     slopes=Pointer(I64, writable=True),

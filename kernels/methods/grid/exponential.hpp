@@ -74,6 +74,7 @@ public:
 template <int M, bool LOCAL_VOL> struct Exponential : OneFactor<M, LOCAL_VOL> {
     using OneFactor<M, LOCAL_VOL>::OneFactor;
     static constexpr int DAMPED_STEPS = 0, SOLVES = 6;
+    static constexpr bool REPEATS = true;
     static constexpr double SHARE = 0.28;
 
     static INLINE double progress(double share) { return share; }
@@ -86,21 +87,28 @@ template <int M, bool LOCAL_VOL> struct Exponential : OneFactor<M, LOCAL_VOL> {
         return LOCAL_VOL ? LocalVariance(this->market, time, time).last->start : 0;
     }
 
-    template <bool SPLITS>
-    INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&rows)[1][1][M],
-                          const Wide (&)[1][1][M]) {
+    INLINE double steady_since(double time) const {
+        return max(this->market.growth_steady_since(time),
+                   LOCAL_VOL ? date_before(time) : this->market.variance_steady_since(time));
+    }
+
+    // Takes the same step for as long as `again` says so.
+    template <class Again>
+    INLINE void step_back(const Axis<M>& axis, const TimeStep& step, Wide (&values)[M],
+                          Again again) {
         // Of R, its square and so on, from scripts/fit_exponential.py.
-        constexpr double WEIGHTS[SOLVES] = {-0.13344793776128341, 2.003196783904266,
+        static constexpr double WEIGHTS[SOLVES] = {-0.13344793776128341, 2.003196783904266,
                                             -9.576752850323528, 17.994536816995364,
                                             -12.175791101259302, 2.8882582884444625};
-        auto& values = rows[0][0];
         Factorisation<M> system;
         this->weights(axis, step, SHARE, system.lower, system.upper);
         system.factorise();
-        Wide sum[M];
-        UNROLL_ON_GPU for (int i = 0; i < M; ++i) sum[i] = 0;
-        UNROLL_ON_GPU for (int j = SOLVES - 1; j >= 0; --j) system.solve(sum, WEIGHTS[j], values);
-        UNROLL_ON_GPU for (int i = 0; i < M; ++i) values[i] = sum[i];
+        do {
+            Wide sum[M];
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i) sum[i] = 0;
+            ROLLED for (int j = SOLVES - 1; j >= 0; --j) system.solve(sum, WEIGHTS[j], values);
+            UNROLL_ON_GPU for (int i = 0; i < M; ++i) values[i] = sum[i];
+        } while (again());
     }
 };
 

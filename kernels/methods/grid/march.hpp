@@ -88,8 +88,8 @@ public:
             for (int i = dividends.count_before(time); i < paid; ++i) cash += dividend(i);
             if (cash > 0) undo_dividend(axis, cash, time, rules, values);
 
-            const double stop = max(max(rules.date_before(time), dividends.date_before(time)),
-                                    scheme.date_before(time));
+            double stop = max(max(rules.date_before(time), dividends.date_before(time)),
+                              scheme.date_before(time));
             const double length = market.remaining(time) - market.remaining(stop), start = time;
             const double share = clock.between(stop, time) / clock.between(0, market.years);
             const int steps = length > 0 ? scheme.steps_for(share, stop == 0) : 0;
@@ -103,6 +103,21 @@ public:
             const double per_step = 1.0 / steps,
                          graded = clock.between(market.remaining(stop), market.remaining(start)) *
                                   (polishes ? 1 - 0.4 * per_step : 1);
+            // Frequent dates come at equal gaps, so one step's equations may serve several.
+            double steady = start;
+            if constexpr (Scheme::REPEATS)
+                if (steps == 1)
+                    steady = max(dividends.date_before(start), scheme.steady_since(start));
+            const auto passes_date = [&]() LAMBDA {
+                if (stop <= steady) return false;
+                const double next = rules.date_before(stop);
+                if (next <= 0 || next < steady - SAME_DATE || abs(stop - next - length) > SAME_DATE)
+                    return false;
+                move_axis(stop);
+                rules.at_date(stop, axis, values[0]);
+                stop = next;
+                return true;
+            };
             ROLLED for (int step = 1, half = 0; step <= steps + polishes;) {
                 const bool damped = step <= Scheme::DAMPED_STEPS || step > steps;
                 const double ticks = graded * Scheme::progress(step * per_step);
@@ -123,7 +138,9 @@ public:
                                            damped, time == start};
                 const double lost = rules.decay(earlier, time, values[0]);
                 watcher.before_step(values[0][0]);
-                if constexpr (Rules::DEFAULTS)
+                if constexpr (Scheme::REPEATS)
+                    scheme.step_back(axis, interval, values[0][0], passes_date);
+                else if constexpr (Rules::DEFAULTS)
                     scheme.template step_back<SPLITS>(axis, interval, values, pressure,
                                                       rules.jumps(earlier, time));
                 else

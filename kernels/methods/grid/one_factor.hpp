@@ -9,6 +9,7 @@ namespace re {
 struct GradedSteps {
     static constexpr int DAMPED_STEPS = 2;
     static constexpr bool CAN_LIFT = false;  // has power(), for ExerciseLift
+    static constexpr bool REPEATS = false;   // has steady_since(), and can take a step again
     const GridPlan& plan;
 
     static INLINE double progress(double share) { return share * share * (1.5 - 0.5 * share); }
