@@ -281,19 +281,6 @@ protected:
             once_per_warp([&]() LAMBDA { atomic_max(launch.status + cell, NOT_FINITE); });
     }
 
-    struct Move {
-        V level, variance, draw;
-    };
-
-    // Of a step that is a table, only the head.
-    static INLINE void prefetch_four(const Tables& tables, int first) {
-        prefetch<4 * sizeof(Event)>(tables.events + first);
-        prefetch<4 * TILE * sizeof(Step), TABULATES ? sizeof(Step) : 0>(tables.steps +
-                                                                        first * tables.stride);
-        if constexpr (sizeof(Date) > 1)
-            prefetch<4 * TILE * sizeof(Date)>(tables.dates + (first + 1) * tables.stride);
-    }
-
     // Takes every scenario along one path in each lane, calling `before` ahead of each move and
     // `after` on arrival, until the end or until `done` says so.
     template <class Before, class After, class Done>
@@ -319,42 +306,26 @@ protected:
         const Step* steps = tables.steps;
         const auto move = [&](int first, int offset) LAMBDA {
             const int date = first + offset + 1;
-            const Step* row = steps + offset * tables.stride;
             Event event = {0, 0, true};
             if constexpr (IRREGULAR) event = tables.events[date - 1];
-            const auto advance = [&](int s) LAMBDA {
-                const Step& step = step_of(row, s);
+            if constexpr (TABULATES)  // two short loops let a CPU overlap more scenarios than one
+                UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
+                    models[s].locate(steps[offset * tables.stride + s]);
+            UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
+                const Step& step = step_of(steps + offset * tables.stride, s);
                 V z[FACTORS];
                 UNROLL for (int f = 0; f < FACTORS; ++f) z[f] = draws[f][offset];
                 if (event.observed) before(s, date, models[s], step, z[0]);
                 const V variance = models[s].advance(tables.constants[s].model, step, z);
-                return Move{models[s].noise + step.drift, variance, z[0]};
-            };
-            const auto drop = [&](int s, Move& own) LAMBDA {
-                own.level = after_dividend(own.level, event, tables.constants[s]);
-                models[s].noise = own.level - row[s].drift;
-            };
-            const auto arrive = [&](int s, const Move& own) LAMBDA {
+                V level = models[s].noise + step.drift;
+                if (event.dividend > 0) {
+                    level = after_dividend(level, event, tables.constants[s]);
+                    models[s].noise = level - step.drift;
+                }
                 const V* legs = nullptr;
                 if constexpr (has_legs<Model>) legs = models[s].levels;
-                if (event.observed)
-                    after(s, date, own.level, levels[s], own.variance, own.draw, legs);
-                levels[s] = own.level;
-            };
-            if constexpr (TABULATES)  // two short loops let a CPU overlap more scenarios than one
-                UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) models[s].locate(row[s]);
-            if constexpr (ON_GPU && IRREGULAR) {  // a branch between scenarios stops their overlap
-                Move moves[TILE];
-                UNROLL for (int s = 0; s < TILE; ++s) moves[s] = advance(s);
-                if (__builtin_expect(event.dividend > 0, false))
-                    UNROLL for (int s = 0; s < TILE; ++s) drop(s, moves[s]);
-                UNROLL for (int s = 0; s < TILE; ++s) arrive(s, moves[s]);
-            } else {
-                UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
-                    Move own = advance(s);
-                    if (event.dividend > 0) drop(s, own);
-                    arrive(s, own);
-                }
+                if (event.observed) after(s, date, level, levels[s], variance, z[0], legs);
+                levels[s] = level;
             }
         };
 
@@ -363,7 +334,6 @@ protected:
         UNROLL_ON_GPU_BY(FIXED_STEPS)
         for (; first + (ON_GPU ? 3 : 0) < shape.steps; first += 4, steps += 4 * tables.stride) {
             if (done()) return;
-            if constexpr (IRREGULAR) prefetch_four(tables, first + 4);
             UNROLL for (int f = 0; f < FACTORS; ++f) normals[f].next(draws[f], storage[f]);
             const int count = ON_GPU ? 4 : min(4, shape.steps - first);
             UNROLL_ON_GPU for (int offset = 0; offset < count; ++offset) move(first, offset);

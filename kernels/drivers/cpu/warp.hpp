@@ -144,7 +144,6 @@ template <class Owner, class T, int SIZE> INLINE T* warp_memory() {
     return memory;
 }
 INLINE void sync_lanes() {}
-template <int BYTES, int STRIDE = 0> INLINE void prefetch(const void*) {}  // a CPU looks ahead
 
 template <class Body> INLINE void once_per_warp(Body body) { body(); }
 INLINE void atomic_add(i64* total, i64 amount) {

@@ -90,14 +90,6 @@ template <class T> INLINE void scatter(T* table, int index, T value) { table[ind
 template <class T> INLINE T load_lanes(const T* first) { return first[lane_index()]; }
 template <class T> INLINE void store_lanes(T* first, T value) { first[lane_index()] = value; }
 
-// Asks the cache for memory that will be read soon: all of it, or a sector in every `STRIDE` bytes.
-// It need not exist.
-template <int BYTES, int STRIDE = 0> INLINE void prefetch(const void* first) {
-    constexpr int APART = STRIDE ? STRIDE : 32;
-    if (lane_index() * APART < BYTES)
-        asm volatile("prefetch.global.L1 [%0];" ::"l"((const char*)first + lane_index() * APART));
-}
-
 // Memory that one warp shares. `Owner` tells apart two arrays of one type and size.
 template <class Owner, class T, int SIZE> INLINE T* warp_memory() {
     __shared__ T memory[WARPS_PER_BLOCK][SIZE];
