@@ -19,7 +19,7 @@ from riskengine.reports.revaluation import run_in_words
 from riskengine.resolve.stress import LADDER_SPOTS, LADDER_VOLS, ladder_name
 from riskengine.run.folder import RunFolder
 
-KIND_NAMES = {"historical": "Historical", "monte_carlo": "Monte Carlo"}
+KIND_NAMES = {"historical": "Historical", "stressed": "Stressed", "monte_carlo": "Monte Carlo"}
 MEASURE_NAMES = {"var": "VaR", "es": "ES"}
 _MOST_ROWS, _MOST_FAILURES, _TOP = 40, 50, 10
 _OPEN_WARNINGS = 20

@@ -10,7 +10,7 @@ from riskengine.measures.pnl import INTERPOLATION_ERROR, VALUATIONS
 from riskengine.measures.risk import CONTRIBUTIONS, column_of
 from riskengine.measures.sums import Sums, integers_in
 
-_NAMES = {"historical": "historical", "monte_carlo": "Monte Carlo"}
+_NAMES = {"historical": "historical", "stressed": "stressed", "monte_carlo": "Monte Carlo"}
 
 
 def revaluation_figures(
