@@ -44,9 +44,16 @@ class Positions(Columnar):
     market_price: Array  # NaN where there is none
     marked_clean: Array  # so accrued interest has yet to be added to that
     mark_to: Array  # a place in MARK_TO
+    # For each other level that P&L is added up by, a number that only its group's trades share.
+    tags: Columns = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.row)
+
+    @property
+    def groups(self) -> Columns:
+        """By level."""
+        return {"book": self.book, "underlying": self.underlying} | self.tags
 
 
 @dataclass(frozen=True)
