@@ -126,8 +126,17 @@ class Risk(Options):
         None, "Student-t degrees of freedom; fitted if not given.", gt=2
     )
     group_by: Annotated[tuple[str, ...], Listed] = option(
-        (), "Tag columns to total by, besides book and underlying."
+        (), "Tags, or terms such as expiry_month, to total by, besides book and underlying."
     )
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """That risk is added up by, below the total."""
+        return tuple(dict.fromkeys(("book", "underlying", *self.group_by)))
+
+    @property
+    def has_scenarios(self) -> bool:
+        return not {"stress", "var", "mcvar"}.isdisjoint(self.measures)
 
 
 class Execution(Options):

@@ -7,13 +7,18 @@ namespace re {
 
 // Cuts an amount into three signed limbs worth 2^24, 2^-8 and 2^-40. Opposite amounts give
 // opposite limbs, and 2^31 amounts below 2^55 add without overflow.
-INLINE void add_limbs(i64* limbs, double amount) {
+INLINE void cut_limbs(double amount, i64 (&limbs)[3]) {
     double rest = amount * 0x1p-24;
     UNROLL for (int limb = 0; limb < 3; ++limb) {
         const double whole = (rest + 0x1.8p52) - 0x1.8p52;
-        if (whole != 0) atomic_add(limbs + limb, i64(whole));
+        limbs[limb] = i64(whole);
         rest = (rest - whole) * 0x1p32;
     }
+}
+
+// Where the sums of a trade's group at some level have this scenario.
+INLINE i64 group_cell(const TotalsLaunch& launch, i64 trade, int level, i64 scenario) {
+    return i64(launch.groups[trade * launch.levels + level]) * launch.scenarios + scenario;
 }
 
 // An item for each scenario of each trade. Column 0 of the prices is the base market.
@@ -24,10 +29,14 @@ INLINE void add_pnl(const TotalsLaunch& launch, i64 warp) {
         if (position.excluded) return;
         const double* prices = launch.prices + trade * (launch.scenarios + 1);
         const double fx = 1 + launch.fx_moves[i64(position.fx_row) * launch.scenarios + scenario];
-        const double pnl = position.size * (prices[scenario + 1] * fx - prices[0]);
-        add_limbs(launch.limbs + 3 * (i64(position.book) * launch.scenarios + scenario), pnl);
-        add_limbs(launch.limbs + 3 * (i64(position.underlying) * launch.scenarios + scenario),
-                  pnl);
+        i64 limbs[3];
+        cut_limbs(position.size * (prices[scenario + 1] * fx - prices[0]), limbs);
+        for (int level = 0; level < launch.levels; ++level) {
+            i64* sums = launch.limbs + 3 * group_cell(launch, trade, level, scenario);
+            UNROLL for (int limb = 0; limb < 3; ++limb) {
+                if (limbs[limb] != 0) atomic_add(sums + limb, limbs[limb]);
+            }
+        }
     });
 }
 
@@ -48,11 +57,10 @@ INLINE void add_noise(const TotalsLaunch& launch, i64 warp) {
         const double noise =
             position.size * (deviation(base + scenario + 1) * fx - deviation(base));
         const i64 units = i64(clamp(noise * 0x1p24, -0x1p60, 0x1p60));
-        const auto add_to = [&](i64 group) LAMBDA {
-            atomic_add(launch.noise + (group * launch.scenarios + scenario) * PAIRS + pair, units);
-        };
-        add_to(position.book);
-        add_to(position.underlying);
+        for (int level = 0; level < launch.levels; ++level) {
+            const i64 cell = group_cell(launch, trade, level, scenario);
+            atomic_add(launch.noise + cell * PAIRS + pair, units);
+        }
     });
 }
 

@@ -38,7 +38,7 @@ def add_up_totals(results: TradeResults) -> Sums:
     for column in results.columns if results.has_legs else ():
         if column.by_leg and column.name in names:
             moved = results.moved_to_legs(column.name, np.ones(len(results.rows)))
-            sums[len(results.risk_groupings) - 1][:, names.index(column.name)] += moved
+            sums[results.by_underlying.rank][:, names.index(column.name)] += moved
     return {
         "totals": pa.concat_tables(
             sums_of(

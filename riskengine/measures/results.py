@@ -1,6 +1,6 @@
 """The results of every row in one chunk of a portfolio, gathered from the parts of a run."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -56,11 +56,16 @@ class Grouping(Groups):
         return np.bincount(self.codes[where], minlength=len(self.names))
 
 
+def level_column(columns: Collection[str], level: str) -> str:
+    """Among those of a plan's rows."""
+    return f"tag:{level}" if f"tag:{level}" in columns else level
+
+
 def _groupings(rows: pa.Table, tags: Sequence[str], legs: pa.Array) -> list[Grouping]:
     found = [Grouping(0, "total", pa.array(["total"]), np.zeros(len(rows), np.int32))]
     for level in dict.fromkeys(("book", "underlying", "product", *tags)):
-        stored = f"tag:{level}" if f"tag:{level}" in rows.column_names else level
-        found.append(Grouping.by(len(found), level, rows[stored], [legs] * (level == "underlying")))
+        column = rows[level_column(rows.column_names, level)]
+        found.append(Grouping.by(len(found), level, column, [legs] * (level == "underlying")))
     return found
 
 
@@ -102,6 +107,9 @@ class TradeResults:
             _groupings(rows, tags, legs.flatten()),
             len(legs.flatten()) > len(legs),
         )
+        # Product is a level of the totals alone, unless it is asked for.
+        self.risk_groupings = [g for g in self.groupings if g.level != "product" or g.level in tags]
+        (self.by_underlying,) = (g for g in self.groupings if g.level == "underlying")
         self._legs = listing[legs.value_parent_indices().to_numpy()], legs.flatten()
 
     def by_leg(self, name: str) -> tuple[Array, pa.Array, Array]:
@@ -116,7 +124,7 @@ class TradeResults:
 
     def moved_to_legs(self, name: str, weights: Array) -> Array:
         """The limbs that take a figure from each trade's group, by underlying, to its legs'."""
-        (rows, names, amounts), by = self.by_leg(name), self.risk_groupings[-1]
+        (rows, names, amounts), by = self.by_leg(name), self.by_underlying
         whole = np.unique(rows)
         added = limb_totals(amounts * weights[rows], places_in(names, by.names), len(by.names))
         own = self.numbers[name][whole] * weights[whole]
@@ -132,11 +140,6 @@ class TradeResults:
                 codes[where[rows] & (codes != grouping.codes[rows])], minlength=len(counts)
             )
         return counts
-
-    @property
-    def risk_groupings(self) -> list[Grouping]:
-        """The total, the books and the underlyings."""
-        return self.groupings[:3]
 
     @cached_property
     def _cells(self) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Sums trades' P&L in one kind of scenario, by book and underlying, on the device."""
+"""Sums trades' P&L in one kind of scenario, by group, on the device."""
 
 from dataclasses import dataclass, field
 
@@ -16,18 +16,20 @@ from riskengine.measures.totals import LARGEST_AMOUNT
 from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine, Valuation
 from riskengine.pricers.records import BATCHES, FAULTS, Status
-from riskengine.products.trades import Trades
+from riskengine.products.trades import Positions, Trades
 
-POSITION = Record("Position", size=F64, book=I32, underlying=I32, fx_row=I32, excluded=I32)
+POSITION = Record("Position", size=F64, fx_row=I32, excluded=I32)
 TOTALS_LAUNCH = Record(
     "TotalsLaunch",
     prices=Pointer(F64),
     batches=Pointer(F64),
     positions=Pointer(POSITION),
+    groups=Pointer(I32),
     fx_moves=Pointer(F64),
     limbs=Pointer(I64, writable=True),
     noise=Pointer(I64, writable=True),
     trades=I32,
+    levels=I32,
     scenarios=I32,
 )
 TOTALS = Kernel(
@@ -38,7 +40,7 @@ NOISE_ESTIMATES, NOISE_UNIT = BATCHES // 2, 2.0**-24
 
 @dataclass
 class Revalued:
-    """Each table of `sums` and `noise` has a row for each book and underlying."""
+    """Each table of `sums` and `noise` has a row for each group: see `_groups_of`."""
 
     valuations: Array  # these two are by trade, as in a Fitting
     errors: Array
@@ -79,6 +81,19 @@ def _default_from(engine: Engine, prices: Array, shocks: Shocks, valuation: Valu
     valuation.price += engine.backend.xp.where(defaulted, offsets, 0)
 
 
+def _groups_of(held: Positions) -> tuple[dict[str, Array], Array]:
+    """The groups of all levels, each known by its `level` and the row of one `member`. Also each
+    trade's places among them."""
+    levels, members, places = list[str](), list[Array](), list[Array]()
+    for level, codes in held.groups.items():
+        _, firsts, own = np.unique(codes, return_index=True, return_inverse=True)
+        places.append(len(levels) + own)
+        levels += [level] * len(firsts)
+        members.append(held.row[firsts])
+    keys = {"level": np.array(levels), "member": np.concatenate(members)}
+    return keys, np.column_stack(places).astype(np.int32)
+
+
 def add_group(
     engine: Engine,
     trades: Trades,
@@ -91,9 +106,8 @@ def add_group(
     """`places` are the trades' in `found` and among the reported `prices`, and
     `counts` those of the nodes to try."""
     backend, held, simulated = engine.backend, trades.positions, PRICERS[trades.method].simulates
-    books, book_rows = np.unique(held.book, return_inverse=True)
-    underlyings, underlying_rows = np.unique(held.underlying, return_inverse=True)
-    shape = len(books) + len(underlyings), len(scenarios)
+    keys, groups = _groups_of(held)
+    shape = len(keys["level"]), len(scenarios)
     limbs = backend.xp.zeros((*shape, 3), np.int64)
     noise = backend.xp.zeros((*shape, NOISE_ESTIMATES), np.int64) if simulated else None
     for block in scenario_prices(engine, trades, scenarios, counts):
@@ -108,17 +122,17 @@ def add_group(
         found.faults |= {int(places[rows.start + row]): fault for row, fault in failed.items()}
         positions = np.zeros(len(shocks.rows), POSITION.dtype)
         positions["size"], positions["fx_row"] = held.size[rows], shocks.rows
-        positions["book"] = book_rows[rows]
-        positions["underlying"] = len(books) + underlying_rows[rows]
         positions["excluded"][list(failed)] = 1
         arguments = {
             "prices": valuation.price,
             "batches": valuation.batches,
             "positions": backend.upload(positions),
+            "groups": backend.upload(groups[rows]),
             "fx_moves": backend.upload(shocks.fx),
             "limbs": limbs,
             "noise": noise,
             "trades": len(positions),
+            "levels": groups.shape[1],
             "scenarios": len(scenarios),
         }
         backend.launch(
@@ -131,11 +145,7 @@ def add_group(
             sizes, worst = map(backend.download, (extra.max(axis=1), extra.argmax(axis=1)))
             sizes[list(failed)] = 0
             found.repairs += notable(held.row[rows], sizes, scenarios.names[worst])
-    groups = {
-        "is_book": np.arange(shape[0]) < len(books),
-        "group": np.concatenate([books, underlyings]).astype(np.int32),
-    }
     for tables, sums in ((found.sums, limbs), (found.noise, noise)):
         if sums is not None:
             integers = lists_of(backend.download(sums).reshape(shape[0], -1))
-            tables.append(pa.table(groups | {"limbs": integers}))
+            tables.append(pa.table(keys | {"limbs": integers}))

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Array, matrix_of, places_in
+from riskengine.columns import Array, matrix_of
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.approximation import add_up_exposures, approximate_pnl
 from riskengine.measures.results import TradeResults, tiled
@@ -27,21 +27,18 @@ def column_of(kind: str, name: str) -> str:
 
 def _add_up_parts(trades: TradeResults, part: str, width: int) -> pa.Table:
     """For each level's groups that have any."""
-    total, *groupings = trades.risk_groupings
-    ranks = {g.level: places_in(trades.numbering[g.level], g.names) for g in groupings}
-    sums: dict[str, dict[int, Array]] = {g.level: {} for g in trades.risk_groupings}
+    codes = {grouping.level: grouping.codes for grouping in trades.risk_groupings}
+    sums: dict[str, dict[int, Array]] = {level: {} for level in codes}
     for table in trades.parts(part):
-        added = matrix_of(table["limbs"])
-        is_book, groups = table["is_book"].to_numpy(), table["group"].to_numpy()
-        for level, own in (("book", is_book), ("underlying", ~is_book)):
-            for group, amounts in zip(ranks[level][groups[own]].tolist(), added[own], strict=True):
-                sums[level][group] = sums[level].get(group, 0) + amounts
+        keys = (table[name].to_pylist() for name in ("level", "member"))
+        for level, member, amounts in zip(*keys, matrix_of(table["limbs"]), strict=True):
+            group = int(codes[level][member])
+            sums[level][group] = sums[level].get(group, 0) + amounts
     if sums["book"]:
-        sums[total.level][0] = np.sum(list(sums["book"].values()), axis=0)
+        sums["total"][0] = np.sum(list(sums["book"].values()), axis=0)
     tables = []
     for grouping in trades.risk_groupings:
-        # In a rerun, a group that has left this chunk has P&L that adds up to nothing.
-        present = sorted(group for group in sums[grouping.level] if group >= 0)
+        present = sorted(sums[grouping.level])
         rows = np.array([sums[grouping.level].pop(group) for group in present], np.int64)
         tables.append(sums_of(grouping.keys(np.array(present, int)), rows.reshape(-1, width)))
     return pa.concat_tables(tables)
@@ -65,7 +62,7 @@ def _as_errors(noise: Array) -> Array:
 
 
 class ScenarioResults:
-    """P&L in one kind of scenario, for the total, the books and the underlyings."""
+    """P&L in one kind of scenario, for the total and every group."""
 
     def __init__(self, sums: Sums, job: Job, kind: str, scenarios: Scenarios) -> None:
         self.job, self.kind, self.scenarios = job, kind, scenarios

@@ -40,7 +40,7 @@ def add_up_vega(results: TradeResults) -> pa.Table:
     vega[np.isnan(whole)] = 0
     sums = results.limbs(results.risk_groupings, vega.T)
     for tenor, weights in enumerate(tenor_weights(years).T if results.has_legs else ()):
-        sums[-1][:, tenor] += results.moved_to_legs("vega_1pt", weights)
+        sums[results.by_underlying.rank][:, tenor] += results.moved_to_legs("vega_1pt", weights)
     levels = zip(results.risk_groupings, sums, strict=True)
     return pa.concat_tables(sums_of(grouping.keys(), limbs) for grouping, limbs in levels)
 

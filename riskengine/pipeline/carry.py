@@ -1,13 +1,15 @@
 """Finds the trades of a corrected portfolio that can keep an earlier run's results."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.columns import Array, Ragged, chunks_of, places_in
+from riskengine.inputs.cells import as_text
 from riskengine.market.scenarios import Scenarios
+from riskengine.measures.results import level_column
 from riskengine.pipeline.cuts import Cut
 from riskengine.products.trades import Trades
 from riskengine.resolve.portfolio import Portfolio
@@ -16,6 +18,7 @@ from riskengine.run.folder import RunFolder
 from riskengine.run.shards import StoredPlan, read_shards
 
 _LABELS = ("book", "underlying", "currency")  # numbered afresh in each run, so compared by name
+_TAGS = "positions.tags."  # and so are these
 
 
 def _equal(old: Array | Ragged, new: Array | Ragged) -> Array:
@@ -32,7 +35,7 @@ def _same_terms(old: Trades, new: Trades) -> Array:
     renumbered = {f"positions.{name}" for name in ("row", *_LABELS)}
     for path, column in new.leaves().items():
         # Both runs read one market, so an underlying's curves are the same wherever they start.
-        if path not in renumbered and not path.endswith(".start"):
+        if path not in renumbered and not (path.endswith(".start") or path.startswith(_TAGS)):
             same &= _equal(before[path], column)
     return same
 
@@ -58,12 +61,16 @@ def _same_moves(old: Trades, new: Trades, before: Scenarios, after: Scenarios) -
     return same
 
 
-def _new_rows(old: pa.Table, labels: dict[str, pa.Array]) -> Array:
-    """Each earlier row's place in the new chunk, or -1 if its labels changed or it is not there."""
-    rows = places_in(old["trade_id"], labels["trade_id"])
-    for name in _LABELS:
-        new = labels[name].cast(pa.string()).fill_null("").take(np.maximum(rows, 0))
-        rows[~pc.equal(old[name].fill_null(""), new).to_numpy()] = -1
+def _new_rows(plan: StoredPlan, chunk: int, portfolio: Portfolio, levels: Sequence[str]) -> Array:
+    """Each earlier row's place in the new chunk, or -1 if it is not there, or is in another group
+    at any of these levels."""
+    stored = plan.chunk_columns(chunk)
+    columns = {level: level_column(stored, level) for level in ("trade_id", *levels)}
+    old = plan.chunk_rows(chunk, list(columns.values()))
+    rows = places_in(old["trade_id"], portfolio.labels["trade_id"])
+    for level in levels:
+        new = portfolio.names_at(level).take(np.maximum(rows, 0))
+        rows[~pc.equal(as_text(old[columns[level]]).fill_null(""), new).to_numpy()] = -1
     return rows
 
 
@@ -77,9 +84,9 @@ def carry_over(
         return portfolio.groups, []
     starts, before = plan.chunk_starts(), plan.scenarios()
     near = np.flatnonzero((starts[:-1] < first_row + size) & (starts[1:] > first_row)).tolist()
-    moved = {
-        n: _new_rows(plan.chunk_rows(n, ["trade_id", *_LABELS]), portfolio.labels) for n in near
-    }
+    job = setting.scope.job
+    levels = (*_LABELS, *(job.group_by if job.has_scenarios else ()))
+    moved = {n: _new_rows(plan, n, portfolio, levels) for n in near}
     # A trade with legs is always priced again.
     kinds = {
         (g.product, g.model, g.method): n for n, g in enumerate(portfolio.groups) if not g.legs

@@ -7,13 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.columns import Array, places_in
-from riskengine.errors import InputError
+from riskengine.errors import InputError, suggestion
 from riskengine.inputs.rows import require_columns
 from riskengine.market.scenarios import holding_of
 from riskengine.market.snapshot import MarketSnapshot
 from riskengine.notices import some, warn
 from riskengine.resolve.columns import is_tag, warn_of_meant_tags
 from riskengine.resolve.survey import Survey
+from riskengine.resolve.terms import TERMS
 from riskengine.settings import Job
 
 LABELS = ("trade_id", "book", "product", "underlying", "currency", "quantity")
@@ -72,6 +73,16 @@ def _warn_of_cases(name: str, underlyings: pa.Array) -> None:
         warn(f"{name} has {some(twice)} in several cases, as separate underlyings.")
 
 
+def _check_levels(job: Job, tags: list[str]) -> None:
+    if "total" in job.group_by:
+        raise InputError("--group-by cannot name 'total', which is the whole book's level.")
+    if unknown := sorted(set(job.group_by) - {*tags, *LABELS, *TERMS}):
+        raise InputError(
+            f"--group-by names {unknown}{suggestion(unknown[0], (*tags, *LABELS, *TERMS))}, but "
+            f"the tags are {sorted(tags)}. It also takes product, currency, {', '.join(TERMS)}."
+        )
+
+
 def outline_of(name: str, survey: Survey, market: MarketSnapshot, job: Job) -> Outline:
     columns = [one for one in survey.columns if one not in survey.unnamed - survey.filled]
     require_columns(name, columns, ("trade_id", "product"))
@@ -82,7 +93,6 @@ def outline_of(name: str, survey: Survey, market: MarketSnapshot, job: Job) -> O
         _warn_of_cases(name, survey.names["underlying"])
     tags = list(filter(is_tag, columns))
     currencies, reporting = _currencies(survey, market, job)
-    if unknown := sorted(set(job.group_by) - {*tags, *LABELS}):
-        raise InputError(f"--group-by names {unknown}, but the tags are {sorted(tags)}.")
+    _check_levels(job, tags)
     homes = {stock: market.underlyings[stock].currency or "" for stock, _ in sorted(survey.quantos)}
     return Outline(name, survey, tags, currencies, reporting, homes)

@@ -33,6 +33,7 @@ from riskengine.resolve.legs import leg_counts, legs_today, resolve_legs
 from riskengine.resolve.marks import with_marks
 from riskengine.resolve.outline import Outline
 from riskengine.resolve.smile import by_smile, on_repaired_surfaces
+from riskengine.resolve.terms import term_of
 from riskengine.resolve.underliers import MarketResolver
 from riskengine.settings import Job
 
@@ -53,6 +54,11 @@ class Portfolio:
     groups: list[Trades] = field(default_factory=list)
     pools: Pools = field(default_factory=Pools)
     notes: dict[int, str] = field(default_factory=dict)  # on rows that are priced all the same
+
+    def names_at(self, level: str) -> pa.ChunkedArray:
+        """Of each row's group."""
+        column = self.tags[level] if level in self.tags else pa.chunked_array([self.labels[level]])
+        return as_text(column).fill_null("")
 
     def drop_failed(self) -> None:
         good = self.rows.good
@@ -254,8 +260,7 @@ def resolve_rows(
     underlyings = _numbered(read.underlyings, outline.underlyings)
     currency, home = _read_currencies(rows, read.currencies, outline), outline.reporting_currency
     fx = np.array([1 if c == home else market.fx.get(c, np.nan) for c in outline.currencies])
-    measures_risk = bool({"stress", "var", "mcvar"} & set(job.measures))
-    quantity = read_quantity(rows, whole.quantities, measures_risk)
+    quantity = read_quantity(rows, whole.quantities, job.has_scenarios)
     methods = rows.choice("method", METHODS, job.method, _METHOD_SYNONYMS)
     positions = Positions(
         *(np.arange(len(rows)), books.indices.to_numpy(), underlyings.indices.to_numpy(), currency),
@@ -265,8 +270,8 @@ def resolve_rows(
         marked_clean=repeated(False, len(rows)),
         mark_to=repeated(np.int8(0), len(rows)),
     )
-    book, (names, _) = _Book(positions, read.listings, methods, job.mark_to), product_names()
 
+    names, _ = product_names()
     products = pa.array(names).take(pa.array(read.kinds, mask=read.kinds < 0))
     products = pc.coalesce(pa.chunked_array([products]), as_text(rows.column("product")))
     labels = {
@@ -280,7 +285,12 @@ def resolve_rows(
         "quantity": pa.array(quantity),
     }
     tags = {name: (table.columns | written)[name] for name in outline.tags}
+    terms = (level for level in job.group_by if level not in (*tags, *labels))
+    tags |= {name: term_of(name, table, job, whole.evidence) for name in terms}
     portfolio = Portfolio(rows, labels, tags, np.zeros(len(rows), bool))
+    others = [level for level in job.levels if level not in positions.groups and job.has_scenarios]
+    codes = {level: encoded(portfolio.names_at(level)).indices.to_numpy() for level in others}
+    book = _Book(replace(positions, tags=codes), read.listings, methods, job.mark_to)
     for product in PRODUCTS.values():
         named = rows.subset((read.kinds == names.index(product.name)) & rows.good)
         if len(own := named.subset(product.claims(named))):

@@ -23,6 +23,7 @@ from riskengine.resolve.coverage import factors_read, report_on, warn_of_still_f
 from riskengine.resolve.outline import Outline, outline_of
 from riskengine.resolve.portfolio import Portfolio, resolve_rows
 from riskengine.resolve.scenarios import JobScenarios, scenarios_of
+from riskengine.resolve.size import check_cells
 from riskengine.resolve.stress import read_stress_file, selectors_in
 from riskengine.resolve.survey import Survey, survey
 from riskengine.resolve.underliers import MarketResolver
@@ -73,6 +74,7 @@ class Remarks:
     warnings: Withheld
     off_their_surfaces: list[str]
     factors_read: dict[Kind, Array]
+    groups: dict[str, pa.Array]  # the names at each level that the outline cannot give
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,11 @@ class Setting:
         portfolio.drop_failed()
         # The cells are as large as everything else together, and no longer needed.
         portfolio.rows = portfolio.rows.without_cells()
-        return portfolio, Remarks(held, [*resolver.off_their_surfaces], factors_read(portfolio))
+        job = self.scope.job
+        levels = job.group_by if job.has_scenarios else ()
+        groups = {level: portfolio.names_at(level).unique() for level in levels}
+        far = [*resolver.off_their_surfaces]
+        return portfolio, Remarks(held, far, factors_read(portfolio), groups)
 
 
 @dataclass
@@ -144,7 +150,12 @@ class SideInputs:
         )
 
     def conclude(self, setting: Setting, chunks: Sequence[Remarks]) -> None:
-        """Gives the warnings that had to wait for every row."""
+        """Makes the checks, and gives the warnings, that had to wait for every row."""
+        names = {
+            level: pa.chunked_array([chunk.groups[level] for chunk in chunks]).unique()
+            for level in chunks[0].groups
+        } | {"book": setting.outline.books, "underlying": setting.outline.underlyings}
+        check_cells(names, setting.scenarios.counts)
         release(chunk.warnings for chunk in chunks)
         if far := sorted({name for chunk in chunks for name in chunk.off_their_surfaces}):
             warn(

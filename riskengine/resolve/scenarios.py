@@ -36,6 +36,7 @@ class JobScenarios:
     from_history: list[ScenarioSet] = field(default_factory=list)
     remedies: list[str] = field(default_factory=list)  # for a spot that one of those lacks
     notes: list[dict[str, Any]] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)  # of each kind, known before any is made
 
     def reject_uncovered(self, portfolio: Portfolio) -> None:
         underlyings = portfolio.labels["underlying"].indices.to_numpy()
@@ -108,7 +109,12 @@ def scenarios_of(
 ) -> JobScenarios:
     made = JobScenarios(job)
     sets = _stress_sets(made, outline, history, stress) if "stress" in job.measures else []
-    check_cells(outline, job, sets)
+    made.counts = {
+        "stress": sum(len(one.names) for one in sets),
+        "historical (--window)": job.window * ("var" in job.measures),
+        "simulated (--mcvar-scenarios)": job.mcvar_scenarios * ("mcvar" in job.measures),
+    }
+    check_cells(outline.survey.names, made.counts)
     if history and {"var", "mcvar"} & set(job.measures):
         sets += _history_sets(made, outline, history)
     made.all = Scenarios(tuple(sets))

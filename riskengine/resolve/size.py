@@ -1,23 +1,14 @@
 """The limit on a run's P&L, which has a cell for each group in each scenario."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sized
 
 from riskengine.errors import InputError
-from riskengine.market.scenarios import MAX_CELLS, ScenarioSet
-from riskengine.resolve.outline import Outline
-from riskengine.settings import Job
+from riskengine.market.scenarios import MAX_CELLS
 
 
-def check_cells(outline: Outline, job: Job, stress: Sequence[ScenarioSet]) -> None:
-    """Historical and simulated scenarios are counted from the job, before any is made."""
-    scenarios = {
-        "stress": sum(len(one.names) for one in stress),
-        "historical (--window)": job.window * ("var" in job.measures),
-        "simulated (--mcvar-scenarios)": job.mcvar_scenarios * ("mcvar" in job.measures),
-    }
-    if not any(scenarios.values()):
-        return
-    groups = {f"by {level}": len(names) for level, names in outline.survey.names.items()}
+def check_cells(names: Mapping[str, Sized], scenarios: Mapping[str, int]) -> None:
+    """`names` are each level's, and `scenarios` the count of each kind."""
+    groups = {f"by {level}": len(own) for level, own in names.items()}
     if (cells := sum(groups.values()) * sum(scenarios.values())) > MAX_CELLS:
         raise InputError(
             f"The P&L would have {cells:,} cells, and the limit is {MAX_CELLS:,}: groups "
@@ -26,5 +17,5 @@ def check_cells(outline: Outline, job: Job, stress: Sequence[ScenarioSet]) -> No
         )
 
 
-def _listed(counts: dict[str, int]) -> str:
+def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)

@@ -88,6 +88,11 @@ def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
         return file.read(columns)
 
 
+def parquet_columns(path: Path) -> list[str]:
+    with _reading(path):
+        return list(pq.read_schema(path).names)
+
+
 def _require_columns(schema: pa.Schema, names: list[str]) -> None:
     if lacking := [name for name in names if name not in schema.names]:
         raise ValueError(f"it has no {lacking[0]} column")

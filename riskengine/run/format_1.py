@@ -66,6 +66,7 @@ _COLUMNS: dict[str, tuple[str, Any]] = {
 }
 _TAKEN = {_GROUP, EARLIER_ROW, *(name for name, _ in _COLUMNS.values())}
 _RETIRED = ("smile_times",)  # in early runs, and no longer needed
+_LEVEL = "level."  # goes before a level that P&L is added up by, beyond book and underlying
 _TERM = "term."  # goes before a term whose name is taken, or may be another product's
 # Terms that a product's earlier runs lack, each with the value that keeps their meaning.
 _NO_DAY_COUNT = {"day_count": _NONE, "valuation_day": _NONE}
@@ -139,6 +140,7 @@ def shard_table(groups: Sequence[Trades]) -> pa.Table:
             for path, (name, absent) in _columns_of(len(trades.legs)).items()
             if not _is_absent(leaves[path], absent)
         }
+        columns |= {_LEVEL + level: codes for level, codes in trades.positions.tags.items()}
         columns |= {f"{model}.{name}": own for name, own in trades.underliers.parameters.items()}
         columns |= {_term_column(trades.product, name): own for name, own in trades.terms.items()}
         arrays = {
@@ -176,6 +178,11 @@ def _trades(label: str, table: pa.Table) -> Trades:
         for name in MODELS[model].parameters
         if f"{model}.{name}" in left and not left[f"{model}.{name}"].null_count
     }
+    tags = {
+        name.removeprefix(_LEVEL): _column(left.pop(name), _REQUIRED, size)
+        for name in table.column_names
+        if name.startswith(_LEVEL)
+    }
     terms = {name: _column(None, own, size) for name, own in _LATER_TERMS.get(product, {}).items()}
     terms |= {
         _term_name(product, name): _column(stored, _REQUIRED, size)
@@ -203,7 +210,7 @@ def _trades(label: str, table: pa.Table) -> Trades:
         *(PRODUCTS[product], MODELS[model], method, terms),
         Observations(**under("observations")),
         market("underliers"),
-        Positions(**under("positions")),
+        Positions(**under("positions"), tags=tags),
         Choices(**under("choices"), paths=Choices.unmade(size).paths),
         {
             str(n): Leg(market(f"legs.{n}.underliers"), **under(f"legs.{n}"))

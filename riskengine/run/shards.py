@@ -11,7 +11,7 @@ from riskengine.market.pools import Pools
 from riskengine.market.scenarios import Scenarios
 from riskengine.products.trades import Trades
 from riskengine.run import format_1
-from riskengine.run.folder import RunFolder, read_parquet
+from riskengine.run.folder import RunFolder, parquet_columns, read_parquet
 from riskengine.run.layout import rows_file
 
 # Format 2 cuts the portfolio into chunks, each of which is stored as format 1 stores the whole.
@@ -60,6 +60,9 @@ class StoredPlan:
     def chunk_rows(self, chunk: int, columns: list[str] | None = None) -> pa.Table:
         """The labels, tags and faults of its input rows."""
         return read_parquet(self.folder / f"plan/{rows_file(chunk)}", columns)
+
+    def chunk_columns(self, chunk: int) -> list[str]:
+        return parquet_columns(self.folder / f"plan/{rows_file(chunk)}")
 
     def rows(self, shard: str, columns: list[str] | None = None) -> pa.Table:
         """A row a trade, to choose among for `groups`."""

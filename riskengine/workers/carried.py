@@ -1,6 +1,6 @@
 """Carries the results of a rerun's unchanged trades over from the earlier run.
 
-P&L is stored by book and underlying, in integers. So a shard's P&L without some of its trades is
+P&L is stored by group, in integers. So a shard's P&L without some of its trades is
 its stored P&L less theirs, to the bit, and only they need pricing.
 """
 
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Array, lists_of, matrix_of, places_in
+from riskengine.columns import Array, lists_of, matrix_of, places_in, stacked
 from riskengine.errors import InputError
 from riskengine.measures import MEASURES
 from riskengine.measures.evaluation import evaluate
@@ -64,8 +64,11 @@ class CarryTask(Task):
             gone = ~np.isin(places, kept) & ~stored["trades"]["failed"].to_numpy()
             old_engine = Engine(engine.backend, then.scope.job, then.pools)
             less = [_negated_pnl(old_engine, g, then) for g in then.plan.groups(shard.filter(gone))]
+            levels = stacked([g.positions.groups for g in then.plan.groups(shard)])
+            heirs = {level: _heirs(codes, places, kept, rows) for level, codes in levels.items()}
             for kind, table in joined([sums, *less]).items():
-                tables[kind] = _regrouped(table, then, run)
+                if len(table := _regrouped(table, places, heirs)):
+                    tables[kind] = table
         return tables
 
 
@@ -78,10 +81,17 @@ def _negated_pnl(engine: Engine, trades: Trades, run: OpenRun) -> dict[str, pa.T
     }
 
 
-def _regrouped(pnl: pa.Table, then: OpenRun, now: OpenRun) -> pa.Table:
-    """A book or underlying that has gone has P&L that adds up to nothing."""
-    groups, is_book = pnl["group"].to_numpy().copy(), pnl["is_book"].to_numpy()
-    old, new = then.numbering, now.numbering
-    for level, own in (("book", is_book), ("underlying", ~is_book)):
-        groups[own] = places_in(old[level], new[level])[groups[own]]
-    return pnl.set_column(1, "group", pa.array(groups)).filter(groups >= 0)
+def _heirs(codes: Array, places: Array, kept: Array, rows: Array) -> Array:
+    """For each trade of the earlier shard, the new row of one that is kept from its group, or -1.
+    `places` are that shard's rows, of which the `kept` have become `rows`."""
+    by_group = np.full(codes.max() + 1, -1)
+    by_group[codes[places_in(pa.array(kept), pa.array(places))]] = rows
+    return np.asarray(by_group[codes])
+
+
+def _regrouped(pnl: pa.Table, places: Array, heirs: dict[str, Array]) -> pa.Table:
+    """A group whose trades have all gone has P&L that adds up to nothing."""
+    members, levels = places_in(pnl["member"], pa.array(places)), pnl["level"].to_numpy()
+    for level, own in heirs.items():
+        members[levels == level] = own[members[levels == level]]
+    return pnl.set_column(1, "member", pa.array(members)).filter(members >= 0)
