@@ -24,7 +24,6 @@ from riskengine.pipeline.summary import peak_memory_bytes, summarise
 from riskengine.pipeline.warnings import saving_warnings, warnings_so_far
 from riskengine.pipeline.workforce import Workforce
 from riskengine.reports.page import write_report
-from riskengine.reports.plots import import_plotting
 from riskengine.run.folder import RunFolder, write_json, write_parquet
 from riskengine.run.layout import tables_of
 from riskengine.run.shards import Shard, StoredPlan, read_shards
@@ -131,14 +130,12 @@ def complete(folder: RunFolder, executor: Executor, workforce: Workforce) -> dic
         workforce.stages,
         StoredPlan(folder).chunk_starts(),
     )
-    # The report's libraries take a second to import, which can pass while others price.
-    meanwhile = (lambda: None) if executor.prices_here else import_plotting
     with permitted(folder, workforce.options.watchdog) as permit, saving_warnings(folder):
 
         def run_stage(name: str, tasks: Sequence[Task]) -> None:
             watch, advance = partial(executor.show_progress, folder), stages.observer.advance
             with stages(name, sum(shard.seconds for shard in shards)), stages.in_tasks():
-                execute(executor, folder, tasks, permit, advance, meanwhile, watch)
+                execute(executor, folder, tasks, permit, advance, watch)
 
         on_hosts = partial(workforce.run_on_hosts, folder, permit=permit, rows=int(starts[-1]))
         reduction = Reduction(folder, folder.manifest()["run_id"], len(starts) - 1, on_hosts)

@@ -19,11 +19,10 @@ def execute(
     tasks: Sequence[AnyTask],
     permit: Permit,
     advance: Callable[[float], None] = lambda seconds: None,
-    meanwhile: Callable[[], None] = lambda: None,
     watch: Callable[[], None] = lambda: None,
 ) -> None:
-    """Costliest first, skipping whatever the folder already holds. `meanwhile` is for small jobs
-    that can be done while workers have tasks in hand, and `watch` is called every second or so."""
+    """Costliest first, skipping whatever the folder already holds. `watch` is called every
+    second or so."""
     listed = folder.parts_listed()
 
     def is_done(task: AnyTask) -> bool:
@@ -46,7 +45,6 @@ def execute(
                 executor.abandon(stall)
             next_watch = now + max(_WATCH_SECONDS, (time.monotonic() - now) / _WATCHING_SHARE)
         outcome = executor.next_outcome(_WATCH_SECONDS)
-        meanwhile()
         if outcome is None:
             if (idle := watchdog.idle_seconds()) > permit.patience + _WATCH_SECONDS:
                 executor.nothing_started(idle)

@@ -1,0 +1,92 @@
+"""Which limits are near?"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow.compute as pc
+from markupsafe import Markup
+
+from riskengine.reports.frame import Section
+from riskengine.reports.results import Results
+from riskengine.reports.tables import FIRST_ROWS, NEAR, Field, Row, table
+from riskengine.reports.text import BLANK, COLUMN_NAMES, counted, level_name
+
+_MOST, _MOST_AT_FIRST = 500, 60
+_MEASURES = COLUMN_NAMES | {
+    **{"var": "VaR", "es": "ES", "stressed_var": "Stressed VaR", "stressed_es": "Stressed ES"},
+    **{"mc_var": "Monte Carlo VaR", "mc_es": "Monte Carlo ES"},
+    **{"worst_stress": "Worst stress", "jump_to_default": "Jump to default"},
+}
+_FIELDS = (
+    *(Field("utilisation", "Utilisation", "gauge"), Field("state", "State", "day")),
+    *(Field("group", "Of", "text"), Field("figure", "Measure", "text")),
+    *(Field("value", "Now"), Field("limit", "Limit"), Field("headroom", "Headroom")),
+)
+
+
+def state_of(limit: Row) -> str:
+    """As a style of the page."""
+    return "bad" if limit["breached"] else "near" if limit["utilisation"] >= NEAR else ""
+
+
+def limit_name(limit: Row) -> str:
+    return f"{limit['figure']} of {limit['group']}"
+
+
+def _described(limit: dict[str, Any]) -> dict[str, Any]:
+    level, used, confidence = limit["level"], limit["utilisation"], limit["confidence"]
+    state = {"bad": "Breached", "near": "Near", "": "Within"}[state_of(limit)]
+    complete = limit.pop("complete")  # which the state tells, in place of the table's own mark
+    return limit | {
+        "group": "the total"
+        if level == "total"
+        else f"{level_name(level)} {limit['name'] or BLANK}",
+        "figure": _MEASURES.get(limit["measure"], limit["measure"])
+        + (f" {100 * confidence:g}%" if confidence else ""),
+        "state": state if complete else "Incomplete",
+        "headroom": limit["limit"] * (1 - used) if complete and np.isfinite(used) else None,
+    }
+
+
+@dataclass(frozen=True)
+class Limits:
+    rows: list[dict[str, Any]]  # the most pressing
+    count: int
+    breached: int
+    incomplete: int
+    near: int
+
+    @classmethod
+    def of(cls, run: Results) -> Self | None:
+        if not (limits := run.read("limits")):
+            return None
+        used, breached, complete = (
+            limits[name].to_numpy() for name in ("utilisation", "breached", "complete")
+        )
+        order = pc.sort_indices(limits, [("breached", "descending"), ("utilisation", "descending")])
+        rows = [_described(row) for row in limits.take(order[:_MOST]).to_pylist()]
+        counts = (breached & complete, ~complete, ~breached & (used >= NEAR))
+        return cls(rows, len(limits), *(int(own.sum()) for own in counts))
+
+    def verdict(self) -> Markup:
+        text = f"of {counted(self.count, 'limit')}, {self.breached:,} breached"
+        if self.incomplete:
+            text += f", {self.incomplete:,} on incomplete totals, which never count as within,"
+        text += f" and {self.near:,} more at {NEAR:.0%} or over."
+        style, word = ("near" * bool(self.near), "Within limits")
+        if self.breached or self.incomplete:
+            style, word = "bad", "Breached" if self.breached else "Not known to be within limits"
+        return Markup('<p class="banner {}"><b>{}:</b> {}</p>').format(style, word, text)
+
+    def section(self) -> Section:
+        pressing = self.breached + self.incomplete + self.near
+        block = table(
+            "Limits by utilisation",
+            _FIELDS,
+            self.rows,
+            note="VaR, ES, stress and default are losses. A Greek counts long or short.",
+            more=self.count - len(self.rows),
+            first=min(max(FIRST_ROWS, pressing), _MOST_AT_FIRST),
+        )
+        return Section("limits", "Which limits are near?", [block], "Limits")
