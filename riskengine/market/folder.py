@@ -158,8 +158,10 @@ def _read_dividends(rows: Rows, market: MarketSnapshot) -> None:
     times, amounts = rows.time("ex_date"), rows.number("amount", NOT_NEGATIVE)
     # A regular and a special dividend may share a date, so only exact repeats are merged.
     for name, places in _by_label(rows, "underlying", [times, amounts], amounts):
-        coming = places[times[places] > 0]
-        _underlying(market, name).dividends = times[coming], amounts[coming]
+        entry, coming = _underlying(market, name), times[places] > 0
+        entry.dividends, entry.past_dividends = (
+            (times[own], amounts[own]) for own in (places[coming], places[~coming])
+        )
 
 
 def _read_fx(rows: Rows, market: MarketSnapshot) -> None:

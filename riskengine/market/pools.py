@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from riskengine.columns import Array
+from riskengine.columns import SAME_DATE, Array
 from riskengine.market.curves import Curve
 from riskengine.market.records import POINT, QUOTE, SMILE, points
 from riskengine.market.surfaces import Surface
@@ -25,6 +25,13 @@ class Pools:
         smiles["quotes"]["start"] += len(self.quotes)
         pairs = (self.knots, other.knots), (self.smiles, smiles), (self.quotes, other.quotes)
         return Pools(*map(np.concatenate, pairs))
+
+    def after(self, elapsed: float) -> "Pools":
+        """With each knot and smile on its date. One that has passed keeps its time."""
+        knots, smiles = self.knots.copy(), self.smiles.copy()
+        for pool in (knots, smiles):
+            pool["time"] -= elapsed * (pool["time"] > elapsed + SAME_DATE)
+        return Pools(knots, smiles, self.quotes)
 
 
 class PoolBuilder:

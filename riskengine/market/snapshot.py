@@ -23,6 +23,7 @@ class Underlying:
     dividends: tuple[Array, Array] = _NONE  # times, and amounts
     surface: Surface | None = None
     credit: Curve | None = None
+    past_dividends: tuple[Array, Array] = _NONE  # today's included
 
 
 @dataclass

@@ -7,7 +7,6 @@ import numpy as np
 
 from riskengine.columns import Array, Columnar, Columns, Ragged, repeated
 from riskengine.market.factors import Kind
-from riskengine.market.pools import Pools
 
 _FIELDS = {
     Kind.SPOT: ("spot",),
@@ -124,16 +123,3 @@ class Underliers(Columnar):
         """The same trades, with one kind of risk factor as another market has it."""
         flat = self.flat & other.flat if kind in (Kind.VOL, Kind.RATE) else self.flat
         return replace(self, flat=flat, **{name: getattr(other, name) for name in _FIELDS[kind]})
-
-    def after(self, pools: Pools) -> Self:
-        """For when their own pools follow these."""
-
-        def moved(slices: Slices, pool: Array) -> Slices:
-            return Slices(slices.start + len(pool), slices.count)
-
-        curves: Columns = {
-            name: Curves(own.flat, moved(own.knots, pools.knots))
-            for name, own in vars(self).items()
-            if isinstance(own, Curves)
-        }
-        return replace(self, **curves, smiles=moved(self.smiles, pools.smiles))

@@ -7,6 +7,7 @@ from riskengine.columns import Array
 from riskengine.inputs.rows import POSITIVE, Rows
 from riskengine.market.records import SLICE
 from riskengine.products.base import Contract, Obstacles, Product, Today, Tuning
+from riskengine.products.cash_flows import CashFlows, Period
 from riskengine.products.terms import (
     OPTION_COLUMNS,
     closes_on,
@@ -70,6 +71,20 @@ class Asian(Product):
             "past_average": np.where(past > 0, np.where(stated, average, mean), 0),
         }
         return option_contract(terms, dates)
+
+    def cash_flows(self, trades: Trades, period: Period) -> CashFlows:
+        terms, closes = trades.terms, period.before_expiry(trades, period.settles(trades))
+        each = (1 - terms["past_share"]) / np.maximum(1, trades.observations.count)
+        share = terms["past_share"] + each * closes.counts
+
+        def mean(past: Array, new: Array) -> Array:
+            total = terms["past_share"] * past + each * closes.total(new)
+            return np.asarray(total / np.where(share > 0, share, 1))
+
+        past = np.where(terms["past_share"] > 0, terms["past_average"], 1)
+        geometric = np.exp(mean(np.log(past), np.log(closes.values)))
+        average = np.where(terms["geometric"], geometric, mean(past, closes.values))
+        return period.settlement(trades.with_terms(past_share=share, past_average=average))
 
     def obstacles(self, trades: Trades, method: str) -> Obstacles:
         if method != "analytic":

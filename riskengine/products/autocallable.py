@@ -20,6 +20,7 @@ from riskengine.inputs.rows import Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products import legs
 from riskengine.products.base import Column, Contract, Outputs, Today
+from riskengine.products.cash_flows import CashFlows, Period, in_turn
 from riskengine.products.terms import past_closes, read_observations, read_switch
 from riskengine.products.trades import Observations, Trades
 
@@ -100,6 +101,7 @@ class Autocallable(legs.OnLegs):
         *("autocall_barrier", "knock_in", "knock_in_watch", "knocked_in"),
     )
     tuning = replace(legs.TUNING, jumps=True)
+    fixed_terms = ("period_coupon", "coupon_barrier", "knock_in_barrier")
     results = (Column("expected_life"), Column("ending_probabilities", text=True))
 
     def read(self, rows: Rows, today: Today) -> Contract:
@@ -126,6 +128,36 @@ class Autocallable(legs.OnLegs):
         listed = future.dates.replaced(daily, replace(seen, values=0 * seen.values))
         count = np.where(daily, seen.counts, future.count).astype(np.int32)
         return Contract(terms, replace(future, count=count, dates=listed))
+
+    def cash_flows(self, trades: Trades, period: Period) -> CashFlows:
+        terms, years = trades.terms, trades.underliers.years
+        initial = terms["initial_levels"].values.reshape(len(trades), -1)
+
+        def worst_on(dates: Ragged, needed: bool) -> Array:
+            levels = period.closes(trades, dates, needed) / initial[dates.owners]
+            return np.asarray(levels.min(axis=1) * (1 + _TIE))
+
+        last = terms["autocalls"].times > terms["autocalls"].each(years) - 1e-5
+        dates = period.due(terms["autocalls"].keep(~last))
+        worst, paid = worst_on(dates, True), np.zeros(len(trades))
+        missed, ended = np.array(terms["missed_coupons"]), np.array(terms["ended"])
+        for owners, entries in in_turn(dates):
+            earns = worst[entries] >= terms["coupon_barrier"][owners]
+            called = worst[entries] >= dates.values[entries]
+            coupons = earns * terms["period_coupon"][owners] * (1 + missed[owners])
+            paid[owners] += 100 * (coupons + called) * ~ended[owners]
+            missed[owners] = ~earns * (missed[owners] + terms["memory"][owners])
+            ended[owners] |= called
+        days = period.due(trades.observation_dates(terms["daily"] & period.settles(trades)))
+        knocked = days.any(worst_on(days, False) < days.each(terms["knock_in_barrier"]))
+        seasoned = trades.with_terms(
+            missed_coupons=missed,
+            ended=ended,
+            knocked_in=terms["knocked_in"] | knocked,
+            autocalls=terms["autocalls"].keep(last),
+        )
+        flows = period.settlement(seasoned)
+        return CashFlows(flows.amounts + paid, flows.ended | ended)
 
     def guided(self, trades: Trades) -> Array:
         return np.ones(len(trades), bool)

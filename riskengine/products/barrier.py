@@ -7,6 +7,7 @@ from riskengine.columns import Array
 from riskengine.inputs.rows import NOT_NEGATIVE, POSITIVE, Rows
 from riskengine.market.records import SLICE
 from riskengine.products.base import Contract, Obstacles, Product, Today, Tuning
+from riskengine.products.cash_flows import CashFlows, Period
 from riskengine.products.terms import (
     OPTION_COLUMNS,
     option_contract,
@@ -47,6 +48,7 @@ class Barrier(Product):
         *OPTION_COLUMNS,
         *("barrier_type", "barrier", "rebate", "payoff", "cash", "observations", "start_date"),
     )
+    fixed_terms = ("sign", "strike", "cash", "side", "barrier", "knock_in")
     methods = ("analytic", "pde", "mc")
     values_default = True
     tuning = Tuning(
@@ -84,6 +86,19 @@ class Barrier(Product):
             "breached": hit_earlier | hit_today,
         }
         return option_contract(terms, dates)
+
+    def cash_flows(self, trades: Trades, period: Period) -> CashFlows:
+        """A knock-out is worth its rebate on the day of the hit, and has been paid it after."""
+        terms = trades.terms
+        if (later := period.later) is not None:
+            out = later["breached"] & ~terms["knock_in"]
+            return period.settlement(trades).plus(out * (terms["rebate"] - later["rebate"]))
+        closes = period.watched(trades)
+        beyond = closes.each(terms["side"]) * (closes.values - closes.each(terms["barrier"])) >= 0
+        hit = terms["breached"] | closes.any(beyond)
+        flows = period.settlement(trades.with_terms(breached=hit))
+        out = hit & ~terms["knock_in"] & (period.years > 0)
+        return CashFlows(np.where(out, terms["rebate"], flows.amounts), out | flows.ended)
 
     def obstacles(self, trades: Trades, method: str) -> Obstacles:
         if method == "analytic":

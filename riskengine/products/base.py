@@ -13,6 +13,7 @@ from riskengine.market.factors import Kind
 from riskengine.market.fixings import Fixings
 from riskengine.market.make_whole import MakeWhole
 from riskengine.models import BLACK_SCHOLES, model_names
+from riskengine.products.cash_flows import CashFlows, Period
 from riskengine.products.trades import Observations, Trades
 from riskengine.scripts.library import Script
 
@@ -133,6 +134,9 @@ class Product:
     keeps_order_of_legs: ClassVar[bool] = False
     takes_any_column: ClassVar[bool] = False
     has_expiry: ClassVar[bool] = True
+    receives_dividends: ClassVar[bool] = False  # of its stock, in cash
+    # Those that time and fixings leave alone, so that a trade in which one changes was amended.
+    fixed_terms: ClassVar[tuple[str, ...]] = ("sign", "strike")
     on_the_smile: ClassVar[bool] = True  # otherwise it is quoted by the volatility at its strike
     tuning: ClassVar[Tuning] = Tuning()
     outputs: ClassVar[tuple[Outputs, ...]] = ()
@@ -180,6 +184,12 @@ class Product:
     def derive(self, trades: Trades, figures: Columns) -> Columns:
         """More results, from the price and the outputs."""
         return {}
+
+    def cash_flows(self, trades: Trades, period: Period) -> CashFlows:
+        """What one unit receives in the period. An override adds its own coupons, or first brings
+        the terms up to date with what was observed."""
+        dividends = period.paid(trades.underliers.dividends) * self.receives_dividends
+        return period.settlement(trades).plus(dividends)
 
     def obstacles(self, trades: Trades, method: str) -> Obstacles:
         """Limits of this product's own, beyond the method's."""

@@ -12,6 +12,7 @@ from riskengine.market.records import SLICE
 from riskengine.products import bond_models
 from riskengine.products.accrual import DayCount, read_day_count
 from riskengine.products.base import Column, Outputs, Product
+from riskengine.products.cash_flows import CashFlows, Period
 from riskengine.products.term_sheet import read_coupons
 from riskengine.products.trades import Trades
 from riskengine.products.yields import first_put, yield_until
@@ -61,6 +62,7 @@ class Bond(Product):
     definitions = (enumeration(DayCount),)
     needs = Product.needs | {Kind.CREDIT}
     on_the_smile = False
+    fixed_terms = ("conversion_price", "redemption", "call_trigger")
     results = (
         *map(Column, ("dirty_price", "clean_price", "accrued", "bond_floor", "parity", "premium")),
         *map(Column, ("yield_to_maturity", "yield_to_put", "hedge_shares", "parity_delta")),
@@ -105,6 +107,19 @@ class Bond(Product):
             never["expected_life"] = trades.underliers.years
             found |= {name: own for name, own in never.items() if name not in figures}
         return found
+
+    def cash_flows(self, trades: Trades, period: Period) -> CashFlows:
+        coupons, years = trades.terms["coupons"], trades.underliers.years
+        due, lost = period.due(coupons), np.zeros(len(trades))
+        last = due.total(due.values * (due.times > due.each(years) - SAME_DATE))
+        if (matured := last > 0).any():
+            converted = self.gain_by_converting(period.at_expiry(trades.take(matured)))
+            lost[matured] = np.clip(converted, 0, last[matured])
+        return period.settlement(trades).plus(period.paid(coupons) - lost)
+
+    def gain_by_converting(self, trades: Trades) -> Array:
+        """At maturity, when it forfeits the last coupon."""
+        return np.asarray(self.parity(trades) - trades.terms["redemption"])
 
     def error_scale(self, trades: Trades, prices: Array) -> Array:
         return np.full(len(trades), _ERROR_SCALE)

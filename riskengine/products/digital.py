@@ -15,6 +15,7 @@ class Digital(Product):
     synonyms = ("binary",)
     terms = Record("DigitalTerms", sign=F64, strike=F64, shares=F64, cash=F64)
     columns = (*OPTION_COLUMNS, "payoff", "cash", "observations")
+    fixed_terms = ("sign", "strike", "shares", "cash")
     methods = ("analytic", "pde", "mc")
     values_default = True
     tuning = Tuning(

@@ -6,6 +6,7 @@ from riskengine.backends.records import F64, Record
 from riskengine.inputs.rows import POSITIVE, RATE, Rows
 from riskengine.market.factors import Kind
 from riskengine.products.base import Contract, Product, Today, Tuning
+from riskengine.products.cash_flows import read_own_dividends
 
 
 class EquitySwap(Product):
@@ -17,6 +18,8 @@ class EquitySwap(Product):
     values_default = True
     needs = frozenset({Kind.SPOT, Kind.RATE})
     tuning = Tuning(linear=True)
+    receives_dividends = True
+    fixed_terms = ("strike", "funding_spread")
 
     def read(self, rows: Rows, today: Today) -> Contract:
         age = 0 - np.nan_to_num(rows.years_until("start_date", needed=False))
@@ -26,4 +29,4 @@ class EquitySwap(Product):
             "funding_spread": rows.number("funding_spread", RATE, 0),
             "age": age,
         }
-        return Contract(terms, without_yield=True)
+        return Contract(terms | read_own_dividends(rows), without_yield=True)

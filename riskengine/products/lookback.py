@@ -7,6 +7,7 @@ from riskengine.columns import Array
 from riskengine.inputs.rows import POSITIVE, Rows
 from riskengine.market.records import SLICE
 from riskengine.products.base import Contract, Obstacles, Product, Today, Tuning
+from riskengine.products.cash_flows import CashFlows, Period
 from riskengine.products.terms import (
     OPTION_COLUMNS,
     extreme_of,
@@ -67,6 +68,26 @@ class Lookback(Product):
         rows.reject(crossed, "running_min", "it must not be above running_max")
         extrema = {"running_min": lowest, "running_max": highest}
         return option_contract(option | extrema | {"floating": floating, "summed": summed}, dates)
+
+    def cash_flows(self, trades: Trades, period: Period) -> CashFlows:
+        terms, ends = trades.terms, period.settles(trades)
+        if not ends.any():
+            return period.settlement(trades)
+        closes = period.watched(trades)
+        flows = period.settlement(
+            trades.with_terms(
+                running_min=extreme_of(closes, terms["running_min"], np.fmin),
+                running_max=extreme_of(closes, terms["running_max"], np.fmax),
+            )
+        )
+        if not (summed := ends & terms["summed"]).any():
+            return flows
+        last = np.zeros(len(trades))
+        last[summed] = period.at_expiry(trades.take(summed)).underliers.spot
+        earlier = period.before_expiry(trades, summed)
+        first = np.maximum(0, terms["sign"] * (last - trades.underliers.spot))
+        rest = np.maximum(0, earlier.each(terms["sign"]) * (earlier.each(last) - earlier.values))
+        return flows.plus(summed * (first + earlier.total(rest)))
 
     def obstacles(self, trades: Trades, method: str) -> Obstacles:
         if method != "analytic":

@@ -39,3 +39,7 @@ class MandatoryConvertible(bond.Bond):
 
     def yields(self, trades: Trades, price: Array) -> Columns:
         return {}
+
+    def gain_by_converting(self, trades: Trades) -> Array:
+        """It has no choice, and keeps the coupon."""
+        return np.zeros(len(trades))

@@ -5,20 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from riskengine.backends.records import I32, Definition, Record
-from riskengine.columns import Array, Ragged
+from riskengine.columns import SAME_DATE, Array, Ragged, joined
 from riskengine.errors import suggestion
 from riskengine.inputs.cells import distinct
 from riskengine.inputs.headings import Headings
 from riskengine.inputs.rows import Range, Rows
 from riskengine.market.records import SLICE
+from riskengine.market.underliers import Curves
 from riskengine.products import legs
 from riskengine.products.base import Contract, Today
+from riskengine.products.cash_flows import CashFlows, Period, in_turn
 from riskengine.products.terms import read_observations
 from riskengine.products.trades import Trades
 from riskengine.scripts.library import Script, program_of
 from riskengine.scripts.translation import ScriptError
 
 _PARAMETER = Range(-1e15, 1e15, "its size must be at most 1e15")
+_LEAVES_NOTHING = 1e5  # a rate at which tomorrow's payments are worth nothing
 
 
 def _read_parameters(rows: Rows, script: Script) -> Array:
@@ -40,6 +43,7 @@ class Scripted(legs.OnLegs):
     )
     columns, tag_columns = ("observations",), ("script", "initial_levels")
     takes_any_column = keeps_order_of_legs = True
+    fixed_terms = ("source",)
     tuning = replace(legs.TUNING, jumps=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:
@@ -74,6 +78,29 @@ class Scripted(legs.OnLegs):
             "past": Ragged(past.counts * count, past.times.repeat(count), closes.ravel()),
         }
         return Contract(terms, future)
+
+    def cash_flows(self, trades: Trades, period: Period) -> CashFlows:
+        """Only its kernel knows what it pays. So it is valued on each date in turn, with the
+        earlier ones as its past, and the later ones discounted away."""
+        coming, count = trades.observation_dates(), len(trades.legs)
+        dates = period.due(coming)
+        closes = period.closes(trades, dates, True)
+        paid, ended = np.zeros(len(trades)), period.settles(trades)
+        for number, (owners, entries) in enumerate(in_turn(dates)):
+            now, ahead, own = dates.times[entries], coming[owners], trades.take(owners)
+            ahead = ahead.keep(ahead.times > ahead.each(now) - SAME_DATE)
+            seen = (entries[:, None] + np.arange(-number, 0)).ravel()
+            sizes = np.full(len(owners), number * count, np.int32)
+            past = Ragged(sizes, dates.times[seen].repeat(count), closes[seen].ravel())
+            own = own.with_terms(past=joined([own.terms["past"], past])).with_spots(closes[entries])
+            own = replace(
+                own, observations=replace(own.observations, count=ahead.counts, dates=ahead)
+            )
+            steep = replace(Curves.zero(len(own)), flat=np.full(len(own), _LEAVES_NOTHING))
+            paid[owners] += (due := period.value(own.with_market(rate=steep), now))
+            if period.later is None:
+                ended[owners] |= np.isclose(period.value(own, now), due, rtol=1e-9, atol=1e-9)
+        return CashFlows(paid, ended)
 
     def guided(self, trades: Trades) -> Array:
         return np.ones(len(trades), bool)

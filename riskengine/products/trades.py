@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Array, Columnar, Columns, Ragged, repeated
+from riskengine.columns import Array, Columnar, Columns, Ragged, positions_within, repeated
 from riskengine.market.underliers import Underliers
 from riskengine.models.base import Model
 
@@ -122,6 +122,31 @@ class Trades(Columnar):
     def with_each_market(self, change: Callable[[Underliers], Underliers]) -> "Trades":
         legs = {n: replace(leg, underliers=change(leg.underliers)) for n, leg in self.legs.items()}
         return replace(self, underliers=change(self.underliers), legs=legs)
+
+    @property
+    def spots(self) -> Array:
+        """By trade and stock."""
+        return np.column_stack([market.spot for market in self.markets])
+
+    def with_spots(self, spots: Array) -> "Trades":
+        legs = {
+            n: replace(leg, underliers=replace(leg.underliers, spot=own))
+            for (n, leg), own in zip(self.legs.items(), spots.T, strict=False)
+        }
+        lead = self if len(legs) > 1 else self.with_market(spot=spots[:, 0])
+        return replace(lead, legs=legs)
+
+    def observation_dates(self, wanted: Array | bool = True) -> Ragged:
+        """Listed, whether or not the row listed them."""
+        seen = self.observations
+        counts = (seen.count * (seen.dates.counts == 0) * wanted).astype(np.int32)
+        step = self.underliers.years / np.maximum(1, counts)
+        times = np.repeat(step, counts) * (1 + positions_within(counts))
+        listed = seen.dates.keep(seen.dates.each(repeated(wanted, len(self))))
+        return listed.replaced(counts > 0, Ragged(counts, times, 0 * times))
+
+    def with_terms(self, **terms: Any) -> "Trades":
+        return replace(self, terms=self.terms | terms)
 
     def priced_by(self, method: str) -> "Trades":
         return replace(self, method=method)

@@ -9,6 +9,7 @@ from riskengine.columns import Array, starts_of
 from riskengine.inputs.rows import VOLATILITY, Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products.base import Contract, Obstacles, Product, Today, Tuning
+from riskengine.products.cash_flows import CashFlows, Period
 from riskengine.products.terms import closes_on, read_observations
 from riskengine.products.trades import Trades
 
@@ -58,6 +59,15 @@ class VarianceSwap(Product):
             "last_close": last_close,
         }
         return Contract(terms, dates)
+
+    def cash_flows(self, trades: Trades, period: Period) -> CashFlows:
+        terms, closes = trades.terms, period.before_expiry(trades, period.settles(trades))
+        opens = np.diff(closes.owners, prepend=-1) > 0
+        before = np.where(opens, closes.each(terms["last_close"]), np.roll(closes.values, 1))
+        squares = terms["past_squares"] + closes.total(np.log(closes.values / before) ** 2)
+        last = np.array(terms["last_close"])
+        last[closes.owners] = closes.values
+        return period.settlement(trades.with_terms(past_squares=squares, last_close=last))
 
     def obstacles(self, trades: Trades, method: str) -> Obstacles:
         if method == "mc":

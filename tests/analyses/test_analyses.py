@@ -87,6 +87,7 @@ def test_compare_finds_each_cause(device, tmp_path):
         "spot": (option, {"spot": 103.0}),
         "vol": (option, {"vol": 0.3}),
         "rates": (option | {"product": "american"}, {"rate": 0.05}),
+        "dividends": (option, {"dividend_yield": 0.03}),
         "credit": (bond, {"credit_spread": 0.04}),
         "fx": (option | {"currency": "EUR"}, {}),
         "resized": (option, {"quantity": 3}),
@@ -106,13 +107,13 @@ def test_compare_finds_each_cause(device, tmp_path):
         run(book(*rows, *shared), tmp_path / name, device, date=date, market=market, currency="USD")
 
     found = compare(RunFolder(tmp_path / "a"), RunFolder(tmp_path / "b")).set_index("trade_id")
-    np.testing.assert_allclose(found[list(EFFECTS)].sum(axis=1), found.change)
+    np.testing.assert_allclose(found[list(EFFECTS)].sum(axis=1), found.pnl)
     for name in EFFECTS:
         others = found.loc[name, [effect for effect in EFFECTS if effect not in (name, "time")]]
         assert abs(found.loc[name, name]) > 0.1 and others.abs().max() < 2e-3, name
     aged = [priced(book(option), date=date).price[0] for date in (DATE, "2026-01-09")]
     assert found.time["spot"] == pytest.approx(aged[1] - aged[0])
-    assert found.time["expires"] == -found.before["expires"]
+    assert found.time["expires"] == -found.before["expires"]  # at the money
     assert command_here("compare", tmp_path / "a", tmp_path / "b").returncode == 0
 
 
