@@ -11,6 +11,7 @@ class ExitCode(IntEnum):
     REFUSED = 2
     SOME_FAILED = 3
     INTERRUPTED = 4
+    BREACHED = 5
 
 
 class RiskEngineError(Exception):

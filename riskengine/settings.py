@@ -4,7 +4,7 @@ import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 Method: TypeAlias = Literal["auto", "analytic", "collocation", "lattice", "pde", "mc"]
 Generator: TypeAlias = Literal["sobol", "philox", "tausworthe", "wallace"]
@@ -15,6 +15,7 @@ MAX_PATHS = 2**30
 MAX_STEPS = 1_000_000
 MAX_SCENARIOS = 100_000
 MAX_WORKERS = 4096
+WORST_YEAR = "worst"
 
 
 def _split_commas(value: Any) -> Any:
@@ -110,6 +111,9 @@ class Risk(Options):
     )
     history: Path | None = option(None, "File of daily market levels.")
     window: int = option(500, "Historical scenarios.", ge=1, le=MAX_SCENARIOS)
+    stressed_window: str | None = option(
+        None, "Dates of stressed VaR, as FROM:TO, or worst for the history's worst year."
+    )
     horizon: int = option(1, "Days of the history that each scenario spans.", ge=1, le=250)
     vol_decay: float = option(
         0.0, "Damp a lone vol series' moves by (one month / expiry) to this power.", ge=0, le=2
@@ -128,6 +132,12 @@ class Risk(Options):
     group_by: Annotated[tuple[str, ...], Listed] = option(
         (), "Tags, or terms such as expiry_month, to total by, besides book and underlying."
     )
+    limits: Path | None = option(None, "File of limits. A breach exits with 5.")
+
+    @field_validator("stressed_window")
+    @classmethod
+    def _in_lower_case(cls, text: str | None) -> str | None:
+        return text and text.strip().lower()
 
     @property
     def levels(self) -> tuple[str, ...]:

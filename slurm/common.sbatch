@@ -50,8 +50,9 @@ until wait "$coordinator"; status=$?; ! kill -0 "$coordinator" 2>/dev/null; do :
 {% block stop %}{% endblock %}
 
 if [[ -e $out/summary.json ]]; then
-  grep -q '"complete": true' "$out/summary.json" && exit 0
-  exit 3
+  grep -q '^  "complete": true' "$out/summary.json" || exit 3
+  grep -q '^  "breached": [1-9]' "$out/summary.json" && exit 5
+  exit 0
 fi
 # Exit 2 is a refusal, which another try would only repeat. srun may give a killed rank's instead.
 rm "$RISKENGINE_REFUSAL" 2>/dev/null && status=2

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -16,6 +19,7 @@ from riskengine.pipeline.stages import Observer
 from riskengine.reports.page import KIND_NAMES, failed_trades, left_out_trades, risk_label
 from riskengine.reports.revaluation import run_in_words
 from riskengine.run.folder import RunFolder
+from riskengine.settings import WORST_YEAR
 
 
 class _PlainConsole(Console):
@@ -31,6 +35,7 @@ class _PlainConsole(Console):
 
 out, err = _PlainConsole(soft_wrap=True), _PlainConsole(soft_wrap=True, stderr=True)
 _MOST_BOOKS, MOST_FAULTS = 40, 20
+_MOST_BREACHES, _FEWEST_LIMITS, _WORST_SCENARIOS = 40, 10, 5
 
 
 class ProgressBar(Observer):
@@ -94,7 +99,50 @@ def show_faults(faults: Sequence[tuple[str | None, str]], count: int) -> None:
         err.print(f"  and {count - MOST_FAULTS:,} more")
 
 
+def show_limits(table: pa.Table) -> None:
+    """The breaches, and then the most used of the rest."""
+    table = table.sort_by([("breached", "descending")])
+    count = int(np.clip(table["breached"].to_numpy().sum(), _FEWEST_LIMITS, _MOST_BREACHES))
+    rows = [
+        [
+            f"{row['utilisation']:.1%}",
+            "incomplete" if not row["complete"] else "BREACHED" if row["breached"] else "",
+            "total" if row["level"] == "total" else f"{row['level']} {row['name'] or '(blank)'}",
+            row["measure"] + (f" {100 * row['confidence']:g}%" if row["confidence"] else ""),
+            *(row["value"], row["limit"]),
+        ]
+        for row in table[:count].to_pylist()
+    ]
+    if len(table) > count:
+        rows.append(["", "", f"{len(table) - count:,} more"])
+    show_table(["utilisation", "", "group", "measure", "value", "limit"], rows, labels=4)
+
+
+def limits_in_words(summary: dict[str, Any]) -> str:
+    words = f"Limits breached: {summary['breached']:,} of {summary['limits']:,}"
+    return words + ("." if summary["complete"] else ", counting those whose figure is incomplete.")
+
+
+def _show_worst_stress(folder: RunFolder) -> None:
+    """With the book that loses most in each, if there are several."""
+    stress = ("kind", "=", "stress")
+    total = folder.table("pnl", filters=[stress, ("level", "=", "total")])
+    worst = total.sort_by("pnl")[:_WORST_SCENARIOS].to_pylist()
+    chosen = ("scenario", "in", [row["scenario"] for row in worst])
+    books = folder.table("pnl", filters=[stress, chosen, ("level", "=", "book")]).sort_by("pnl")
+    title = f"worst of {len(total):,} stress scenarios" if len(total) > 1 else "stress scenario"
+    headings, rows = [title, "pnl"], [[row["scenario"], row["pnl"]] for row in worst]
+    if len(books) > len(worst):
+        headings += ["worst book", "its pnl"]
+        for row in rows:
+            (book,) = books.filter(pc.field("scenario") == row[0])[:1].to_pylist()
+            row += [book["name"], book["pnl"]]
+    show_table(headings, rows)
+
+
 def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
+    if "limits" in summary:
+        show_limits(folder.table("limits"))
     totals = folder.table("totals", filters=[("level", "in", ["book", "total"])])
     total, *books = totals.to_pylist()
     columns = [
@@ -107,9 +155,15 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
     if len(books) > len(shown):
         rows.append([f"{len(books) - len(shown):,} smaller books"])
     show_table(["book", *columns], [*rows, ["total", *(total[c] for c in columns)]])
+    if "stress" in folder.job().measures:
+        _show_worst_stress(folder)
     for risk in summary.get("risk", []):
         error = f" (standard error {risk['std_error']:,.2f})" if risk.get("std_error") else ""
         out.print(f"{KIND_NAMES[risk['kind']]} {risk_label(risk)}: {risk['value']:,.2f}{error}")
+    if window := summary.get("stressed_window"):
+        searched = folder.job().stressed_window == WORST_YEAR
+        remark = ", the history's worst year for this book" * searched
+        out.print(f"The stressed window is {window.replace(':', ' to ')}{remark}.")
     for figures in summary.get("revaluation", []):
         if figures["interpolated"]:
             out.print(run_in_words(figures))
@@ -119,6 +173,8 @@ def show_results(folder: RunFolder, summary: dict[str, Any]) -> None:
         f"{summary['seconds']:.1f} s on the {summary['device'].upper()} ({summary['executor']}). "
         f"Results are in {folder.path}"
     )
+    if "limits" in summary:
+        (err if summary["breached"] else out).print(limits_in_words(summary))
     if summary["capped"]:
         err.print(f"{summary['capped']:,} trades reached the cap on paths before the target error.")
     if summary["failed"]:

@@ -12,6 +12,7 @@ import typer
 
 from riskengine.cli.display import (
     err,
+    limits_in_words,
     out,
     progress_bar,
     show_faults,
@@ -41,7 +42,9 @@ FolderArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 
 def conclude(folder: RunFolder, summary: dict[str, Any]) -> None:
     show_results(folder, summary)
-    raise typer.Exit(ExitCode.COMPLETE if summary["complete"] else ExitCode.SOME_FAILED)
+    if not summary["complete"]:
+        raise typer.Exit(ExitCode.SOME_FAILED)
+    raise typer.Exit(ExitCode.BREACHED if summary.get("breached") else ExitCode.COMPLETE)
 
 
 def _run_id(folder: RunFolder) -> str | None:
@@ -100,6 +103,7 @@ def rerun(
     folder: FolderArgument,
     portfolio: Annotated[Path, typer.Argument(help="The whole portfolio, corrected.")],
     out_folder: Annotated[Path, typer.Option("--out", help="A new run folder.")],
+    limits: Annotated[Path | None, typer.Option(help="Limits, in place of the run's own.")] = None,
     **options: Any,
 ) -> None:
     """Run a corrected portfolio on a run's market and settings, pricing only what changed."""
@@ -109,9 +113,11 @@ def rerun(
     check_unchanged(
         earlier, device if options["device"] in (None, "auto") else options["device"], True
     )
-    stored = snapshot_job(earlier, unused=("portfolio",))
+    stored = snapshot_job(earlier, unused=("portfolio", *["limits"] * bool(limits)))
     settings = stored.model_dump(exclude={*Execution.model_fields, "overwrite"} - {"chunk_rows"})
-    given = {name: value for name, value in options.items() if value is not None}
+    given = {
+        name: value for name, value in (options | {"limits": limits}).items() if value is not None
+    }
     own = {"portfolio": portfolio, "out": out_folder, "device": device}
     with _beginning_in(RunFolder(out_folder)), progress_bar() as observer:
         summary = driver.run(make_job(**settings | given | own), observer, earlier=earlier)
@@ -146,11 +152,13 @@ def status(
     while True:
         progress = reader.read()
         if progress.state == "finished":  # which it is only while its results open
-            reader.folder.read_json("summary.json")
+            summary = reader.folder.read_json("summary.json")
             for name in tables_of(reader.folder.job()):
                 reader.folder.table(name, columns=[])
         if (line := progress.describe()) != shown:
             out.print(shown := line)
+        if progress.state == "finished" and "limits" in summary:
+            out.print(limits_in_words(summary))
         if not watch or progress.state not in ("running", "queued"):
             return
         time.sleep(1 if progress.state == "running" else 5)

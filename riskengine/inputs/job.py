@@ -11,7 +11,7 @@ from riskengine.errors import InputError, suggestion
 from riskengine.settings import Job, Options
 
 _Options = TypeVar("_Options", bound=Options)
-_PATHS = ("portfolio", "out", "market", "stress", "history", "payoffs")
+_PATHS = ("portfolio", "out", "market", "stress", "history", "payoffs", "limits")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 
 from riskengine.columns import Array, matrix_of
-from riskengine.measures.results import FAILED, STATUSES, TOTALS, Grouping, TradeResults
+from riskengine.measures.results import FAILED, PRICED, STATUSES, TOTALS, Grouping, TradeResults
 from riskengine.measures.sums import Sums, integers_in, levels_in, sums_of
 from riskengine.measures.totals import from_limbs, limb_totals
 from riskengine.pricers.montecarlo import standard_errors
 from riskengine.pricers.records import BATCHES
 from riskengine.products.base import Column
 
-_COUNTS = (*STATUSES, "incomplete", "left_out")
+DEFAULT, DEFAULT_UNKNOWN = "jump_to_default", "default_unknown"
+_COUNTS = (*STATUSES, "incomplete", "left_out", DEFAULT_UNKNOWN)
 
 
 def additive_among(columns: list[Column], present: Collection[str]) -> list[str]:
@@ -32,7 +33,8 @@ def add_up_totals(results: TradeResults) -> Sums:
     noise = np.vstack([np.empty((0, BATCHES)), *(matrix_of(part["noise"]) for part in parts)])
     noise[results.status[rows] == FAILED] = 0
     statuses = [results.status == code for code in range(len(STATUSES))]
-    lacking = results.missing_from(TOTALS), results.left_out_of()
+    unknown = (results.status == PRICED) & np.isnan(results.numbers[DEFAULT])
+    lacking = results.missing_from(TOTALS), results.left_out_of(), unknown
     names = additive_among(results.columns, results.numbers)
     sums = results.limbs(results.groupings, (results.numbers[name] for name in names))
     for column in results.columns if results.has_legs else ():
@@ -64,6 +66,8 @@ def group_totals(sums: Sums, additive: list[str]) -> pa.Table:
         state = {name: counts[name] for name in STATUSES}
         state = {"trades": sum(state.values()), **state, "complete": counts["incomplete"] == 0}
         state["left_out"] = counts["left_out"]
+        amounts[DEFAULT_UNKNOWN] = counts[DEFAULT_UNKNOWN]
         first = {"value": amounts.pop("value"), "std_error": errors}
         tables.append(pa.table(groups.labels() | state | first | amounts))
-    return pa.concat_tables(tables)
+    found = pa.concat_tables(tables)
+    return found if found[DEFAULT_UNKNOWN][0].as_py() else found.drop_columns(DEFAULT_UNKNOWN)

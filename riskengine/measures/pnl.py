@@ -1,4 +1,4 @@
-"""P&L in stress, historical and simulated scenarios."""
+"""P&L in stress, historical, stressed and simulated scenarios."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from riskengine.columns import Array, Columns
-from riskengine.market.scenarios import Scenarios
+from riskengine.market.factors import Kind
+from riskengine.market.scenarios import MISSING, Scenarios
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope
 from riskengine.measures.contributions import Contributions, Tail, tail_columns
 from riskengine.measures.interpolation import FIT, USUAL_COUNT, node_counts, round_widths
@@ -31,6 +32,10 @@ from riskengine.products.trades import Trades
 from riskengine.settings import Job
 
 VALUATIONS, INTERPOLATION_ERROR = "exact_valuations", "interpolation_error"
+_NO_HISTORY = (
+    "the history does not cover its underlying from {} to {}; add its closes, or name a stand-in "
+    "with --proxies"
+)
 
 
 def _interpolates(kind: str, job: Job) -> bool:
@@ -38,12 +43,24 @@ def _interpolates(kind: str, job: Job) -> bool:
     return kind in CONTRIBUTIONS and job.revaluation == "auto"
 
 
+def _uncovered(trades: Trades, scenarios: Scenarios) -> Array:
+    """Those with a stock whose moves the history lacks."""
+    lacking = np.zeros(len(trades), bool)
+    for one in scenarios.sets if Kind.SPOT in trades.product.needs else ():
+        if (rows := one.by_underlying.get("spot")) is not None:
+            lacking |= (rows[trades.stocks] == MISSING).any(axis=1)
+    return lacking
+
+
 def _groups(
     trades: Trades, kind: str, scenarios: Scenarios, job: Job
 ) -> Iterator[tuple[Trades, Array, list[int]]]:
     """With their rows, and the counts of nodes to try."""
-    for group, rows in fitted_to(scenarios, trades, job):
-        yield group, rows, node_counts(group, len(scenarios)) if _interpolates(kind, job) else []
+    if len(covered := np.flatnonzero(~_uncovered(trades, scenarios))) < len(trades):
+        trades = trades.take(covered)
+    for group, rows in fitted_to(scenarios, trades, job) if len(covered) else ():
+        counts = node_counts(group, len(scenarios)) if _interpolates(kind, job) else []
+        yield group, covered[rows], counts
 
 
 def _add_up_fits(results: TradeResults, kind: str) -> Sums:
@@ -95,6 +112,8 @@ class ScenarioPnl(Measure):
             found.faults |= dict.fromkeys(
                 np.flatnonzero(unfitted).tolist(), FAULTS[Status.NO_METHOD]
             )
+            for place in np.flatnonzero(_uncovered(trades, scenarios)).tolist():
+                found.faults[place] = _NO_HISTORY.format(*scenarios.sets[0].names[[0, -1]])
             parts |= {f"pnl_{kind}": found.sums, f"noise_{kind}": found.noise}
             parts[f"fits_{kind}"] = found.fits
             parts.setdefault("shocked_repair", []).extend(found.repairs)
@@ -127,10 +146,6 @@ class ScenarioPnl(Measure):
             ScenarioResults(sums, scope.job, kind, scenarios)
             for kind, scenarios in scope.scenarios.by_kind().items()
         ]
-        tails = {
-            one.kind: Tail(one.contribution_weights(), int(one.pnl["total"][0].argmin()))
-            for one in kinds
-            if one.kind in CONTRIBUTIONS
-        }
+        tails = {one.kind: Tail(*one.tail()) for one in kinds if one.kind in CONTRIBUTIONS}
         second_pass = Contributions(tails, scope.job.revaluation == "auto") if tails else None
         return Merged((lambda: scenario_tables(kinds),), second_pass)

@@ -12,12 +12,17 @@ from riskengine.market.scenarios import Scenarios
 from riskengine.measures.approximation import add_up_exposures, approximate_pnl
 from riskengine.measures.results import TradeResults, tiled
 from riskengine.measures.revaluation import NOISE_ESTIMATES, NOISE_UNIT
+from riskengine.measures.stressed import scenarios_read
 from riskengine.measures.sums import Groups, Sums, integers_in, levels_in, sums_of
 from riskengine.measures.tail import expected_shortfall, shortfall_weights, value_at_risk
 from riskengine.measures.totals import from_limbs
 from riskengine.settings import Job
 
-CONTRIBUTIONS = {"historical": "es_contribution", "monte_carlo": "mc_es_contribution"}
+CONTRIBUTIONS = {
+    "historical": "es_contribution",
+    "monte_carlo": "mc_es_contribution",
+    "stressed": "stressed_es_contribution",
+}
 
 
 def column_of(kind: str, name: str) -> str:
@@ -72,12 +77,19 @@ class ScenarioResults:
             limbs, present = groups.part_of(sums[f"pnl_{kind}"])
             pnl = np.zeros((len(groups.names), len(scenarios)))
             pnl[present] = from_limbs(integers_in(limbs).reshape(-1, len(scenarios), 3))
+            if groups.level == "total":  # which comes first
+                self._read = scenarios_read(job, kind, pnl[0])
             self.levels.append(groups)
-            self.pnl[groups.level], self._complete[groups.level] = pnl, missing[:, 0] == 0
+            self.pnl[groups.level] = pnl[:, self._read]
+            self._complete[groups.level] = missing[:, 0] == 0
+        self.names = scenarios.names[self._read]
 
-    def contribution_weights(self) -> Array:
-        """Those that give the total's first expected shortfall."""
-        return shortfall_weights(self.pnl["total"][0], self.job.es_confidence[0])
+    def tail(self) -> tuple[Array, int]:
+        """Among all the scenarios that were valued: the weights that give the total's first
+        expected shortfall, and its worst."""
+        total, weights = self.pnl["total"][0], np.zeros(len(self.scenarios))
+        weights[self._read] = shortfall_weights(total, self.job.es_confidence[0])
+        return weights, self._read.start + int(total.argmin())
 
     def _errors(self, groups: Groups, read: Callable[[Array], Array]) -> Array:
         """How far a figure moves, in root mean square, when P&L moves by its sampling error. That
@@ -85,7 +97,7 @@ class ScenarioResults:
         pnl, (noises, noisy) = self.pnl[groups.level], groups.part_of(self._noise)
         errors = np.zeros_like(read(pnl))
         for group, noise in zip(noisy, integers_in(noises), strict=True):
-            draws = _as_errors(noise.reshape(-1, NOISE_ESTIMATES))
+            draws = _as_errors(noise.reshape(-1, NOISE_ESTIMATES)[self._read])
             moves = read(pnl[group] + np.vstack([draws, -draws])) - read(pnl[group])
             errors[group] = np.sqrt((moves**2).mean(axis=0))
         return errors
@@ -95,7 +107,7 @@ class ScenarioResults:
         pnl, complete = self.pnl[grouping.level], self._complete[grouping.level]
         (size, count), approximate = pnl.shape, None
         if self._exposures is not None:
-            approximate = approximate_pnl(self._exposures, grouping, self.scenarios)
+            approximate = approximate_pnl(self._exposures, grouping, self.scenarios)[:, self._read]
 
         def figures(name: str, read: Callable[[Array], Array], each: int) -> dict[str, Array]:
             found = {name: read(pnl).ravel(), "complete": np.repeat(complete, each)}
@@ -105,7 +117,7 @@ class ScenarioResults:
 
         labels = grouping.labels(count) | {
             "kind": pa.repeat(self.kind, size * count),
-            "scenario": tiled(self.scenarios.names, size),
+            "scenario": tiled(self.names, size),
         }
         by_scenario, risk = pa.table(labels | figures("pnl", np.asarray, count)), []
         measures = (
@@ -130,7 +142,7 @@ def scenario_tables(kinds: Sequence[ScenarioResults]) -> dict[str, pa.Table]:
     found: dict[str, list[pa.Table]] = defaultdict(list)
     for grouping in kinds[0].levels:
         by_scenario, risk = zip(*(one.tables(grouping) for one in kinds), strict=True)
-        groups = [np.repeat(np.arange(len(grouping.names)), len(one.scenarios)) for one in kinds]
+        groups = [np.repeat(np.arange(len(grouping.names)), len(one.names)) for one in kinds]
         order = np.argsort(np.concatenate(groups), kind="stable")
         found["pnl"].append(pa.concat_tables(by_scenario).take(order))
         found["risk"] += [table for tables in risk for table in tables]

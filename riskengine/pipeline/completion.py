@@ -16,8 +16,10 @@ from riskengine.executors.base import Executor
 from riskengine.measures import measures_of, result_columns
 from riskengine.measures.base import Scope
 from riskengine.measures.group_totals import additive_among, group_totals
+from riskengine.measures.limits import limits_table
 from riskengine.measures.sums import Sums
 from riskengine.pipeline.dispatch import execute
+from riskengine.pipeline.limits import stored_limits
 from riskengine.pipeline.reduction import Reduction
 from riskengine.pipeline.stages import Stages
 from riskengine.pipeline.summary import peak_memory_bytes, summarise
@@ -85,6 +87,9 @@ def _price_and_reduce(
         tables = _write_tables(
             folder, makers, lambda: reduction.write_trades(scope.job.partitioned)
         )
+        if limits := stored_limits(folder):
+            tables["limits"] = limits_table(limits, tables)
+            write_parquet(folder / "limits.parquet", tables["limits"])
         reduction.tidy()
     if undeclared := tables.keys() - tables_of(scope.job).keys():
         raise TypeError(f"No measure declares the tables {sorted(undeclared)}")

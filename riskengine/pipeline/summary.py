@@ -27,6 +27,12 @@ def summarise(
         risk = tables["risk"].filter(pc.field("level") == "total")
         summary["risk"] = risk.drop_columns(["level", "name", "complete"]).to_pylist()
         summary["revaluation"] = revaluation_figures(tables, sums["pnl"], summary["priced"])
+        stressed = (pc.field("level") == "total") & (pc.field("kind") == "stressed")
+        if len(dates := tables["pnl"].filter(stressed)["scenario"]):
+            summary["stressed_window"] = f"{dates[0]}:{dates[-1]}"
+    if "limits" in tables:
+        summary["limits"] = len(tables["limits"])
+        summary["breached"] = int(tables["limits"]["breached"].to_numpy().sum())
     return summary
 
 

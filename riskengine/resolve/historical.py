@@ -9,13 +9,17 @@ import numpy as np
 
 from riskengine.columns import SAME_DATE, Array, Columns, Ragged
 from riskengine.errors import InputError
+from riskengine.inputs.limits import check_size
 from riskengine.market.factors import Kind, RiskFactor
 from riskengine.market.history import History
 from riskengine.market.scenarios import BY_TENOR_SUFFIX, MISSING, ScenarioSet, check_scenarios
+from riskengine.measures.stressed import YEAR_OF_MOVES
+from riskengine.settings import MAX_SCENARIOS, WORST_YEAR
 
 # A factor that has to be carried forward over more of its window than this has no history.
 _MOST_FILLED = 0.2
 _SUSPICIOUS_MOVE, _SUSPICIOUS_DEVIATIONS = 0.3, 12
+_LONG_WEEKEND = 4  # days by which a range may overhang the history
 
 
 @dataclass
@@ -27,6 +31,7 @@ class FactorMoves:
     ends: Array
     proxies: Mapping[str, str]
     notes: list[dict[str, Any]]
+    outcome: str = "its trades fail"  # if a spot lacks some of the moves
     factors: dict[tuple[RiskFactor, ...], int] = field(default_factory=dict)
     series: list[Array] = field(default_factory=list)
 
@@ -81,7 +86,7 @@ class FactorMoves:
                     self._note(present[0], "proxy", self.ends[holes], f"moves of {stand_in}")
                     moves = np.where(holes, self._own(stand_in), moves)
             if (holes := np.isnan(moves)).any():
-                outcome = "its trades fail" if required else "it stays still"
+                outcome = self.outcome if required else "it stays still"
                 self._note(present[0], "missing", self.ends[holes], f"no history, so {outcome}")
             self.series.append(np.nan_to_num(moves))
             self.factors[present] = MISSING if required and holes.any() else len(self.series)
@@ -177,15 +182,49 @@ def window_of(history: History, window: int, horizon: int) -> tuple[Array, Array
     return ends - horizon, ends
 
 
+def _dates_in(text: str, what: str, other: str = "") -> tuple[np.datetime64, np.datetime64]:
+    try:
+        first, last = (np.datetime64(date.strip(), "D") for date in text.split(":"))
+    except ValueError:
+        raise InputError(
+            f"The {what} '{text}' must be written YYYY-MM-DD:YYYY-MM-DD{other}."
+        ) from None
+    return first, last
+
+
+def _span_of(history: History) -> str:
+    return f"{history.dates[0]} to {history.dates[-1]}" if len(history.dates) else "no dates"
+
+
+def stressed_window_of(history: History, text: str, horizon: int) -> tuple[Array, Array]:
+    """The moves that end within its dates; or all that there are, to search for the worst year."""
+    dates = history.dates
+    ends = np.arange(horizon, len(dates))
+    if text == WORST_YEAR and len(ends) < YEAR_OF_MOVES:
+        raise InputError(
+            f"{history.name} has {len(ends):,} moves up to the valuation date, and its worst year "
+            f"needs {YEAR_OF_MOVES}; give a longer history, or the dates of --stressed-window."
+        )
+    if text != WORST_YEAR:
+        first, last = _dates_in(text, "stressed window", f", or {WORST_YEAR}")
+        # A year or a month stands for all of its days.
+        last = (np.datetime64(text.partition(":")[2].strip()) + 1).astype("M8[D]") - 1
+        ends = ends[(dates[ends] >= first) & (dates[ends] <= last)]
+        if not len(ends) or first < dates[0] - _LONG_WEEKEND or last > dates[-1] + _LONG_WEEKEND:
+            raise InputError(
+                f"The stressed window {text} must run forwards within the history: "
+                f"{_span_of(history)}."
+            )
+    check_size("The stressed window", len(ends), MAX_SCENARIOS, "moves")
+    return ends - horizon, ends
+
+
 def range_of(history: History, replay: str) -> tuple[Array, Array]:
     """From the last close on or before the first date, to the same for the second."""
-    try:
-        first, last = (np.datetime64(date.strip(), "D") for date in replay.split(":"))
-    except ValueError:
-        raise InputError(f"The replay '{replay}' must be written YYYY-MM-DD:YYYY-MM-DD.") from None
+    first, last = _dates_in(replay, "replay")
     start, end = np.searchsorted(history.dates, [first, last], side="right") - 1
-    if start < 0 or start >= end or last > history.dates[-1] + 4:
-        span = f"{history.dates[0]} to {history.dates[-1]}" if len(history.dates) else "no dates"
+    if start < 0 or start >= end or last > history.dates[-1] + _LONG_WEEKEND:
+        span = _span_of(history)
         raise InputError(f"The replay {replay} must run forwards within the history: {span}.")
     return np.array([start]), np.array([end])
 

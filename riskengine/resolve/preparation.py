@@ -20,6 +20,7 @@ from riskengine.notices import Withheld, release, some, warn, withholding
 from riskengine.resolve.columns import portfolio_headings
 from riskengine.resolve.correlations import correlations_for
 from riskengine.resolve.coverage import factors_read, report_on, warn_of_still_factors
+from riskengine.resolve.limits import limits_in, read_limits_file
 from riskengine.resolve.outline import Outline, outline_of
 from riskengine.resolve.portfolio import Portfolio, resolve_rows
 from riskengine.resolve.scenarios import JobScenarios, scenarios_of
@@ -32,7 +33,7 @@ from riskengine.settings import Job
 
 
 def _files_of(job: Job) -> Iterator[Path]:
-    yield from filter(None, (job.portfolio, job.stress, job.history))
+    yield from filter(None, (job.portfolio, job.stress, job.history, job.limits))
     yield from files_by_table(job.market).values() if job.market else ()
 
 
@@ -98,7 +99,7 @@ class Setting:
         # The cells are as large as everything else together, and no longer needed.
         portfolio.rows = portfolio.rows.without_cells()
         job = self.scope.job
-        levels = job.group_by if job.has_scenarios else ()
+        levels = ("product", *job.group_by) if job.limits else job.group_by * job.has_scenarios
         groups = {level: portfolio.names_at(level).unique() for level in levels}
         far = [*resolver.off_their_surfaces]
         return portfolio, Remarks(held, far, factors_read(portfolio), groups)
@@ -114,18 +115,22 @@ class SideInputs:
     stress: Table | None = None
     selectors: frozenset[str] = field(default_factory=frozenset)
     scripts: dict[str, Script] = field(default_factory=dict)
+    limits: Table | None = None
 
     @classmethod
     def read(cls, job: Job) -> "SideInputs":
         stressed = "stress" in job.measures
         if not stressed and (job.stress or job.replays or job.ladder):
             warn("Stress scenarios are given, but --measures does not include stress.")
+        if job.stressed_window and "var" not in job.measures:
+            warn("--stressed-window is given, but --measures does not include var.")
+        limits = read_limits_file(job.limits, job) if job.limits else None
         history, market = _read_history(job), read_market(job.market, job)
         scripts = read_scripts(job.payoffs) if job.payoffs else {}
         if not (stressed and job.stress):
-            return cls(job, market, history, scripts=scripts)
+            return cls(job, market, history, scripts=scripts, limits=limits)
         stress = read_stress_file(job.stress, job)
-        return cls(job, market, history, stress, selectors_in(stress), scripts)
+        return cls(job, market, history, stress, selectors_in(stress), scripts, limits)
 
     def setting(self, name: str, whole: Survey) -> Setting:
         outline, realised = outline_of(name, whole, self.market, self.job), None
@@ -155,7 +160,10 @@ class SideInputs:
             level: pa.chunked_array([chunk.groups[level] for chunk in chunks]).unique()
             for level in chunks[0].groups
         } | {"book": setting.outline.books, "underlying": setting.outline.underlyings}
-        check_cells(names, setting.scenarios.counts)
+        counted = {level: names[level] for level in self.job.levels if level in names}
+        check_cells(counted, setting.scenarios.counts)
+        if self.limits is not None:
+            limits_in(self.limits, self.job, setting.scenarios.all, names)
         release(chunk.warnings for chunk in chunks)
         if far := sorted({name for chunk in chunks for name in chunk.off_their_surfaces}):
             warn(

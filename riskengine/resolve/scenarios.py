@@ -18,6 +18,7 @@ from riskengine.resolve.historical import (
     fitted_degrees,
     range_of,
     simulated,
+    stressed_window_of,
     window_of,
 )
 from riskengine.resolve.outline import Outline
@@ -34,13 +35,14 @@ class JobScenarios:
     job: Job  # with any setting that was fitted
     all: Scenarios = field(default_factory=Scenarios)
     from_history: list[ScenarioSet] = field(default_factory=list)
-    remedies: list[str] = field(default_factory=list)  # for a spot that one of those lacks
+    # Those in which a trade fails if its spot has no moves, each with the remedy.
+    needed: list[tuple[ScenarioSet, str]] = field(default_factory=list)
     notes: list[dict[str, Any]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)  # of each kind, known before any is made
 
     def reject_uncovered(self, portfolio: Portfolio) -> None:
         underlyings = portfolio.labels["underlying"].indices.to_numpy()
-        for moves, remedy in zip(self.from_history, self.remedies, strict=True):
+        for moves, remedy in self.needed:
             lacking = moves.by_underlying["spot"][underlyings] == MISSING
             for group in portfolio.groups:
                 own = (moves.by_underlying["spot"][group.stocks] == MISSING).any(axis=1)
@@ -50,11 +52,14 @@ class JobScenarios:
     def add_moves(
         self, outline: Outline, history: History, kind: str, names: Array, span: tuple[Array, Array]
     ) -> ScenarioSet:
+        """Stressed VaR leaves out a trade that its years lack, so as to change no other measure."""
         underlyings, given = outline.underlyings.to_pylist(), self.job.proxies
         proxies = dict(zip(matched(given, underlyings), given.values(), strict=True))
         if idle := sorted({*proxies} - {"*", *underlyings}):
             warn(f"--proxies names {some(idle)}, which the portfolio does not hold.")
-        found = FactorMoves(history, *span, proxies, self.notes).scenario_set(
+        is_needed = kind != "stressed"
+        outcome = "its trades fail" if is_needed else "its trades are left out of stressed VaR"
+        found = FactorMoves(history, *span, proxies, self.notes, outcome).scenario_set(
             kind, names, underlyings, outline.currencies, outline.reporting_currency, outline.homes
         )
         dates = f"{history.dates[span[0][0]]} to {history.dates[span[1][-1]]}"
@@ -65,7 +70,7 @@ class JobScenarios:
         if history.is_one_ticker:
             remedy = f"{history.name} holds one ticker's bars; name the file after that ticker"
         self.from_history.append(found := replace(found, vol_decay=self.job.vol_decay))
-        self.remedies.append(remedy)
+        self.needed += [(found, remedy)] * is_needed
         return found
 
 
@@ -109,13 +114,20 @@ def scenarios_of(
 ) -> JobScenarios:
     made = JobScenarios(job)
     sets = _stress_sets(made, outline, history, stress) if "stress" in job.measures else []
+    stressed = np.empty(0, int), np.empty(0, int)
+    if history and job.stressed_window and "var" in job.measures:
+        stressed = stressed_window_of(history, job.stressed_window, job.horizon)
     made.counts = {
         "stress": sum(len(one.names) for one in sets),
         "historical (--window)": job.window * ("var" in job.measures),
+        "stressed (--stressed-window)": len(stressed[1]),
         "simulated (--mcvar-scenarios)": job.mcvar_scenarios * ("mcvar" in job.measures),
     }
     check_cells(outline.survey.names, made.counts)
     if history and {"var", "mcvar"} & set(job.measures):
         sets += _history_sets(made, outline, history)
+    if history and len(stressed[1]):
+        names = history.dates[stressed[1]].astype("U10")
+        sets.append(made.add_moves(outline, history, "stressed", names, stressed))
     made.all = Scenarios(tuple(sets))
     return made

@@ -8,12 +8,14 @@ from pydantic import BaseModel
 
 from riskengine.market.folder import files_by_table
 from riskengine.measures import measures_of
+from riskengine.measures.limits import COLUMNS as LIMIT_COLUMNS
 from riskengine.settings import Job
 
 # The summary is written last and removed first: a folder that has one holds a finished run.
 RESULTS = (
     *("summary.json", "report.html", "trades.parquet", "totals.parquet", "vega_buckets.parquet"),
     *("pnl.parquet", "risk.parquet", "sensitivities.parquet", "backtest.parquet", "backtest.json"),
+    "limits.parquet",
 )
 FOLDERS = ("parts", "shards", "plan", "inputs", "attempts", "logs", "slurm")
 OWN_FOLDERS = (*FOLDERS, "trades.parquet")  # which is one if it is partitioned
@@ -33,7 +35,8 @@ _WORKER_LOG = re.compile(r"logs/[^/]+-\d+\.log")
 
 def tables_of(job: Job) -> dict[str, str]:
     """Its result tables, each with the columns that readers count on."""
-    return {n: keys for measure in measures_of(job) for n, keys in measure.tables(job).items()}
+    found = {n: keys for measure in measures_of(job) for n, keys in measure.tables(job).items()}
+    return found | ({"limits": " ".join(LIMIT_COLUMNS.names)} if job.limits else {})
 
 
 def is_working_file(name: str, path: Path) -> bool:
@@ -127,7 +130,7 @@ class _Figure(BaseModel):
 
 
 class _Revaluation(BaseModel):
-    kind: Literal["historical", "monte_carlo"]
+    kind: Literal["historical", "stressed", "monte_carlo"]
     scenarios: int
     interpolated: int
     share: float

@@ -19,7 +19,7 @@ from riskengine.run.folder import FORMAT_VERSION, RunFolder
 from riskengine.run.layout import input_files, snapshot_name, tables_of
 from riskengine.settings import Job
 
-INPUT_NAMES = ("portfolio", "market", "stress", "history", "payoffs")
+INPUT_NAMES = ("portfolio", "market", "stress", "history", "payoffs", "limits")
 _LIBRARIES = (
     "numpy",
     "scipy",
@@ -111,23 +111,33 @@ def snapshot_inputs(folder: RunFolder, manifest: dict[str, Any]) -> None:
                     shutil.copyfile(source, draft)
 
 
+def _check_copy(folder: RunFolder, name: str, entry: dict[str, Any], is_optional: bool) -> None:
+    copy = folder / entry["snapshot"]
+    if _is_copied(folder, name, entry):
+        if _input_digest(name, copy) == entry["sha256"]:
+            return
+        fault, first = f"{copy} has changed since the run copied it", "delete it and "
+    elif is_optional:
+        return
+    else:
+        lost = next(file for file in folder.snapshot_files(name, entry) if not file.exists())
+        fault, first = f"{lost} is missing", ""
+    raise InputError(
+        f"{fault}. Restore it, or start a new run. If {entry['path']} is as it was, you can "
+        f"{first}use `riskengine resume`, which copies it again."
+    )
+
+
 def check_snapshots(folder: RunFolder, optional: tuple[str, ...] = ()) -> None:
     """Refuses copies that are not what the run read. Those that are `optional` may be missing."""
     for name, entry in folder.manifest()["inputs"].items():
-        copy = folder / entry["snapshot"]
-        if _is_copied(folder, name, entry):
-            if _input_digest(name, copy) == entry["sha256"]:
-                continue
-            fault, first = f"{copy} has changed since the run copied it", "delete it and "
-        elif name in optional:
-            continue
-        else:
-            lost = next(file for file in folder.snapshot_files(name, entry) if not file.exists())
-            fault, first = f"{lost} is missing", ""
-        raise InputError(
-            f"{fault}. Restore it, or start a new run. If {entry['path']} is as it was, you can "
-            f"{first}use `riskengine resume`, which copies it again."
-        )
+        _check_copy(folder, name, entry, name in optional)
+
+
+def check_snapshot(folder: RunFolder, name: str) -> Path:
+    """The copy of one input."""
+    _check_copy(folder, name, entry := folder.manifest()["inputs"][name], is_optional=False)
+    return folder / str(entry["snapshot"])
 
 
 def snapshot_job(folder: RunFolder, unused: tuple[str, ...] = ()) -> Job:
