@@ -5,18 +5,44 @@ from typing import TYPE_CHECKING, Any
 from riskengine.errors import InputError, RiskEngineError
 
 if TYPE_CHECKING:
-    from riskengine.api import Run, load_run, price, register, run_job
+    from riskengine.api import (
+        Backtest,
+        Comparison,
+        Run,
+        Trend,
+        WhatIf,
+        backtest,
+        calibrate,
+        compare,
+        import_file,
+        load_run,
+        price,
+        register,
+        run_job,
+        trend,
+        whatif,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
+    "Backtest",
+    "Comparison",
     "InputError",
     "RiskEngineError",
     "Run",
+    "Trend",
+    "WhatIf",
     "__version__",
+    "backtest",
+    "calibrate",
+    "compare",
+    "import_file",
     "load_run",
     "price",
     "register",
     "run_job",
+    "trend",
+    "whatif",
 ]
 
 
@@ -27,3 +53,7 @@ def __getattr__(name: str) -> Any:
     from riskengine import api
 
     return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

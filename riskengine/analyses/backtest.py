@@ -1,5 +1,7 @@
 """Rolling VaR against the next day's P&L of today's book, held unchanged through the history."""
 
+from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,13 @@ from scipy.stats import binom, chi2
 from riskengine.columns import Array
 from riskengine.errors import InputError
 from riskengine.files import published
+from riskengine.inputs.job import make_job
 from riskengine.measures.tail import value_at_risk
 from riskengine.pipeline import driver
 from riskengine.pipeline.stages import Observer
 from riskengine.run.folder import RunFolder, write_json
-from riskengine.settings import Job
+from riskengine.run.manifest import snapshot_job
+from riskengine.settings import MAX_SCENARIOS, Job
 
 
 def _log_likelihood(hits: float, misses: float, chance: float | None = None) -> float:
@@ -52,6 +56,19 @@ def coverage_tests(exceeded: Array, confidence: float) -> dict[str, Any]:
     }
 
 
+def job_to_test(file: Path | None, options: dict[str, Any], scratch: Path) -> Job:
+    """Its portfolio may be a run, whose inputs and settings then serve where `options` are
+    silent."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "portfolio" in given and (given["portfolio"] / "manifest.json").exists():
+        stored = snapshot_job(RunFolder(given["portfolio"]), unused=("stress", "limits"))
+        kept = stored.model_dump(exclude={"out", "overwrite", "scheduler", "executor"})
+        given = kept | given | {"portfolio": stored.portfolio}
+    job = make_job(file, **given)
+    unused: dict[str, Any] = dict.fromkeys(("stress", "ladder", "limits", "stressed_window"))
+    return job.model_copy(update=unused | {"out": job.out or scratch, "replays": ()})
+
+
 def backtest(
     job: Job, days: int, observer: Observer | None = None
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -59,6 +76,10 @@ def backtest(
     backtest.json to that run. Returns its summary, and the tests at each confidence."""
     if job.history is None or job.horizon != 1:
         raise InputError("A backtest needs --history, and a horizon of one day.")
+    if not isinstance(days, Integral) or not 2 <= days <= MAX_SCENARIOS:
+        raise InputError(
+            f"days is {days!r}: it must be a whole number from 2 to {MAX_SCENARIOS:,}."
+        )
     summary = driver.run(
         job.model_copy(update={"measures": ("price", "var"), "window": job.window + days}), observer
     )

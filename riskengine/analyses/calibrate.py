@@ -1,5 +1,6 @@
 """Fits Heston's parameters to a surface. A Jacobian is one launch: every quote under every bump."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,11 @@ class Calibration:
     quotes: int
     rms_vol_error: float
     largest_vol_error: float
+
+    def as_row(self, underlying: str) -> dict[str, str | float]:
+        errors = {name: own for name, own in vars(self).items() if name.endswith("_error")}
+        labels: dict[str, str | float] = {"underlying": underlying, "model": "heston"}
+        return labels | self.parameters | errors | {"quotes": self.quotes}
 
 
 def _targets(market: MarketSnapshot, name: str) -> tuple[Array, Array, Array]:
@@ -107,3 +113,13 @@ def calibrate(market: MarketSnapshot, name: str, backend: Backend) -> Calibratio
         float(np.sqrt(np.mean(errors**2))),
         float(np.abs(errors).max()),
     )
+
+
+def calibrations(
+    market: MarketSnapshot, underlying: str | None, backend: Backend
+) -> Iterator[tuple[str, Calibration]]:
+    """By default, of each underlying that has a surface."""
+    names = [underlying] if underlying else [n for n, e in market.underlyings.items() if e.surface]
+    if not names:
+        raise InputError("The market has no vols table to fit.")
+    return ((name, calibrate(market, name, backend)) for name in names)

@@ -1,9 +1,9 @@
 """What moved between two runs, by revaluation.
 
-The effects add up to `pnl`: the change in value, and the cash that was received. Time ages the
-first run's trades in its own market. The market effects step from that market to the second's, on
-the second run's terms, in the order dividends, spot, vol, rates, credit, FX. The residual is the
-rest: amended terms, and fixings on the days between the runs.
+The effects add up to the change in value and the cash that was received. Three are of dealing, and
+the rest make `pnl`. Time ages the first run's trades in its own market. The market effects step
+from that market to the second's, on the second run's terms, in the order dividends, spot, vol,
+rates, credit, FX. The residual is the rest: amended terms, and fixings between the runs.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,8 @@ from riskengine.columns import Array
 from riskengine.run.folder import RunFolder
 
 MARKET_EFFECTS = ("spot", "vol", "rates", "dividends", "credit")
-EFFECTS = ("new", "dropped", "resized", "time", *MARKET_EFFECTS, "fx", "residual")
+DEALING, PNL_EFFECTS = ("new", "dropped", "resized"), ("time", *MARKET_EFFECTS, "fx", "residual")
+EFFECTS = (*DEALING, *PNL_EFFECTS)
 
 
 def compared(piece: Piece, revaluation: Revaluation, by_greeks: bool) -> tuple[pd.DataFrame, Array]:
@@ -38,8 +39,8 @@ def compared(piece: Piece, revaluation: Revaluation, by_greeks: bool) -> tuple[p
             places, effects = revaluation.effects(old if new else old.take(sound), new)
             for name, effect in effects.items():
                 found[name][places] = effect
-    found["pnl"] = found["change"] + found["cash_flows"]
-    found["residual"] = found["pnl"] - sum(found[name] for name in EFFECTS)
+    found["pnl"] = found["change"] + found["cash_flows"] - sum(found[name] for name in DEALING)
+    found["residual"] = found["pnl"] - sum(found[name] for name in PNL_EFFECTS)
     if by_greeks:
         explained = sum(found[name] for name in BY_GREEKS)
         found["unexplained"] = sum(found[name] for name in MARKET_EFFECTS) - explained

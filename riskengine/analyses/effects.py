@@ -129,8 +129,9 @@ class Revaluation:
             self.interval.note_stand_ins(old.trades.stocks[at][lacking], ~np.isnan(lasts[lacking]))
             return np.where(lacking, np.where(np.isnan(lasts), firsts, lasts), found)
 
-        same = new is not None and new.trades.product is old.trades.product
-        later = new and (old.trades.terms | new.trades.terms if same else old.trades.terms)
+        later = None if new is None else old.trades.terms
+        if new and new.trades.product is old.trades.product:
+            later = old.trades.terms | new.trades.terms
         return Period(self.elapsed, later, closes, functools.partial(_prices_at, self.then))
 
     def _market_effects(self, old: Trades, new: Trades, price: Array) -> Columns:

@@ -35,7 +35,7 @@ def _vol_moves(
         assert surface is not None
         at_first, at_last = (surface.read(own[rows], old.years[rows])[0] for own in (before, after))
         moves[rows] -= at_last - at_first
-    return moves
+    return np.asarray(moves)
 
 
 def split_by_greeks(

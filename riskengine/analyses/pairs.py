@@ -1,6 +1,6 @@
 """Two runs' trades side by side, as each run priced them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,15 +19,18 @@ from riskengine.run.folder import RunFolder
 _LABELS = ["trade_id", "book", "underlying", "currency", "status", "value"]
 
 
+def check_currencies(folders: Sequence[RunFolder]) -> None:
+    named = {folder.read_json("summary.json")["currency"] for folder in folders} - {None}
+    if len(named) > 1:
+        raise InputError(
+            f"The runs report in {' and '.join(sorted(named))}; give them the same --currency."
+        )
+
+
 def elapsed_years(first: RunFolder, second: RunFolder) -> float:
     """Refuses runs that cannot be compared."""
     dates = first.job().date, second.job().date
-    currencies = [folder.read_json("summary.json")["currency"] for folder in (first, second)]
-    if None not in currencies and currencies[0] != currencies[1]:
-        raise InputError(
-            f"The runs report in {currencies[0]} and {currencies[1]}; give "
-            "both the same --currency."
-        )
+    check_currencies((first, second))
     for folder in (first, second):
         folder.check_plan()
     if dates[0] is None or dates[1] is None:

@@ -1,6 +1,7 @@
 """A finished run's resolved trades, ready to be priced again."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from riskengine.backends.base import Backend
 from riskengine.columns import Array
 from riskengine.notices import warn
 from riskengine.products.trades import Trades
+from riskengine.reports.export import export_tables
 from riskengine.run.folder import RunFolder, damaged
 from riskengine.run.shards import StoredPlan, read_shards
 
@@ -50,3 +52,11 @@ def stored_groups(folder: RunFolder, rows: Array) -> list[Trades]:
         if len(wanted) and (chosen := np.isin(first + plan.places(shard.name), wanted)).any():
             found.append(plan.renumbered(plan.rows(shard.name).take(np.flatnonzero(chosen)), first))
     return plan.groups(pa.concat_tables(found, promote_options="permissive")) if found else []
+
+
+def export_run(folder: RunFolder, target: Path, overwrite: bool) -> list[Path]:
+    folder.manifest()
+    folder.read_json("summary.json")
+    for name in folder.table_names():  # a missing one is refused before any is written
+        folder.rows_at(name, np.empty(0, int))
+    return export_tables(target, {n: folder.pieces(n) for n in folder.table_names()}, overwrite)

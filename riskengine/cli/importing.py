@@ -10,7 +10,6 @@ from riskengine.backends import open_backend, resolve_device
 from riskengine.cli.display import out
 from riskengine.cli.options import with_options
 from riskengine.cli.results import DeviceOption, OverwriteOption, TableOption
-from riskengine.errors import InputError
 from riskengine.importers.settings import ImportOptions
 from riskengine.inputs.job import checked
 from riskengine.market.folder import read_market
@@ -45,29 +44,16 @@ def calibrate(
     **options: Any,
 ) -> None:
     """Fit Heston's parameters to volatility surfaces."""
-    from riskengine.analyses.calibrate import calibrate
+    from riskengine.analyses.calibrate import calibrations
 
     data, rows = read_market(market, checked(Reading, options)), []
-    names = (
-        [underlying] if underlying else [n for n, one in data.underlyings.items() if one.surface]
-    )
-    if not names:
-        raise InputError(f"{market} has no vols table to fit.")
-    for name in names:
-        fit = calibrate(data, name, open_backend(resolve_device(device)))
+    for name, fit in calibrations(data, underlying, open_backend(resolve_device(device))):
         out.print(f"{name}: " + ", ".join(f"{key} {x:.6g}" for key, x in fit.parameters.items()))
         out.print(
             f"  over {fit.quotes} quotes, it is off by {100 * fit.rms_vol_error:.2f} volatility "
             f"points RMS, and {100 * fit.largest_vol_error:.2f} at most"
         )
-        rows.append(
-            {
-                "underlying": name,
-                "model": "heston",
-                **fit.parameters,
-                "rms_vol_error": fit.rms_vol_error,
-            }
-        )
+        rows.append(fit.as_row(name))
     if target:
         export_tables(target, {"heston": pa.Table.from_pylist(rows)}, overwrite)
 

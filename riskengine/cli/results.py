@@ -1,24 +1,16 @@
-"""Commands that read finished runs, or ask further questions of them."""
+"""Commands that read finished runs."""
 
-import tempfile
-from collections import deque
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import pyarrow as pa
 import typer
 
-from riskengine.cli.display import err, out, progress_bar, show_failed_trades, show_table
-from riskengine.cli.options import with_options
-from riskengine.cli.runs import FolderArgument, JobOption
-from riskengine.errors import EngineError, ExitCode
-from riskengine.inputs.job import make_job
-from riskengine.reports.export import export_tables
-from riskengine.reports.page import KIND_NAMES, risk_label, write_report
+from riskengine.cli.display import out
+from riskengine.cli.runs import FolderArgument
+from riskengine.errors import EngineError
+from riskengine.reports.changes import Since
+from riskengine.reports.page import write_report
 from riskengine.run.folder import RunFolder
-from riskengine.run.manifest import snapshot_job
-from riskengine.settings import MAX_SCENARIOS, Job
 
 DeviceOption = Annotated[Literal["auto", "cpu", "gpu"], typer.Option(help="auto is the run's own.")]
 TableOption = Annotated[
@@ -27,10 +19,23 @@ TableOption = Annotated[
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 
 
-def report(folder: FolderArgument) -> None:
+def report(
+    folder: FolderArgument,
+    since: Annotated[
+        Path | None, typer.Option(help="An earlier run, to show what has changed since.")
+    ] = None,
+    device: DeviceOption = "auto",
+) -> None:
     """Write a finished run's report.html again."""
-    run = RunFolder(folder)
-    out.print(str(write_report(run, run.read_json("summary.json"))))
+    run, changes = RunFolder(folder), None
+    summary = run.read_json("summary.json")
+    if since is not None:
+        from riskengine.analyses.compare import comparisons
+        from riskengine.analyses.risk_change import risk_change
+
+        runs = RunFolder(since), run
+        changes = Since(runs[0], comparisons(*runs, device), risk_change(*runs, device))
+    out.print(str(write_report(run, summary, changes)))
 
 
 def export(
@@ -41,9 +46,9 @@ def export(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a run's tables as CSV or xlsx."""
-    from riskengine.api import load_run
+    from riskengine.analyses.stored import export_run
 
-    for path in load_run(folder).export(target, overwrite):
+    for path in export_run(RunFolder(folder), target, overwrite):
         out.print(str(path))
 
 
@@ -66,108 +71,4 @@ def explain(folder: FolderArgument, trade_id: str, device: DeviceOption = "auto"
             raise EngineError("The same code on the same kind of device gave another price.")
 
 
-def whatif(
-    folder: FolderArgument,
-    trades: Annotated[Path, typer.Argument(help="A portfolio of the extra trades.")],
-    target: TableOption = None,
-    overwrite: OverwriteOption = False,
-    device: DeviceOption = "auto",
-) -> None:
-    """Show VaR and ES with extra trades, pricing only those."""
-    from riskengine.analyses.whatif import what_if
-
-    with tempfile.TemporaryDirectory() as scratch:
-        table = what_if(RunFolder(folder), trades, Path(scratch), device)
-        columns = ("before", "after", "change", "alone")
-        rows = [
-            [r["name"], f"{KIND_NAMES[r['kind']]} {risk_label(r)}", *(r[c] for c in columns)]
-            for r in table.to_dict("records")
-        ]
-        show_table(["book", "figure", *columns], rows, labels=2)
-        if target:
-            export_tables(target, {"whatif": pa.table(table)}, overwrite)
-        if not table["complete"].all():
-            for run in (RunFolder(folder), RunFolder(Path(scratch))):
-                show_failed_trades(run)
-            raise typer.Exit(ExitCode.SOME_FAILED)
-
-
-def compare(
-    run_a: FolderArgument,
-    run_b: FolderArgument,
-    target: TableOption = None,
-    overwrite: OverwriteOption = False,
-    device: DeviceOption = "auto",
-) -> None:
-    """Split the change in value between two runs by its causes."""
-    import pandas as pd
-
-    from riskengine.analyses.compare import comparisons
-
-    sums: list[pd.DataFrame] = []
-
-    def pieces() -> Iterator[pa.Table]:
-        for table in comparisons(RunFolder(run_a), RunFolder(run_b), device):
-            counted = table.drop(columns="trade_id").assign(left_out=table["change"].isna())
-            sums.append(counted.groupby("book").sum())
-            yield pa.table(table)
-
-    if target:
-        export_tables(target, {"compare": pieces()}, overwrite)
-    else:
-        deque(pieces(), 0)
-    books = pd.concat(sums).groupby("book").sum()
-    left_out = int(books.pop("left_out").sum())
-    largest = books.loc[books["change"].abs().nlargest(40).index].sort_index()
-    show_table(["book", *books.columns], [*largest.itertuples(), ["total", *books.sum()]])
-    if left_out:
-        err.print(f"{left_out:,} trades failed in one run or both, and are left out.")
-        raise typer.Exit(ExitCode.SOME_FAILED)
-
-
-@with_options(Job, without=("measures", "stress", "ladder", "replays", "horizon"))
-def backtest(
-    portfolio: Annotated[
-        Path | None, typer.Argument(help="A portfolio file, or a run whose inputs to use.")
-    ] = None,
-    job: JobOption = None,
-    days: Annotated[int, typer.Option(min=2, max=MAX_SCENARIOS, help="Days to test.")] = 250,
-    **options: Any,
-) -> None:
-    """Test rolling VaR against the next day's P&L of the held book."""
-    from riskengine.analyses.backtest import backtest
-
-    given = {name: value for name, value in options.items() if value is not None} | {
-        "portfolio": portfolio
-    }
-    if portfolio is not None and (portfolio / "manifest.json").exists():
-        stored = snapshot_job(RunFolder(portfolio), unused=("stress",)).model_dump(
-            exclude={"out", "overwrite", "scheduler", "executor"}
-        )
-        given = stored | given | {"portfolio": stored["portfolio"]}
-    with tempfile.TemporaryDirectory() as scratch:
-        settings = make_job(job, **given)
-        settings = settings.model_copy(
-            update={
-                "out": settings.out or Path(scratch),
-                "stress": None,
-                "ladder": None,
-                "replays": (),
-            }
-        )
-        with progress_bar() as observer:
-            summary, tests = backtest(settings, days, observer)
-        rows = [
-            [
-                name.replace("_", " "),
-                *(f"{t[name]:.4g}" if isinstance(t[name], float) else t[name] for t in tests),
-            ]
-            for name in tests[0]
-        ]
-        show_table(rows[0], rows[1:])
-        if summary["failed"]:
-            show_failed_trades(RunFolder(settings.out or Path(scratch)))
-            raise typer.Exit(ExitCode.SOME_FAILED)
-
-
-COMMANDS = (report, export, explain, whatif, compare, backtest)
+COMMANDS = (report, export, explain)

@@ -104,6 +104,12 @@ def _signed(rows: Rows, name: str, quantity: Array, has_signs: bool) -> Array:
     return np.where(signs < 0, -quantity, quantity)
 
 
+def drop_sides(table: Table) -> None:
+    """For a table whose quantities are given their signs."""
+    for name in _tags_named(sorted(QuantityEvidence.of(table, Reading()).sides), _SIDES):
+        del table.columns[name]
+
+
 def read_quantity(rows: Rows, evidence: QuantityEvidence, measures_risk: bool) -> Array:
     """A list of prices needs no quantities, but a risk figure means little without them."""
     table = rows.table

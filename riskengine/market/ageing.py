@@ -47,10 +47,11 @@ class Ageing:
     def seen_later(self, old: Underliers, new: Underliers | None = None) -> Underliers:
         """In `pools`. Every quote keeps its date, except in the tables that `new` shows to be
         quoted by tenor."""
-        changed: Columns = {"smiles": self._slices("smiles", old.smiles, new and new.smiles)}
+        smiles = self._slices("smiles", old.smiles, new.smiles if new else None)
+        changed: Columns = {"smiles": smiles}
         for name, own in vars(old := ex_dividend(old, self.elapsed)).items():
             if isinstance(own, Curves):
-                knots = self._slices("knots", own.knots, new and getattr(new, name).knots)
+                knots = self._slices("knots", own.knots, getattr(new, name).knots if new else None)
                 changed[name] = Curves(own.flat, knots)
             elif name in _DIVIDENDS:
                 changed[name] = replace(own, times=own.times - self.elapsed)

@@ -107,7 +107,8 @@ def test_compare_finds_each_cause(device, tmp_path):
         run(book(*rows, *shared), tmp_path / name, device, date=date, market=market, currency="USD")
 
     found = compare(RunFolder(tmp_path / "a"), RunFolder(tmp_path / "b")).set_index("trade_id")
-    np.testing.assert_allclose(found[list(EFFECTS)].sum(axis=1), found.pnl)
+    np.testing.assert_allclose(found[list(EFFECTS)].sum(axis=1), found.change + found.cash_flows)
+    assert not found.pnl[["new", "dropped"]].any()  # dealing is no profit
     for name in EFFECTS:
         others = found.loc[name, [effect for effect in EFFECTS if effect not in (name, "time")]]
         assert abs(found.loc[name, name]) > 0.1 and others.abs().max() < 2e-3, name

@@ -52,7 +52,9 @@ def compared(folder, trades, date, device="cpu", later=None, spot=None, options=
         inputs = market(folder / f"market_{name}", day, level, **shape)
         assert run(held, folder / name, device, **inputs, **options or {}).summary["complete"]
     found = compare(RunFolder(folder / "a"), RunFolder(folder / "b")).set_index("trade_id")
-    np.testing.assert_allclose(found[list(EFFECTS)].sum(axis=1), found.pnl, atol=1e-9)
+    np.testing.assert_allclose(
+        found[list(EFFECTS)].sum(axis=1), found.change + found.cash_flows, atol=1e-9
+    )
     return found.drop(columns="book") / -30
 
 

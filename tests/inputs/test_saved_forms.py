@@ -170,9 +170,9 @@ def test_imported_files(text, form, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [
-        ("market/vols", "0.22", "22", "--percent"),
-        ("market/curves", "0.04\n", "4\n", "--percent"),
-        ("market/dividends", "2026-02-17", "03/04/2026", "--date-order"),
+        ("market/vols", "0.22", "22", "percent="),
+        ("market/curves", "0.04\n", "4\n", "percent="),
+        ("market/dividends", "2026-02-17", "03/04/2026", "date_order="),
         ("stress", "-0.2,", "-20,", "write -20% as -0.2"),
         ("stress", "-0.2,0.1", ",", "has no moves"),
         ("history", "1310", "soon", "not a number"),

@@ -105,7 +105,7 @@ def test_other_sheets_are_named_and_can_be_chosen(tmp_path):
     assert result.trades.message[2].startswith("sheet Hedges, row 4: quantity")
     with pytest.raises(InputError, match="names Hedgse, but the sheets are Trades, Hedges"):
         run_and_warnings(path, sheet="Trades,Hedgse")
-    with pytest.raises(InputError, match=r"A, B\. Choose one or several with --sheet"):
+    with pytest.raises(InputError, match=r"A, B\. Choose one or several with sheet="):
         run_and_warnings(workbook(path, A=trades, B=trades))
 
 

@@ -330,7 +330,7 @@ def test_missing_market_data_fails_the_trades_that_need_it_by_name(market):
 def test_values_are_in_the_reporting_currency(tmp_path):
     trades = book({"currency": "EUR"}, {"currency": "usd"}, **CALL, quantity=-2, multiplier=100)
     market = write_market(tmp_path / "market", fx={"currency": ["EUR"], "rate": [1.25]})
-    with pytest.raises(InputError, match="--currency"):
+    with pytest.raises(InputError, match="currency="):
         price(trades, market=market)
     result = run(trades, tmp_path / "run", market=market, currency="USD", measures="price,greeks")
     found = result.trades
@@ -405,7 +405,7 @@ def test_expiry_dates(market):
     )
     assert found.status.tolist() == ["expired", "priced", "expired"]
     np.testing.assert_allclose(found.value, [0, 10, 0])
-    with pytest.raises(InputError, match="--date"):
+    with pytest.raises(InputError, match="date="):
         price(book(option(spot=100.0, vol=0.2, rate=0.0)))
 
 
