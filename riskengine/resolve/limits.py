@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +54,7 @@ def _plain(text: str) -> str:
 
 def read_limits_file(path: Path, reading: Reading) -> Table:
     file = read_table(path, _HEADINGS, reading)
+    file.drop_totals(unless_given=("measure",))
     check_size(file.name, len(file), MAX_LIMITS, "rows")
     rows = Rows(file, reading)
     rows.require_columns("level", "measure", "limit")
@@ -144,11 +146,14 @@ def _texts(rows: Rows, name: str) -> list[str]:
 
 
 def _spelled(levels: list[str], names: list[str], groups: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each name as its level has it, if only its case differs."""
+    """Each name as its level has it, if only its case or the encoding of its accents differs."""
     found = np.array(names, object)
     for level, known in groups.items():
         own = np.array(levels) == level
-        found[own] = matched(found[own].tolist(), known)
+        exact, composed = set(known), {normalize("NFC", name): name for name in known}
+        alike = matched([normalize("NFC", name) for name in found[own]], composed)
+        pairs = zip(found[own], alike, strict=True)
+        found[own] = [name if name in exact else composed.get(one, name) for name, one in pairs]
     return list(found)
 
 

@@ -127,7 +127,7 @@ def test_too_many_groups_are_refused_quickly(level, tmp_path):
     write_history(tmp_path / "history.csv")
     options = {"history": tmp_path / "history.csv", "window": 40, "date": DATE, "group_by": level}
     started = time.process_time()
-    with pytest.raises(riskengine.InputError, match=f"limit is 100,000,000.*20,000 by {level}"):
-        options |= {"measures": "mcvar", "mcvar_scenarios": 10_000}
+    with pytest.raises(riskengine.InputError, match=f"limit is 20,000,000.*20,000 by {level}"):
+        options |= {"measures": "mcvar", "mcvar_scenarios": 2000}
         run(frame.assign(underlying="X"), tmp_path / "run", **options)
     assert time.process_time() - started < 10 and not (tmp_path / "run").exists()

@@ -143,6 +143,12 @@ def test_an_untidy_file_reads_as_a_clean_one(job, tmp_path):
         pd.testing.assert_frame_equal(first, other)
 
 
+def test_accents_match_however_they_are_encoded(tmp_path):
+    limits = saved(tmp_path, HEADING + "book,Zu\u0308rich,value,4000,\n", "limits.csv")
+    found = run(STOCKS.assign(book="Z\xfcrich"), tmp_path / "run", limits=limits).table("limits")
+    assert found[["name", "utilisation"]].to_numpy().tolist() == [["Z\xfcrich", 0.5]]
+
+
 @pytest.mark.parametrize(
     ("rows", "said"),
     [
