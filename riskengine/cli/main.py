@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from riskengine import __version__
-from riskengine.cli import clusters, importing, questions, results, runs, tools
+from riskengine.cli import clusters, drill, importing, questions, results, runs, tools
 from riskengine.cli.display import err, out
 from riskengine.errors import ExitCode, RiskEngineError, StalledError
 from riskengine.files import is_disk_full
@@ -82,6 +82,7 @@ def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
 for _command in (
     *runs.COMMANDS,
     *results.COMMANDS,
+    *drill.COMMANDS,
     *questions.COMMANDS,
     *clusters.COMMANDS,
     *importing.COMMANDS,

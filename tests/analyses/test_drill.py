@@ -78,14 +78,11 @@ def test_the_command_shows_and_streams(desk, tmp_path, monkeypatch):
     stored = desk.pnl.query("level == 'desk' and name == 'b' and kind == 'historical'")
     worst = stored.loc[stored.pnl.idxmin()]
     assert done.returncode == 0 and f"Historical scenario {worst.scenario}" in done.stdout
-    assert done.stdout.split()[-6::] == [
-        "3",
-        "more",
-        done.stdout.split()[-4],
-        "desk",
-        "b",
-        f"{worst.pnl:,.2f}",
-    ]
+    *shown, rest, whole = (line.split() for line in done.stdout.strip().splitlines()[-4:])
+    assert whole == ["desk", "b", f"{worst.pnl:,.2f}"] and rest[:2] == ["3", "more"]
+    alone = desk.pnl.query("kind == 'historical' and scenario == @worst.scenario").set_index("name")
+    sizes = alone.pnl[desk.trades.query("desk == 'b'").trade_id].abs()
+    assert {line[0] for line in shown} == set(sizes.nlargest(2).index)
     sums = pd.read_parquet(tmp_path / "b.parquet").groupby("scenario").pnl.sum()
     np.testing.assert_allclose(sums, stored.pnl, atol=1e-9)
     assert command_here(*line, "--out", tmp_path / "b.parquet").returncode == 2
