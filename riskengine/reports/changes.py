@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_BOOKS, _TRADES, _TOP = 100, 5, 10
 _DEALING = {"new": "New trades", "dropped": "Dropped trades", "resized": "Resized trades"}
-_OTHERS = {
+_EFFECTS = {
     **{"time": "Time", "spot": "Spot", "vol": "Vol", "rates": "Rates", "dividends": "Dividends"},
     **{"credit": "Credit", "fx": "FX", "residual": "Residual"},
 }
@@ -29,7 +29,7 @@ _BY_GREEKS = {
 }
 _MOVE = [Field("before", "Then"), Field("after", "Now"), Field("change", "Change")]
 _PNL = Field("pnl", "P&L", bar=True)
-_CAUSES = [Field("dealing", "Trades"), *(Field(*pair) for pair in _OTHERS.items())]
+_CAUSES = [Field(*pair) for pair in _EFFECTS.items()]
 _RISK_PARTS = [Field("trades", "From trades"), Field("market", "From market levels")]
 _RISK_PARTS += [Field("window", "From the window")]
 _TRADE = Field("trade_id", "Trade", "text")
@@ -52,7 +52,7 @@ def _added_up(pieces: Iterable["pd.DataFrame"]) -> tuple["pd.DataFrame", "pd.Dat
 
     books, trades = None, None
     for piece in pieces:
-        piece = piece.assign(dealing=piece[list(_DEALING)].sum(axis=1), failed=piece["pnl"].isna())
+        piece = piece.assign(failed=piece["pnl"].isna())
         sums = piece.drop(columns="trade_id").groupby("book").sum()
         books = pd.concat([books, sums]).groupby("book").sum()
         own = _largest(piece[~piece["failed"]], "pnl").groupby("book").head(_TOP)
@@ -106,38 +106,41 @@ def _by_book(books: "pd.DataFrame", trades: "pd.DataFrame", total: dict[str, Any
     )
 
 
+def _from_value_to_pnl(total: dict[str, Any]) -> Markup:
+    parts = {"Change in value": total["change"], "Cash received": total["cash_flows"]}
+    parts |= {f"Less {name.lower()}": -total[key] for key, name in _DEALING.items() if total[key]}
+    return table(
+        "From the change in value to P&L",
+        [Field("name", "Part", "text"), Field("value", "Amount")],
+        [{"name": name, "value": value} for name, value in parts.items()],
+        {"name": "P&L", "value": total["pnl"]},
+        "Cash is coupons, dividends and settlements. Dealing is taken to be at the model's prices.",
+        first=None,
+    )
+
+
+def _waterfall(title: str, names: dict[str, str], total: dict[str, Any], whole: str) -> Markup:
+    steps = {name: total[key] for key, name in names.items() if abs(total.get(key, 0)) >= 0.005}
+    return charts.waterfall(title, steps, whole) if steps else NOTHING
+
+
 def changes(run: Results, since: Since) -> Section:
     then = Results(since.earlier, since.earlier.read_json("summary.json"))
     books, trades = _added_up(since.pieces)
-    total = books.sum().to_dict()
-    name = since.earlier.path.resolve().name
-    text = f"Against the run {name}" + (f", valued on {then.job.date}." if then.job.date else ".")
-    text += " P&L is the change in value, plus the coupons, dividends and settlements received."
+    total, name = books.sum().to_dict(), since.earlier.path.resolve().name
     failed = f"Incomplete: {counted(int(total['failed']), 'trade')} failed in one run or both."
-    cash = {"Change in value": "change", "Cash received": "cash_flows", "P&L": "pnl"}
-    shown = [_figures(then, run)]
-    shown[0] += table(
-        "P&L",
-        [Field("name", "Part", "text"), Field("value", "Amount")],
-        (parts := [{"name": name, "value": total[key]} for name, key in cash.items()])[:2],
-        parts[2],
-        first=None,
-    )
-    falls = NOTHING
-    for title, names, whole in (
-        ("P&L by cause, from full revaluation", _DEALING | _OTHERS, "P&L"),
-        ("The market's move, by the earlier run's Greeks", _BY_GREEKS, "Market move"),
-    ):
-        if steps := {
-            name: total[key] for key, name in names.items() if abs(total.get(key, 0)) >= 0.005
-        }:
-            falls += charts.waterfall(title, steps, whole)
     movers = trades[:_TOP].to_dict("records")
     blocks = [
-        paragraph(text),
+        paragraph(f"Against the run {name}{f', valued on {then.job.date}' * bool(then.job.date)}."),
         paragraph(failed, "loss") * bool(total["failed"]),
-        side_by_side(*(Markup("<div>{}</div>").format(own) for own in (*shown, falls))),
+        side_by_side(_figures(then, run), _from_value_to_pnl(total)),
         _risk(since.risk),
+        side_by_side(
+            _waterfall("P&L by cause, from full revaluation", _EFFECTS, total, "P&L"),
+            _waterfall(
+                "The market's move, by the earlier Greeks", _BY_GREEKS, total, "Market move"
+            ),
+        ),
         _by_book(books, trades, total),
         table("Trades that moved most", [_TRADE, _PNL, *with_figures(_CAUSES, movers)], movers),
     ]

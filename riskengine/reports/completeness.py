@@ -21,7 +21,7 @@ _FAILURE_FIELDS = (
     *(Field("product", "Product", "text"), Field("message", "Why", "prose")),
 )
 _NOTE_FIELDS = (
-    *(Field("factor", "Series", "text"), Field("kind", "Kind", "text")),
+    *(Field("factor", "Series", "prose"), Field("kind", "Kind", "text")),
     *(Field("count", "Count", "count"), Field("detail", "What was done", "prose")),
     Field("dates", "Dates", "prose"),
 )

@@ -52,7 +52,8 @@ def _cards(run: Results, limits: Limits | None) -> Iterator[Markup]:
     for figure in run.figures:
         note = f"loss over {run.horizon}"
         yield _amount(full_label(figure), figure["value"], note, figure.get("std_error"))
-    for worst in run.stress[:1].to_pylist() if run.stress else ():
+    if stress := run.pnl("stress"):
+        (worst,) = stress.sort_by("pnl")[:1].to_pylist()
         note = f"loss in {worst['scenario']}"
         yield _amount("Worst stress", -worst["pnl"], note, worst.get("std_error"))
     for worst in run.defaults[:1].to_pylist():

@@ -1,14 +1,14 @@
 """Finds the largest trades of many groups in one pass, holding a piece of the trades at a time."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from riskengine.backends.cpu import available_cores
 from riskengine.columns import Array, places_in, positions_within
 from riskengine.inputs.cells import as_text
 from riskengine.measures import result_columns
@@ -39,15 +39,18 @@ class Search:
         self._groups, self._ranks = np.empty(0, int), np.empty(0)
         self._trades: pa.Table | None = None
 
-    def add(self, piece: pa.Table, groups: Array) -> None:
+    def add(self, piece: pa.Table, labels: pa.ChunkedArray | None) -> None:
         ranks = piece[self.column].to_numpy()
         ranks = ranks if self.signed else np.abs(ranks)
         held = len(self._ranks)
         places = np.arange(-held, 0)
-        for start, end in pairwise((*_STEPS, max(len(piece), _STEPS[-1]))):
-            above = start + np.flatnonzero(ranks[start:end] > self._floors[groups[start:end]])
-            kept = self._keep(groups[above], ranks[above])
-            places = np.append(places, above)[kept]
+        for start, end in pairwise([*(step for step in _STEPS if step < len(piece)), len(piece)]):
+            rows = start + np.flatnonzero(ranks[start:end] > self._floors.min())
+            groups = np.zeros(len(rows), int)
+            if labels is not None:
+                groups = places_in(as_text(labels.take(rows)).fill_null(""), self.names)
+            above = ranks[rows] > self._floors[groups]
+            places = np.append(places, rows[above])[self._keep(groups[above], ranks[rows[above]])]
         new = places >= 0
         pieces = [piece[:0] if self._trades is None else self._trades, piece.take(places[new])]
         self._trades = pa.concat_tables(pieces).take(held + np.where(new, new.cumsum() - 1, places))
@@ -80,21 +83,10 @@ def _column_of(level: str, columns: Sequence[str]) -> str:
 
 def search(folder: RunFolder, searches: Sequence[Search], shown: Sequence[str]) -> None:
     """The trades that are found have whichever of the `shown` columns the run has."""
-    present, by_level = folder.columns_of("trades"), defaultdict[str | None, list[Search]](list)
-    for one in searches:
-        by_level[one.level and _column_of(one.level, present)].append(one)
+    present = folder.columns_of("trades")
+    levels = [one.level and _column_of(one.level, present) for one in searches]
     kept = [c for c in dict.fromkeys((*shown, *(s.column for s in searches))) if c in present]
-
-    def add(piece: pa.Table, level: str | None) -> None:
-        if level is not None:
-            labels = as_text(piece[level]).fill_null("").combine_chunks().dictionary_encode()
-        for one in by_level[level]:
-            groups = np.zeros(len(piece), int)
-            if level is not None:
-                groups = places_in(labels.dictionary, one.names)[labels.indices.to_numpy()]
-            one.add(piece.select(kept), groups)
-
-    with ThreadPoolExecutor(len(by_level)) as pool:
-        for piece in folder.pieces("trades", [*dict.fromkeys((*kept, *filter(None, by_level)))]):
-            if len(piece):
-                list(pool.map(add, [piece] * len(by_level), by_level))
+    with ThreadPoolExecutor(available_cores()) as pool:
+        for piece in folder.pieces("trades", [*dict.fromkeys((*kept, *filter(None, levels)))]):
+            labels = [piece[level] if level else None for level in levels]
+            list(pool.map(Search.add, searches, repeat(piece.select(kept)), labels))

@@ -30,7 +30,9 @@ __all__ = [
 
 def _provenance(run: Results) -> Section:
     summary, manifest = run.summary, run.manifest
-    stages = (f"{name} {seconds:,.2f} s" for name, seconds in summary["stage_seconds"].items())
+    stages = (
+        f"{name}\xa0{seconds:,.2f}\xa0s" for name, seconds in summary["stage_seconds"].items()
+    )
     inputs = (
         f"{Path(entry['path']).name or name} ({entry['sha256'][:8]})"
         for name, entry in manifest["inputs"].items()

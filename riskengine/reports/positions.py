@@ -8,12 +8,13 @@ import pyarrow as pa
 from markupsafe import Markup
 
 from riskengine.columns import places_in
+from riskengine.measures.group_totals import DEFAULT_UNKNOWN
 from riskengine.measures.risk import CONTRIBUTIONS
 from riskengine.reports.frame import NOTHING, heading, tabs
 from riskengine.reports.largest import Search, search
 from riskengine.reports.results import Results, highest, where
 from riskengine.reports.tables import Field, Inner, Row, table, with_figures
-from riskengine.reports.text import COLUMN_NAMES, KIND_NAMES, level_name, risk_label
+from riskengine.reports.text import COLUMN_NAMES, KIND_NAMES, counted, level_name, risk_label
 
 _TOP, _MOST_ISSUERS, _MOST_BONDS, _MOST_FIGURES = 10, 100, 200, 7
 _MANY_GROUPS, _TRADES_OF_MANY = 50, 5
@@ -171,12 +172,17 @@ class Positions:
         if not self._issuers:
             return NOTHING
         rows = self._issuers.totals.to_pylist()
+        for row in rows:
+            row["complete"] &= not row.get(DEFAULT_UNKNOWN)
+        note = "Each issuer alone, with its stock at zero, and net of hedges."
+        if unknown := self.run.total.get(DEFAULT_UNKNOWN):
+            note += f" It lacks {counted(unknown, 'trade')} with no value on default."
         fields = [_DEFAULT, _COUNTS[0], _PLAIN_VALUE, *with_figures([_DELTA, _GREEKS[4]], rows)]
         return table(
             "Worst defaults by issuer",
             [Field("name", "Issuer", "text"), *fields],
             rows,
-            note="Each issuer alone, with its stock at zero, and net of hedges.",
+            note=note,
             inner=self._issuers.inner([_DEFAULT, _PLAIN_VALUE]),
             more=self._issuers.more,
             first=_TOP,

@@ -47,8 +47,13 @@ class Results:
         self.groups = {level: where(totals, level=level) for level in levels}
         sizes = [len(table) for table in self.groups.values()]
         self.room = dict(zip(levels, shares_of(_MOST_GROUPS, sizes), strict=True))
-        self.figures: list[dict[str, Any]] = summary.get("risk", [])
-        self.tails = [kind for kind in KIND_NAMES if any(f["kind"] == kind for f in self.figures)]
+        self.figures: list[dict[str, Any]] = [
+            figure
+            for kind in KIND_NAMES
+            for figure in summary.get("risk", [])
+            if figure["kind"] == kind
+        ]
+        self.tails = list(dict.fromkeys(figure["kind"] for figure in self.figures))
 
     def read(self, name: str, filters: Any = None) -> pa.Table | None:
         """None if the run has no such table."""

@@ -12,7 +12,7 @@ from riskengine.reports.tables import Field, Inner, table, with_figures
 from riskengine.reports.text import level_name, shortened
 from riskengine.resolve.stress import LADDER_SPOTS, LADDER_VOLS
 
-_MOST_SCENARIOS, _MOST_GROUPS, _COLUMNS, _LONGEST_HEADING = 50, 100, 4, 60
+_MOST_SCENARIOS, _MOST_GROUPS, _COLUMNS, _LONGEST_HEADING = 50, 100, 6, 60
 
 
 def _scenarios(run: Results, stress: pa.Table) -> Markup:
@@ -44,9 +44,10 @@ def _by_group(level: str, cells: pa.Table, stress: pa.Table) -> Markup:
     pnl, complete = np.zeros((len(names), len(stress))), np.ones(len(names), bool)
     pnl[groups[columns >= 0], columns[columns >= 0]] = cells["pnl"].to_numpy()[columns >= 0]
     complete[groups] = cells["complete"].to_numpy()
+    has_room = len(scenarios) <= _COLUMNS
     shown = [
         Field(str(n), shortened(name, _LONGEST_HEADING), shaded=True)
-        for n, name in enumerate(scenarios[:_COLUMNS])
+        for n, name in enumerate(scenarios if has_room else scenarios[: _COLUMNS - 2])
     ]
 
     def row(name: str, own: np.ndarray, is_complete: bool) -> dict[str, object]:
@@ -57,7 +58,7 @@ def _by_group(level: str, cells: pa.Table, stress: pa.Table) -> Markup:
     order = highest(-pnl.min(axis=1), _MOST_GROUPS)
     rows = list(map(row, names.take(order).to_pylist(), pnl[order], complete[order]))
     fields = [Field("name", level_name(level).capitalize(), "text"), *shown]
-    if len(scenarios) > _COLUMNS:
+    if not has_room:
         fields += [Field("worst", "Its worst", shaded=True), Field("scenario", "In", "text")]
     total = row("Total", stress["pnl"].to_numpy(), stress["complete"][0].as_py())
     title = f"Stress by {level_name(level)}"

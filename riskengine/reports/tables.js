@@ -26,7 +26,7 @@ function brief(amount) {
 function cell(value, style) {
   if (value === null) return element("td");
   if (style === "text") {
-    const parts = value.split(/(?<=[/_;])/).flatMap(part => [element("wbr"), part]);
+    const parts = value.split(/(?<=[/_;:=|])(?=\S)|(?<=\.)(?=\p{L})/u).flatMap(part => [element("wbr"), part]);
     return element("td", {className: style}, ...parts.slice(1));
   }
   if (style === "move") return element("td", {}, `${value > 0 ? "+" : ""}${fixed(100 * value, 1)}%`);
@@ -105,7 +105,8 @@ function setUpTable(figure) {
   filter.oninput = draw;
   more.onclick = () => { showsAll = !showsAll; draw(); };
   if (rows.length > 5) figure.querySelector("figcaption").append(filter);
-  figure.querySelector(".rest").prepend(count, more);
+  figure.querySelector(".rest").prepend(count);
+  figure.querySelector(".rest").append(more);
   draw();
 }
 

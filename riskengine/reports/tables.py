@@ -18,7 +18,7 @@ FIRST_ROWS = 12
 NEAR = 0.8  # of a limit
 _VISIBLE_ERROR = 1e-3  # of a figure; a smaller one is beyond the digits that show
 _TEXTS = ("text", "prose", "day")
-_LONGEST_INNER_TEXT = 60
+_LONGEST_NAME, _LONGEST_INNER_TEXT = 120, 60
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "amount": brief,
     "count": "{:,}".format,
@@ -75,7 +75,8 @@ def _cell(field: Field, row: Row, scale: float, suffix: str) -> str:
     value = row.get(field.key)
     if field.style in _TEXTS:
         text = "" if is_blank(value) else str(value) or BLANK * (field.style == "text")
-        return f'<td class="{field.style}">{label(text)}{suffix}</td>'
+        shown = label(text, _LONGEST_NAME) if field.style == "text" else label(text)
+        return f'<td class="{field.style}">{shown}{suffix}</td>'
     if is_blank(value):
         return "<td></td>"
     assert value is not None

@@ -15,7 +15,7 @@ COLUMN_NAMES = {
 BLANK = "(blank)"
 _LONGEST_TEXT = 400
 _SUFFIXES = ((1e12, "tn"), (1e9, "bn"), (1e6, "m"), (1e3, "k"))
-_SEPARATOR = re.compile(r"(?<=[/_;])(?=.)")
+_SEPARATOR = re.compile(r"(?<=[/_;:=|])(?=\S)|(?<=\.)(?=[^\W\d])")
 
 
 def risk_label(figure: dict[str, Any]) -> str:
@@ -49,6 +49,6 @@ def shortened(text: str, longest: int = _LONGEST_TEXT) -> str:
     return text if len(text) <= longest else text[:longest] + "…"
 
 
-def label(text: str) -> Markup:
+def label(text: str, longest: int = _LONGEST_TEXT) -> Markup:
     """Escaped, and free to wrap between the parts of a name such as europe/analytics."""
-    return Markup("<wbr>".join(map(html.escape, _SEPARATOR.split(shortened(text)))))
+    return Markup("<wbr>".join(map(html.escape, _SEPARATOR.split(shortened(text, longest)))))
