@@ -33,6 +33,17 @@ window = {window}
 ladder = true
 group_by = ["sector"]
 """
+_DEMO_WINDOW = 100
+# Their vega by bucket under local volatility would take the demo past a minute on two cores.
+_DEMO_FLAT = ("autocallable", "digital", "lookback")
+# Each for a hundred trades.
+_DEMO_LIMITS = (
+    ("total", "", "var", 75_000),
+    ("total", "", "worst_stress", 600_000),
+    ("total", "", "vega_1pt", 10_000),
+    ("book", "*", "var", 60_000),
+    ("underlying", "*", "jump_to_default", 2_500_000),
+)
 
 
 def _underlyings(count: int, generator: np.random.Generator) -> pd.DataFrame:
@@ -106,6 +117,13 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
     )
 
 
+def _marks(portfolio: pd.DataFrame, names: pd.DataFrame) -> pd.Series:
+    """A rounded corner between parity and a bond floor, which is within a few points of fair."""
+    spots = portfolio["underlying"].map(names.set_index("underlying")["spot"])
+    parity, floor = 100 * spots / portfolio["conversion_price"], 97
+    return ((parity + floor) / 2 + np.hypot((parity - floor) / 2, 8)).round(2)
+
+
 def _notes(count: int, names: pd.DataFrame) -> pd.DataFrame:
     """Autocallables that were sold on the worse of two stocks."""
     first, second = (names.iloc[np.arange(n, n + count) % len(names)] for n in (0, 1))
@@ -173,6 +191,7 @@ def write_sample(
     file_format: str = "csv",
     window: int = 500,
     notes: int = 0,
+    for_demo: bool = False,
 ) -> Path:
     """Returns the job file that runs it all. The notes are among the trades."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -190,6 +209,9 @@ def write_sample(
         pairs.assign(correlation=_MARKET_SHARE**2).to_csv(
             folder / "market/correlations.csv", index=False
         )
+    if for_demo:
+        portfolio["model"] = portfolio["product"].map(dict.fromkeys(_DEMO_FLAT, "black_scholes"))
+        portfolio["market_price"] = _marks(portfolio, names)
     book = folder / f"portfolio.{file_format}"
     {"csv": portfolio.to_csv, "parquet": portfolio.to_parquet}[file_format](book, index=False)
     for name, table in _market(names, generator).items():
@@ -201,3 +223,15 @@ def write_sample(
     )
     (folder / "job.toml").write_text(_JOB.format(portfolio=book.name, date=DATE, window=window))
     return folder / "job.toml"
+
+
+def write_demo(folder: Path, trades: int, seed: int) -> Path:
+    """The sample, with something for each part of the report: marks, sensitivities and limits."""
+    notes = min(3, trades // 20)
+    job = write_sample(folder, trades, seed, window=_DEMO_WINDOW, notes=notes, for_demo=True)
+    limits = pd.DataFrame(_DEMO_LIMITS, columns=["level", "name", "measure", "limit"])
+    limits["limit"] *= round(np.sqrt(trades / 100), 1)
+    limits.to_csv(folder / "limits.csv", index=False)
+    text = job.read_text().replace('"greeks", ', '"greeks", "sensitivities", ')
+    job.write_text(text + 'limits = "limits.csv"\n')
+    return job

@@ -30,8 +30,8 @@ def demo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
     **options: Any,
 ) -> None:
-    """Price a made-up mixed book, with Greeks, stress and VaR, on an embedded Dask cluster."""
-    from riskengine.synthetic import write_sample
+    """Price a made-up mixed book, with Greeks, stress, VaR and limits, on an embedded cluster."""
+    from riskengine.synthetic import write_demo
 
     if out_folder is None:
         out_folder = next(
@@ -39,8 +39,12 @@ def demo(
         )
     options["executor"] = options["executor"] or "dask"
     with tempfile.TemporaryDirectory() as scratch:
-        job_file = write_sample(Path(scratch), trades, seed, window=100, notes=min(3, trades // 20))
-        run_and_show(make_job(job_file, out=out_folder, overwrite=overwrite, **options))
+        job_file = write_demo(Path(scratch), trades, seed)
+        try:
+            run_and_show(make_job(job_file, out=out_folder, overwrite=overwrite, **options))
+        except typer.Exit as end:
+            if end.exit_code != ExitCode.BREACHED:  # another seed's book may breach made-up limits
+                raise
 
 
 def generate(

@@ -241,6 +241,9 @@ def test_demo(device, tmp_path):
         "stress",
         "historical",
     }
+    report = (result.path / "report.html").read_text("utf-8")
+    for title in ("Limits by utilisation", "Vega by tenor and moneyness", "Cheap by"):
+        assert title in report
 
 
 def test_generate_makes_a_valid_job_and_loses_nothing(tmp_path):
