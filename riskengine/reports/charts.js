@@ -38,8 +38,8 @@ function onHover(plot, renderers, mode = "mouse") {
 
 // A legend of our own wraps, where Bokeh's would be cut off.
 function addLegend(figure, entries) {
-  const keys = entries.map(([name, colour]) => element("span", {},
-    element("span", {style: `color: ${colour}`}, "■\u00a0"), name, " \u2003"));
+  const keys = entries.map(([name, colour]) => element("span", {className: "key"},
+    element("span", {style: `color: ${colour}`}, "■\u00a0"), name));
   figure.querySelector("figcaption").after(element("p", {className: "note"}, ...keys));
 }
 

@@ -42,7 +42,8 @@ def by_date(
 
 
 def histogram(title: str, pnl: Array, levels: Mapping[str, float]) -> Markup:
-    counts, edges = np.histogram(pnl, int(np.clip(2 * np.sqrt(len(pnl)), 5, 80)))
+    span = pnl.min(initial=0), pnl.max(initial=0)
+    counts, edges = np.histogram(pnl, int(np.clip(2 * np.sqrt(len(pnl)), 5, 80)), span)
     bins = {"counts": counts.tolist(), "edges": edges.tolist()}
     return _chart(title, kind="histogram", levels=list(levels.items()), **bins)
 

@@ -12,7 +12,7 @@ from riskengine.reports.frame import NOTHING, Section, facts
 from riskengine.reports.results import Results
 from riskengine.reports.revaluation import run_in_words
 from riskengine.reports.tables import Field, table
-from riskengine.reports.text import counted
+from riskengine.reports.text import brief, counted
 from riskengine.run.folder import RunFolder
 
 _MOST_FAILURES, _MOST_NOTES, _OPEN_WARNINGS = 200, 100, 20
@@ -90,7 +90,7 @@ def _scenarios(run: Results) -> Iterator[tuple[str, str]]:
     if run.tails and job.proxies:
         yield "Proxies", some([f"{proxy} for {name}" for name, proxy in job.proxies.items()]) + "."
     for figures in run.summary.get("revaluation", []):
-        yield "Revaluation", run_in_words(figures)
+        yield "Revaluation", run_in_words(figures, brief)
     if "pnl" in run.tables:
         yield "Scenarios", "Trades do not age, and nothing is rehedged."
 

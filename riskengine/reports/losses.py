@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from riskengine.reports.results import Results, highest, where
+from riskengine.columns import places_in
+from riskengine.reports.results import Results, where
 from riskengine.reports.tables import Field
 
 PNL = Field("pnl", "P&L")
@@ -31,13 +33,15 @@ class Losses:
     ) -> tuple[list[dict[str, Any]], list[list[dict[str, Any]]]]:
         """The total's rows, each with its worst book, and each one's worst underlyings."""
 
-        def worst(table: pa.Table, scenario: str, most: int) -> list[dict[str, Any]]:
-            own = where(table, scenario=scenario)
-            return list(own.take(highest(-own["pnl"].to_numpy(), most)).to_pylist())
+        def worst(level: str, most: int) -> list[list[dict[str, Any]]]:
+            own = where(self._pnl, kind=kind, level=level)
+            scenarios = places_in(own["scenario"], totals["scenario"])
+            order = np.lexsort((own["pnl"].to_numpy(), scenarios))
+            ends = np.bincount(scenarios, minlength=len(totals)).cumsum()
+            return [own.take(rows[:most]).to_pylist() for rows in np.split(order, ends[:-1])]
 
-        books, stocks = (where(self._pnl, kind=kind, level=own) for own in ("book", "underlying"))
         rows = totals.to_pylist()
-        for row in rows if self._has_books else ():
-            (book,) = worst(books, row["scenario"], 1)
-            row |= {"worst_book": book["name"], "worst_book_pnl": book["pnl"]}
-        return rows, [worst(stocks, row["scenario"], _LOSERS) for row in rows]
+        if self._has_books:
+            for row, (book,) in zip(rows, worst("book", 1), strict=True):
+                row |= {"worst_book": book["name"], "worst_book_pnl": book["pnl"]}
+        return rows, worst("underlying", _LOSERS)

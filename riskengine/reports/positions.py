@@ -91,10 +91,10 @@ class Positions:
 
     def _bond_searches(self) -> list[Search]:
         """Those that are furthest from their marks, and then the largest."""
-        columns = self.run.folder.columns_of("trades")
-        ranks = [name for name in ("cheapness", "value") if name in columns]
         if not where(self.run.groups["product"], name="convertible"):
             return []
+        columns = self.run.folder.columns_of("trades")
+        ranks = [name for name in ("cheapness", "value") if name in columns]
         return [Search(rank, _MOST_BONDS, "product", ["convertible"]) for rank in ranks]
 
     def _value_table(self, groups: _Groups) -> Markup:
@@ -141,7 +141,7 @@ class Positions:
         if len(fields) > 2 and total["by_greeks"] is not None:
             fields.insert(3, Field("by_greeks", f"{fields[2].heading} by Greeks"))
         return table(
-            f"VaR and ES by {level_name(groups.level)}",
+            f"{'VaR and ' * (len(fields) > 2)}ES by {level_name(groups.level)}",
             fields,
             rows,
             total,

@@ -1,5 +1,6 @@
 """What was interpolated in a run, and how close it came."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -38,7 +39,7 @@ def revaluation_figures(
     return found
 
 
-def run_in_words(figures: dict[str, Any]) -> str:
+def run_in_words(figures: dict[str, Any], amount: Callable[[float], str] = "{:,.2f}".format) -> str:
     scenarios = f"{figures['scenarios']:,} {_NAMES[figures['kind']]} scenarios"
     if not figures["interpolated"]:
         return f"Every trade was valued in each of the {scenarios}."
@@ -46,8 +47,8 @@ def run_in_words(figures: dict[str, Any]) -> str:
         f"{figures['interpolated']:,} trades ({figures['share']:.1%}) had their {scenarios} "
         f"interpolated, from {figures['mean_valuations']:.0f} exact valuations on average"
         f"{'; the rest were valued in each' * (figures['share'] < 1)}. In the worst scenario, "
-        f"{figures['worst_scenario']}, the total P&L of {figures['worst_pnl']:,.2f} is "
-        f"{abs(figures['gap']):,.2f} from direct valuation."
+        f"{figures['worst_scenario']}, the total P&L of {amount(figures['worst_pnl'])} is "
+        f"{amount(abs(figures['gap']))} from direct valuation."
     )
 
 

@@ -1,12 +1,13 @@
 """report.html in a real browser, against the run's own tables as pandas reads them."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from browsing import FAULTS, SHOW_EVERYTHING, cells, chromium, figure, open_row, opened
-from helpers import CALL, DATE, book, command_here, run, write_history, write_market
+from helpers import BOND, CALL, DATE, book, command_here, run, write_history, write_market
 
 from riskengine.cli.display import show_results
 from riskengine.reports.text import brief
@@ -375,6 +376,34 @@ def test_every_warning_is_near_the_top_as_text(browser, tmp_path, capsys):
     assert capsys.readouterr().err.startswith("25 warnings")
     show_results(RunFolder(small.path), summary | {"warnings": []})
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        CALL | {"vol": "high"},
+        CALL | {"years": None, "expiry": "2020-01-01"},
+        CALL | {"quantity": 0},
+        {"product": "cash", "quantity": 1e15},
+        BOND | {"conversion_price": -1},
+    ],
+    ids=["failed", "expired", "closed", "cash", "bad bond"],
+)
+def test_a_book_with_no_risk_has_a_report(browser, inputs, tmp_path, terms):
+    rows = book(
+        {"book": "A", "rating": 1.5}, {"book": "B"}, **terms, underlying="X", currency="USD"
+    )
+    options = {"history": inputs / "history.csv", "window": 2, "date": DATE, "group_by": "rating"}
+    found = run(
+        rows,
+        tmp_path / "run",
+        measures="sensitivities,stress,var,mcvar",
+        **options | {"mcvar_scenarios": 10},
+    )
+    assert command_here("report", found.path, "--since", found.path).returncode in (0, 3)
+    with opened(browser, found.path / "report.html", 800) as page:
+        assert sorted(cells(figure(page, "Value and Greeks by book")).index.str[0]) == ["A", "B"]
+        assert not re.search(r"\b(nan|inf|None|undefined)\b", page.inner_text("main"), re.I)
 
 
 def test_its_size_is_bounded_however_many_groups_there_are(inputs):
