@@ -7,17 +7,22 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Array, matrix_of, places_in
+from riskengine.columns import Array, matrix_of
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.approximation import add_up_exposures, approximate_pnl
 from riskengine.measures.results import TradeResults, tiled
 from riskengine.measures.revaluation import NOISE_ESTIMATES, NOISE_UNIT
+from riskengine.measures.stressed import scenarios_read
 from riskengine.measures.sums import Groups, Sums, integers_in, levels_in, sums_of
 from riskengine.measures.tail import expected_shortfall, shortfall_weights, value_at_risk
 from riskengine.measures.totals import from_limbs
 from riskengine.settings import Job
 
-CONTRIBUTIONS = {"historical": "es_contribution", "monte_carlo": "mc_es_contribution"}
+CONTRIBUTIONS = {
+    "historical": "es_contribution",
+    "monte_carlo": "mc_es_contribution",
+    "stressed": "stressed_es_contribution",
+}
 
 
 def column_of(kind: str, name: str) -> str:
@@ -27,21 +32,18 @@ def column_of(kind: str, name: str) -> str:
 
 def _add_up_parts(trades: TradeResults, part: str, width: int) -> pa.Table:
     """For each level's groups that have any."""
-    total, *groupings = trades.risk_groupings
-    ranks = {g.level: places_in(trades.numbering[g.level], g.names) for g in groupings}
-    sums: dict[str, dict[int, Array]] = {g.level: {} for g in trades.risk_groupings}
+    codes = {grouping.level: grouping.codes for grouping in trades.risk_groupings}
+    sums: dict[str, dict[int, Array]] = {level: {} for level in codes}
     for table in trades.parts(part):
-        added = matrix_of(table["limbs"])
-        is_book, groups = table["is_book"].to_numpy(), table["group"].to_numpy()
-        for level, own in (("book", is_book), ("underlying", ~is_book)):
-            for group, amounts in zip(ranks[level][groups[own]].tolist(), added[own], strict=True):
-                sums[level][group] = sums[level].get(group, 0) + amounts
+        keys = (table[name].to_pylist() for name in ("level", "member"))
+        for level, member, amounts in zip(*keys, matrix_of(table["limbs"]), strict=True):
+            group = int(codes[level][member])
+            sums[level][group] = sums[level].get(group, 0) + amounts
     if sums["book"]:
-        sums[total.level][0] = np.sum(list(sums["book"].values()), axis=0)
+        sums["total"][0] = np.sum(list(sums["book"].values()), axis=0)
     tables = []
     for grouping in trades.risk_groupings:
-        # In a rerun, a group that has left this chunk has P&L that adds up to nothing.
-        present = sorted(group for group in sums[grouping.level] if group >= 0)
+        present = sorted(sums[grouping.level])
         rows = np.array([sums[grouping.level].pop(group) for group in present], np.int64)
         tables.append(sums_of(grouping.keys(np.array(present, int)), rows.reshape(-1, width)))
     return pa.concat_tables(tables)
@@ -65,7 +67,7 @@ def _as_errors(noise: Array) -> Array:
 
 
 class ScenarioResults:
-    """P&L in one kind of scenario, for the total, the books and the underlyings."""
+    """P&L in one kind of scenario, for the total and every group."""
 
     def __init__(self, sums: Sums, job: Job, kind: str, scenarios: Scenarios) -> None:
         self.job, self.kind, self.scenarios = job, kind, scenarios
@@ -75,12 +77,19 @@ class ScenarioResults:
             limbs, present = groups.part_of(sums[f"pnl_{kind}"])
             pnl = np.zeros((len(groups.names), len(scenarios)))
             pnl[present] = from_limbs(integers_in(limbs).reshape(-1, len(scenarios), 3))
+            if groups.level == "total":  # which comes first
+                self._read = scenarios_read(job, kind, pnl[0])
             self.levels.append(groups)
-            self.pnl[groups.level], self._complete[groups.level] = pnl, missing[:, 0] == 0
+            self.pnl[groups.level] = pnl[:, self._read]
+            self._complete[groups.level] = missing[:, 0] == 0
+        self.names = scenarios.names[self._read]
 
-    def contribution_weights(self) -> Array:
-        """Those that give the total's first expected shortfall."""
-        return shortfall_weights(self.pnl["total"][0], self.job.es_confidence[0])
+    def tail(self) -> tuple[Array, int]:
+        """Among all the scenarios that were valued: the weights that give the total's first
+        expected shortfall, and its worst."""
+        total, weights = self.pnl["total"][0], np.zeros(len(self.scenarios))
+        weights[self._read] = shortfall_weights(total, self.job.es_confidence[0])
+        return weights, self._read.start + int(total.argmin())
 
     def _errors(self, groups: Groups, read: Callable[[Array], Array]) -> Array:
         """How far a figure moves, in root mean square, when P&L moves by its sampling error. That
@@ -88,7 +97,7 @@ class ScenarioResults:
         pnl, (noises, noisy) = self.pnl[groups.level], groups.part_of(self._noise)
         errors = np.zeros_like(read(pnl))
         for group, noise in zip(noisy, integers_in(noises), strict=True):
-            draws = _as_errors(noise.reshape(-1, NOISE_ESTIMATES))
+            draws = _as_errors(noise.reshape(-1, NOISE_ESTIMATES)[self._read])
             moves = read(pnl[group] + np.vstack([draws, -draws])) - read(pnl[group])
             errors[group] = np.sqrt((moves**2).mean(axis=0))
         return errors
@@ -98,7 +107,7 @@ class ScenarioResults:
         pnl, complete = self.pnl[grouping.level], self._complete[grouping.level]
         (size, count), approximate = pnl.shape, None
         if self._exposures is not None:
-            approximate = approximate_pnl(self._exposures, grouping, self.scenarios)
+            approximate = approximate_pnl(self._exposures, grouping, self.scenarios)[:, self._read]
 
         def figures(name: str, read: Callable[[Array], Array], each: int) -> dict[str, Array]:
             found = {name: read(pnl).ravel(), "complete": np.repeat(complete, each)}
@@ -108,7 +117,7 @@ class ScenarioResults:
 
         labels = grouping.labels(count) | {
             "kind": pa.repeat(self.kind, size * count),
-            "scenario": tiled(self.scenarios.names, size),
+            "scenario": tiled(self.names, size),
         }
         by_scenario, risk = pa.table(labels | figures("pnl", np.asarray, count)), []
         measures = (
@@ -133,7 +142,7 @@ def scenario_tables(kinds: Sequence[ScenarioResults]) -> dict[str, pa.Table]:
     found: dict[str, list[pa.Table]] = defaultdict(list)
     for grouping in kinds[0].levels:
         by_scenario, risk = zip(*(one.tables(grouping) for one in kinds), strict=True)
-        groups = [np.repeat(np.arange(len(grouping.names)), len(one.scenarios)) for one in kinds]
+        groups = [np.repeat(np.arange(len(grouping.names)), len(one.names)) for one in kinds]
         order = np.argsort(np.concatenate(groups), kind="stable")
         found["pnl"].append(pa.concat_tables(by_scenario).take(order))
         found["risk"] += [table for tables in risk for table in tables]

@@ -16,15 +16,16 @@ from riskengine.executors.base import Executor
 from riskengine.measures import measures_of, result_columns
 from riskengine.measures.base import Scope
 from riskengine.measures.group_totals import additive_among, group_totals
+from riskengine.measures.limits import limits_table
 from riskengine.measures.sums import Sums
 from riskengine.pipeline.dispatch import execute
+from riskengine.pipeline.limits import stored_limits
 from riskengine.pipeline.reduction import Reduction
 from riskengine.pipeline.stages import Stages
 from riskengine.pipeline.summary import peak_memory_bytes, summarise
 from riskengine.pipeline.warnings import saving_warnings, warnings_so_far
 from riskengine.pipeline.workforce import Workforce
 from riskengine.reports.page import write_report
-from riskengine.reports.plots import import_plotting
 from riskengine.run.folder import RunFolder, write_json, write_parquet
 from riskengine.run.layout import tables_of
 from riskengine.run.shards import Shard, StoredPlan, read_shards
@@ -86,6 +87,9 @@ def _price_and_reduce(
         tables = _write_tables(
             folder, makers, lambda: reduction.write_trades(scope.job.partitioned)
         )
+        if limits := stored_limits(folder):
+            tables["limits"] = limits_table(limits, tables)
+            write_parquet(folder / "limits.parquet", tables["limits"])
         reduction.tidy()
     if undeclared := tables.keys() - tables_of(scope.job).keys():
         raise TypeError(f"No measure declares the tables {sorted(undeclared)}")
@@ -131,14 +135,12 @@ def complete(folder: RunFolder, executor: Executor, workforce: Workforce) -> dic
         workforce.stages,
         StoredPlan(folder).chunk_starts(),
     )
-    # The report's libraries take a second to import, which can pass while others price.
-    meanwhile = (lambda: None) if executor.prices_here else import_plotting
     with permitted(folder, workforce.options.watchdog) as permit, saving_warnings(folder):
 
         def run_stage(name: str, tasks: Sequence[Task]) -> None:
             watch, advance = partial(executor.show_progress, folder), stages.observer.advance
             with stages(name, sum(shard.seconds for shard in shards)), stages.in_tasks():
-                execute(executor, folder, tasks, permit, advance, meanwhile, watch)
+                execute(executor, folder, tasks, permit, advance, watch)
 
         on_hosts = partial(workforce.run_on_hosts, folder, permit=permit, rows=int(starts[-1]))
         reduction = Reduction(folder, folder.manifest()["run_id"], len(starts) - 1, on_hosts)

@@ -20,9 +20,11 @@ from riskengine.notices import Withheld, release, some, warn, withholding
 from riskengine.resolve.columns import portfolio_headings
 from riskengine.resolve.correlations import correlations_for
 from riskengine.resolve.coverage import factors_read, report_on, warn_of_still_factors
+from riskengine.resolve.limits import limits_in, read_limits_file
 from riskengine.resolve.outline import Outline, outline_of
 from riskengine.resolve.portfolio import Portfolio, resolve_rows
 from riskengine.resolve.scenarios import JobScenarios, scenarios_of
+from riskengine.resolve.size import check_cells
 from riskengine.resolve.stress import read_stress_file, selectors_in
 from riskengine.resolve.survey import Survey, survey
 from riskengine.resolve.underliers import MarketResolver
@@ -31,7 +33,7 @@ from riskengine.settings import Job
 
 
 def _files_of(job: Job) -> Iterator[Path]:
-    yield from filter(None, (job.portfolio, job.stress, job.history))
+    yield from filter(None, (job.portfolio, job.stress, job.history, job.limits))
     yield from files_by_table(job.market).values() if job.market else ()
 
 
@@ -73,6 +75,7 @@ class Remarks:
     warnings: Withheld
     off_their_surfaces: list[str]
     factors_read: dict[Kind, Array]
+    groups: dict[str, pa.Array]  # the names at each level that the outline cannot give
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,11 @@ class Setting:
         portfolio.drop_failed()
         # The cells are as large as everything else together, and no longer needed.
         portfolio.rows = portfolio.rows.without_cells()
-        return portfolio, Remarks(held, [*resolver.off_their_surfaces], factors_read(portfolio))
+        job = self.scope.job
+        levels = ("product", *job.group_by) if job.limits else job.group_by * job.has_scenarios
+        groups = {level: portfolio.names_at(level).unique() for level in levels}
+        far = [*resolver.off_their_surfaces]
+        return portfolio, Remarks(held, far, factors_read(portfolio), groups)
 
 
 @dataclass
@@ -108,18 +115,22 @@ class SideInputs:
     stress: Table | None = None
     selectors: frozenset[str] = field(default_factory=frozenset)
     scripts: dict[str, Script] = field(default_factory=dict)
+    limits: Table | None = None
 
     @classmethod
     def read(cls, job: Job) -> "SideInputs":
         stressed = "stress" in job.measures
         if not stressed and (job.stress or job.replays or job.ladder):
             warn("Stress scenarios are given, but --measures does not include stress.")
+        if job.stressed_window and "var" not in job.measures:
+            warn("--stressed-window is given, but --measures does not include var.")
+        limits = read_limits_file(job.limits, job) if job.limits else None
         history, market = _read_history(job), read_market(job.market, job)
         scripts = read_scripts(job.payoffs) if job.payoffs else {}
         if not (stressed and job.stress):
-            return cls(job, market, history, scripts=scripts)
+            return cls(job, market, history, scripts=scripts, limits=limits)
         stress = read_stress_file(job.stress, job)
-        return cls(job, market, history, stress, selectors_in(stress), scripts)
+        return cls(job, market, history, stress, selectors_in(stress), scripts, limits)
 
     def setting(self, name: str, whole: Survey) -> Setting:
         outline, realised = outline_of(name, whole, self.market, self.job), None
@@ -144,7 +155,15 @@ class SideInputs:
         )
 
     def conclude(self, setting: Setting, chunks: Sequence[Remarks]) -> None:
-        """Gives the warnings that had to wait for every row."""
+        """Makes the checks, and gives the warnings, that had to wait for every row."""
+        names = {
+            level: pa.chunked_array([chunk.groups[level] for chunk in chunks]).unique()
+            for level in chunks[0].groups
+        } | {"book": setting.outline.books, "underlying": setting.outline.underlyings}
+        counted = {level: names[level] for level in self.job.levels if level in names}
+        check_cells(counted, setting.scenarios.counts)
+        if self.limits is not None:
+            limits_in(self.limits, self.job, setting.scenarios.all, names)
         release(chunk.warnings for chunk in chunks)
         if far := sorted({name for chunk in chunks for name in chunk.off_their_surfaces}):
             warn(
