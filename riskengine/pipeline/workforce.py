@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from contextvars import copy_context
 from typing import Any
 
 from riskengine.backends import resolve_device
@@ -19,8 +21,15 @@ from riskengine.workers.attempts import Permit
 from riskengine.workers.tasks import HostTask
 
 # Starting a cluster takes about five seconds.
-_WORTH_A_CLUSTER_SECONDS, _WORTH_A_CLUSTER_ROWS = 20, 2_000_000
+_WORTH_A_CLUSTER_SECONDS = 20
+# Beside a GPU's pricing, the host's work is a far larger share of the run.
+_WORTH_A_CLUSTER_ROWS = {"cpu": 2_000_000, "gpu": 500_000}
 _MOST_HOST_THREADS = 4  # each holds a chunk, and more would only queue for the interpreter
+
+
+def _close_once_started(starting: Future[Executor]) -> None:
+    if not starting.exception():
+        starting.result().close()
 
 
 class Workforce(ExitStack):
@@ -34,6 +43,7 @@ class Workforce(ExitStack):
         self._client, self._is_remote = client, client is not None or self.options.scheduler
         self._pricing: Executor | None = None
         self._hosts: Executor | None = None
+        self._starting: Future[Executor] | None = None
 
     @property
     def is_started_elsewhere(self) -> bool:
@@ -56,28 +66,40 @@ class Workforce(ExitStack):
         """`seconds` estimates the work on one core, or on one GPU."""
         if self._pricing is None:
             with self.stages("start"):
-                self._pricing = self.enter_context(closing(self._open(seconds)))
+                if self._starting:
+                    self._pricing = self._starting.result()
+                else:
+                    self._pricing = self.enter_context(closing(self._open(seconds)))
                 self.stages.observer.executor_started(self._pricing)
         return self._pricing
 
     def _choose_hosts(self, rows: int) -> Executor:
-        options, large = self.options, rows >= _WORTH_A_CLUSTER_ROWS
+        if self.is_started_elsewhere:
+            return self.pricing(math.inf)
+        options = self.options
+        device = "cpu" if options.executor == "local" else resolve_device(options.device)
+        large = rows >= _WORTH_A_CLUSTER_ROWS[device]
         on_dask = options.executor == "dask" or isinstance(self._pricing, DaskExecutor)
         on_dask |= options.executor == "auto" and large
-        if self.is_started_elsewhere or (on_dask and resolve_device(options.device) == "cpu"):
+        if on_dask and device == "cpu":
             return self.pricing(math.inf)
         if not (on_dask and large):
             threads = min(_MOST_HOST_THREADS, options.workers or available_cores())
             return self.enter_context(closing(LocalExecutor("cpu", 1, threads)))
         with self.stages("start"):  # the cores that this machine's GPU workers leave idle
-            on_cores = Execution(device="cpu", dashboard=f"{LOOPBACK}:0")
+            workers = min(available_cores(), -(-rows // options.chunk_rows))
+            on_cores = Execution(device="cpu", workers=workers, dashboard=f"{LOOPBACK}:0")
             return self.enter_context(closing(DaskExecutor(on_cores)))
 
     def start(self, rows: int) -> None:
-        """Those executors that a portfolio of this size is sure to need."""
+        """Those executors that a portfolio of this size will need. GPU workers start while the
+        hosts check it."""
         self._hosts = self._hosts or self._choose_hosts(rows)
-        if self.options.executor == "dask":
-            self.pricing(math.inf)
+        on_dask = self.options.executor == "dask" or isinstance(self._hosts, DaskExecutor)
+        if on_dask and not (self._pricing or self._starting):
+            thread = self.enter_context(ThreadPoolExecutor(1))
+            self._starting = starting = thread.submit(copy_context().run, self._open, math.inf)
+            self.callback(_close_once_started, starting)
 
     def run_on_hosts(
         self, folder: RunFolder, tasks: Sequence[HostTask], permit: Permit, rows: int

@@ -325,10 +325,13 @@ def test_a_dask_worker_that_dies_while_resolving_is_replaced(risky, device, tmp_
 
 
 @pytest.mark.slow
-def test_a_gpu_hosts_idle_cores_get_a_cluster_of_their_own(risky, tmp_path, monkeypatch):
+@pytest.mark.parametrize("early", [False, True])
+def test_a_gpu_hosts_idle_cores_get_a_cluster_of_their_own(risky, tmp_path, monkeypatch, early):
     """With no GPU, only the choice of executors is made to think that there is one."""
     flags, whole = risky
-    monkeypatch.setattr(workforce, "_WORTH_A_CLUSTER_ROWS", 10)
+    monkeypatch.setitem(workforce._WORTH_A_CLUSTER_ROWS, "gpu", 10)
+    if early:
+        monkeypatch.setattr(validation, "_WORTH_STARTING_EARLY", 0)
     monkeypatch.setattr(workforce, "resolve_device", lambda device: "gpu")
     done = command_here("run", *flags, "--executor=dask", "--workers=1", "--out", tmp_path)
     assert done.returncode == 3, done.stderr
