@@ -41,6 +41,7 @@ ESTIMATE = Kernel(
 
 PILOT_PATHS = 32  # in each batch
 _RULE_PATHS, _RULE_TERMS = 1024, 10  # the first in each batch
+_RULE_CHUNKS = 32  # fixed, since it sets the order of the regressions' sums
 _RULE_DATE_BYTES = 16 * BATCHES * _RULE_PATHS
 _READ_AHEAD_BYTES = 8 * LANES * 8  # that a replay may fetch beyond its last draw
 
@@ -100,7 +101,7 @@ class Simulation:
             "tile": tile,
         }
         self._steps = int(steps.sum(dtype=np.int64))
-        self._entries_a_tile = int(steps.max() + 1) * tile
+        self._most_steps = int(steps.max())
         self._dates = int(plans["dates"].sum(dtype=np.int64))
         if variant.needs_rule and not variant.fitting:
             self._arguments["rules"] = Simulation(
@@ -117,7 +118,12 @@ class Simulation:
         self._launch_paths(
             "simulate", size, 0, _RULE_PATHS, sums=sums, pilot=True, recording=recording
         )
-        self._launch("fit", size, end_path=_RULE_PATHS, recording=recording, rules=rules)
+        regressions = xp.empty((size, 2, _RULE_CHUNKS, _RULE_TERMS, LANES))
+        own = {"recording": recording, "rules": rules, "regressions": regressions}
+        arguments = self._arguments | own | {"end_path": _RULE_PATHS, "chunks": _RULE_CHUNKS}
+        dates = {"dates_back": 1 + np.arange(self._most_steps)}
+        warps = [size * _RULE_CHUNKS] * self._most_steps
+        self.engine.backend.launch_chain(self.kernel, "fit", warps, [arguments], dates)
         return rules
 
     @classmethod
@@ -156,7 +162,8 @@ class Simulation:
         self._launch("prepare_cells", warps_for(cells))
         if not self.variant.has_tables:
             return
-        chunks = self._chunks_to_fill(self._trade_tiles, warps_for(self._entries_a_tile))
+        entries = (self._most_steps + 1) * self._arguments["tile"]
+        chunks = self._chunks_to_fill(self._trade_tiles, warps_for(entries))
         self._launch("prepare_steps", self._trade_tiles * chunks, chunks=chunks)
         if self.variant.tuning.plans_dates:
             self._launch("plan_dates", cells)

@@ -31,9 +31,9 @@ PATH_LAUNCH = Record(
     status=Pointer(I32, writable=True),
     repairs=Pointer(F64, writable=True),
     sums=Pointer(I64, writable=True),
-    rules=Pointer(F64, writable=True),
+    **dict.fromkeys(("rules", "regressions"), Pointer(F64, writable=True)),
     **dict.fromkeys(("first_path", "end_path"), U32),
-    **dict.fromkeys(("tile", "chunks", "pilot"), I32),
+    **dict.fromkeys(("tile", "chunks", "pilot", "dates_back"), I32),
     for_controls=I32,  # so cells that have none are left out
     pilot_paths=I32,  # the rest are the adjoint's
     pilot_sums=Pointer(I64),
