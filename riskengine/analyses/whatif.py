@@ -95,7 +95,7 @@ def _sizes(
     kind = ("kind", "=", "historical" if measure == "var" else "monte_carlo")
     own = each.table("pnl", filters=[("level", "=", "trade_id"), kind]).to_pandas()
     if len(bad := trades[~trades["trade_id"].isin(own["name"][own["complete"]])]):
-        faults = [f"{name} ({why})" for name, why in bad[["trade_id", "message"]].to_numpy()]
+        faults = list(bad["trade_id"].fillna("no id") + " (" + bad["message"] + ")")
         raise InputError(f"These hedges have no P&L to size them by: {some(faults)}.")
     if len(idle := trades["trade_id"][trades["quantity"] == 0]):
         raise InputError(f"Give {some(list(idle))} a quantity other than 0; sizes are multiples.")
@@ -193,8 +193,8 @@ def with_trades(
     if not np.isfinite(bounds).all() or bounds != sorted(bounds):
         raise InputError("--min-multiple and --max-multiple must be numbers, the first the lower.")
     job, sizes = _job_for(folder, trades, device), pd.DataFrame()
-    if {*job.measures} <= {"price"}:
-        raise InputError(f"{folder.path} has no VaR; run it with --measures price,var.")
+    if {*job.measures} <= {"price"} and folder.job().limits is None:
+        raise InputError(f"{folder.path} has no risk to show; run it with --measures price,var.")
     with tempfile.TemporaryDirectory() as name:
         scratch, quantities = Path(name), None
         if minimise_es:
