@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         price,
         register,
         run_job,
+        trade_pnl,
         trend,
         whatif,
     )
@@ -41,6 +42,7 @@ __all__ = [
     "price",
     "register",
     "run_job",
+    "trade_pnl",
     "trend",
     "whatif",
 ]

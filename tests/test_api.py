@@ -29,6 +29,7 @@ def test_dataframes_give_the_bits_that_files_do(tmp_path):
     pd.testing.assert_frame_equal(files.limits, found.limits, check_exact=True)
     assert not found.summary["warnings"] and set(found.stress.kind) == {"stress"}
     assert not riskengine.compare(files, found).trades.pnl.any()  # it kept its own copies
+    assert len(riskengine.trade_pnl(found, "sector", "energy", scenario="crash"))
 
 
 def test_a_download_with_two_heading_rows_is_a_history(tmp_path):

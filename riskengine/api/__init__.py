@@ -9,6 +9,7 @@ from riskengine.api.questions import (
     Comparison,
     backtest,
     compare,
+    trade_pnl,
     trend,
     whatif,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "price",
     "register",
     "run_job",
+    "trade_pnl",
     "trend",
     "whatif",
 ]

@@ -29,7 +29,7 @@ Device: TypeAlias = Literal["auto", "cpu", "gpu"]
 
 _FIELDS = Job.model_fields | ImportOptions.model_fields
 _SWITCHES = {"minimise_es", *(name for name, own in _FIELDS.items() if own.annotation is bool)}
-_NAMES = {*_FIELDS, *_SWITCHES, "min_multiple", "max_multiple"}
+_NAMES = {*_FIELDS, *_SWITCHES, "min_multiple", "max_multiple", "name"}
 _FLAG = re.compile(r"(?<![\w'/-])--([a-z][a-z-]*)(?: (\w+(?:,\w+)*(?![\w-])|[.,](?= |$)))?")
 _REFUSED = re.compile(r"(^|; )([a-z]+(?:-[a-z]+)+)(?= is )")
 _PLACEHOLDER = re.compile(r"(\w=) (FILE|YYYY-MM-DD)")

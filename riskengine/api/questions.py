@@ -10,6 +10,7 @@ import pandas as pd
 
 from riskengine.analyses import backtest as rolling
 from riskengine.analyses import compare as moves
+from riskengine.analyses import drill
 from riskengine.analyses import trend as trends
 from riskengine.analyses.risk_change import risk_change
 from riskengine.analyses.tables import Tables
@@ -103,3 +104,18 @@ def trend(runs: Iterable[AnyPath], *, pnl: bool = True, device: Device = "auto")
             raise InputError("runs is one run; give a list of them.")
         folders = [_folder(arguments, f"runs[{n}]", run) for n, run in enumerate(runs)]
         return trends.trend(folders, _checked(device), pnl)
+
+
+def trade_pnl(
+    run: AnyPath,
+    level: str = "total",
+    name: str | None = None,
+    *,
+    kind: str | None = None,
+    scenario: str | None = None,
+    device: Device = "auto",
+) -> pd.DataFrame:
+    """Scenario P&L for each trade of one group."""
+    with called() as arguments:
+        chosen: dict[str, Any] = {"kind": kind, "scenario": scenario, "device": _checked(device)}
+        return drill.trade_pnl(_folder(arguments, "run", run), level, name, **chosen)

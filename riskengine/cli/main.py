@@ -4,6 +4,7 @@ import functools
 import logging
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -93,6 +94,8 @@ for _command in (
 
 def main() -> None:
     catch_stop_signals()
+    # A name that the locale cannot show is spelled out.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     multiprocessing.set_start_method("forkserver", force=True)  # for Dask's workers
     # CuPy takes seconds to compile each CUB reduction, and ours are too small to gain by it.
     os.environ.setdefault("CUPY_ACCELERATORS", "")
