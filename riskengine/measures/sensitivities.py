@@ -154,7 +154,7 @@ class Sensitivities(Measure):
         counted = results.status == PRICED
         counted &= ~results.left_out_of(self.key) & ~np.isnan(results.numbers["cash_delta"])
         underlyings, currencies = (
-            results.risk_groupings[-1],
+            results.by_underlying,
             Grouping.by(0, "currency", results.rows["currency"]),
         )
         home = np.array(currencies.names.to_pylist()) == (job.currency or "").upper()
@@ -185,9 +185,7 @@ class Sensitivities(Measure):
             first_currency + currencies.codes[rows],
             np.where(stock_codes < 0, own_codes, stock_codes),
         )
-        groupings = [
-            g for g in results.groupings if g.level != "product" or g.level in job.group_by
-        ]
+        groupings = [*results.risk_groupings]
         if job.sensitivities_by_trade:
             groupings.append(Grouping.by(len(results.groupings), "trade", results.rows["trade_id"]))
         lacking = ~counted & ~results.rows["expired"].to_numpy()

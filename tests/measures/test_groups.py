@@ -35,7 +35,11 @@ def desk(device, tmp_path_factory):
     )
     write_history(folder / "history.csv", days=61)
     options = skewed.market(folder / "market") | {"history": folder / "history.csv", "window": 60}
-    options |= {"measures": "greeks,stress,var", "paths": 1024, "group_by": "trader,expiry_month"}
+    options |= {
+        "measures": "sensitivities,stress,var",
+        "paths": 1024,
+        "group_by": "trader,expiry_month",
+    }
     return frame, options, run(frame, folder / "whole", device, **options)
 
 
@@ -53,10 +57,23 @@ def test_a_group_s_risk_is_that_of_a_run_on_its_trades(desk, device, tmp_path, l
     own = frame[whole.trades[level].fillna("") == name]
     alone = run(own, tmp_path / "alone", device, **options | {"group_by": ()})
     assert len(own) == count
-    for table in ("pnl", "risk", "vega_buckets"):
+    for table in ("pnl", "risk", "vega_buckets", "sensitivities"):
         found, expected = at(whole, table, level, name), at(alone, table, "total", "total")
         pd.testing.assert_frame_equal(found, expected, check_exact=True)
     assert (at(whole, "risk", level, name).std_error > 0).all()
+
+
+def test_grouping_changes_no_other_level(desk, device, tmp_path):
+    frame, options, whole = desk
+    plain = run(frame, tmp_path / "plain", device, **options | {"group_by": ()})
+    for table in set(plain.manifest["tables"]) - {"trades"}:
+        found = whole.table(table).query("level not in ('trader', 'expiry_month')")
+        pd.testing.assert_frame_equal(
+            found.reset_index(drop=True), plain.table(table), check_exact=True
+        )
+    deltas = at(whole, "sensitivities", "trader", "ann").query("kind == 'cash_delta'")
+    expected = whole.trades.query("trader == 'ann'").groupby("underlying").cash_delta.sum()
+    assert deltas.set_index("key").value.to_dict() == pytest.approx(expected.to_dict())
 
 
 def test_shards_chunks_and_order_change_no_bit(desk, device, tmp_path):
