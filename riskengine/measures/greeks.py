@@ -158,12 +158,12 @@ def _converge(engine: Engine, trades: Trades, price: Array, greek: str, found: _
 
 
 def _slopes(engine: Engine, trades: Trades, price: Array) -> tuple[_Slopes, Array]:
-    """And the paths that vega took."""
+    """And the paths that vega or rho took, which their buckets will need."""
     found = bump_and_value(engine, trades)
     if _gamma_bump(trades):
         found.improve(np.arange(len(trades)), bump_and_value(engine, trades, "gamma"), "gamma")
     paths = {greek: _converge(engine, trades, price, greek, found) for greek in MAIN_GREEKS}
-    return found, paths["vega"]
+    return found, np.maximum(paths["vega"], paths["rho"])
 
 
 def _by_leg(engine: Engine, trades: Trades, found: _Slopes) -> dict[str, pa.Table]:
@@ -188,7 +188,7 @@ class Greeks(Measure):
             for name in _POSITION_GREEKS
         ),
         *(Column(f"{name}_std_error") for name in MAIN_GREEKS),
-        Column("greek_paths", whole=True),
+        *(Column(name, whole=True) for name in ("greek_paths", "bucket_paths")),
     )
 
     def tables(self, job: Job) -> Mapping[str, str]:
@@ -209,15 +209,15 @@ class Greeks(Measure):
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:
         found, by_tenor = _Slopes.empty(len(trades)), []
+        bucket_paths = np.zeros(len(trades), np.int64)
         for group, rows in greek_groups(trades, engine.numerics):
             weight = 16 * (BATCHES // 4 if PRICERS[group.method].simulates else 1)
-            vega_paths = np.zeros(len(group), np.int64)
             for chunk in chunks_of(np.full(len(group), weight), _CELLS_AT_ONCE):
                 price = known["price"][rows[chunk]]
-                part, vega_paths[chunk] = _slopes(engine, group.take(chunk), price)
+                part, bucket_paths[rows[chunk]] = _slopes(engine, group.take(chunk), price)
                 found.assign(rows[chunk], part)
             if steps_through_time(group):
-                group = group.with_choices(paths=vega_paths)
+                group = group.with_choices(paths=bucket_paths[rows])
                 vega, status = vega_by_tenor(engine, group, found.values["vega"][rows])
                 found.status[rows] = np.maximum(found.status[rows], status)
                 amounts = lists_of(vega / 100 * group.positions.size[:, None])
@@ -239,9 +239,10 @@ class Greeks(Measure):
         }
         position = {name: amount * trades.positions.size + 0.0 for name, amount in position.items()}
         errors = {f"{name}_std_error": error for name, error in found.errors.items()}
+        paths = {"greek_paths": found.paths, "bucket_paths": bucket_paths}
         status = np.maximum(found.status, overflows(*position.values()))
         return Figures(
-            unit | position | errors | {"greek_paths": found.paths.astype(float)},
+            unit | position | errors | {n: own.astype(float) for n, own in paths.items()},
             faults_of(status, "when bumped "),
             parts=parts,
         )

@@ -137,7 +137,7 @@ class Sensitivities(Measure):
         if not PRICERS[trades.method].piecewise_linear:
             status[:] = Status.NO_METHOD
         for group, rows in _groups(trades, engine.numerics):
-            paths = np.fmax(group.choices.paths, known["greek_paths"][rows])
+            paths = np.fmax(group.choices.paths, known["bucket_paths"][rows])
             group, status[rows] = group.with_choices(paths=paths.astype(np.int64)), 0
             found = [
                 _by_bucket(engine, group, kind) for kind in _UNITS if kind in group.product.needs
