@@ -125,6 +125,6 @@ def completeness(run: Results) -> Section:
         for note in sorted(notes, key=lambda note: note["kind"] == "proxy")[:_MOST_NOTES]
     ]
     title = "Gaps, jumps and proxies in the history"
-    blocks.append(facts(_assumptions(run)))
+    blocks.append(facts(_assumptions(run), "Assumed" * any(blocks)))
     blocks.append(table(title, _NOTE_FIELDS, shown, more=len(notes) - len(shown), first=5))
     return Section("completeness", "Is it complete, and what was assumed?", blocks, "Assumptions")

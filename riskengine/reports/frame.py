@@ -46,9 +46,10 @@ def tabs(panels: Mapping[str, Markup]) -> Markup:
     return Markup('<div class="tabs">{}</div>').format(NOTHING.join(shown)) * bool(shown)
 
 
-def facts(pairs: Iterable[tuple[str, str]]) -> Markup:
+def facts(pairs: Iterable[tuple[str, str]], title: str = "") -> Markup:
     pair = Markup("<div><dt>{}</dt><dd>{}</dd></div>")
-    return Markup("<dl>{}</dl>").format(NOTHING.join(pair.format(*one) for one in pairs))
+    listed = Markup("<dl>{}</dl>").format(NOTHING.join(pair.format(*one) for one in pairs))
+    return Markup("<figure><h3>{}</h3>{}</figure>").format(title, listed) if title else listed
 
 
 def data(content: Any) -> Markup:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from riskengine.reports.frame import NOTHING, Section
 from riskengine.reports.limits import Limits, limit_name, state_of
 from riskengine.reports.results import Results
-from riskengine.reports.tables import is_blank, utilisation
+from riskengine.reports.tables import utilisation
 from riskengine.reports.text import brief, counted, full_label, label, shortened
 
 _LONGEST_NOTE = 80
@@ -44,9 +44,9 @@ def _amount(title: str, amount: float, note: str = "", error: float | None = Non
 
 
 def _cards(run: Results, limits: Limits | None) -> Iterator[Markup]:
-    if limits and not is_blank((top := limits.rows[0])["utilisation"]):
-        used, state = utilisation(top["utilisation"]), state_of(top)
-        yield _card("Fullest limit", used, [limit_name(top)], style=state)
+    if limits:
+        used, state = utilisation(limits.fullest["utilisation"]), state_of(limits.fullest)
+        yield _card("Fullest limit", used, [limit_name(limits.fullest)], style=state)
     summary = run.summary
     yield _amount("Value", summary["value"], summary["currency"] or "", summary["std_error"])
     for figure in run.figures:

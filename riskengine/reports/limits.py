@@ -1,9 +1,9 @@
 """Which limits are near?"""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import pyarrow.compute as pc
 from markupsafe import Markup
 
@@ -19,7 +19,7 @@ _MEASURES = COLUMN_NAMES | {
     **{"worst_stress": "Worst stress", "jump_to_default": "Jump to default"},
 }
 _FIELDS = (
-    *(Field("utilisation", "Utilisation", "gauge"), Field("state", "State", "day")),
+    *(Field("utilisation", "Utilisation", "gauge"), Field("state", "State", "text")),
     *(Field("group", "Of", "text"), Field("figure", "Measure", "text")),
     *(Field("value", "Now"), Field("limit", "Limit"), Field("headroom", "Headroom")),
 )
@@ -31,27 +31,28 @@ def state_of(limit: Row) -> str:
 
 
 def limit_name(limit: Row) -> str:
-    return f"{limit['figure']} of {limit['group']}"
+    return f"{limit['figure']}, {limit['group']}"
 
 
-def _described(limit: dict[str, Any]) -> dict[str, Any]:
-    level, used, confidence = limit["level"], limit["utilisation"], limit["confidence"]
-    state = {"bad": "Breached", "near": "Near", "": "Within"}[state_of(limit)]
+def _described(limit: dict[str, Any], columns: Collection[str]) -> dict[str, Any]:
+    """A measure that has no name here, and is no column of the totals, is a stress scenario."""
+    level, measure, used = limit["level"], limit["measure"], limit["utilisation"]
     complete = limit.pop("complete")  # which the state tells, in place of the table's own mark
+    state = "Incomplete" if not complete else "Near" if used >= NEAR else "Within"
+    figure = _MEASURES.get(measure, measure if measure in columns else f"Loss in {measure}")
+    group = f"{level_name(level)} {limit['name'] or BLANK}"
     return limit | {
-        "group": "the total"
-        if level == "total"
-        else f"{level_name(level)} {limit['name'] or BLANK}",
-        "figure": _MEASURES.get(limit["measure"], limit["measure"])
-        + (f" {100 * confidence:g}%" if confidence else ""),
-        "state": state if complete else "Incomplete",
-        "headroom": limit["limit"] * (1 - used) if complete and np.isfinite(used) else None,
+        "group": "the total" if level == "total" else group,
+        "figure": f"{figure} {100 * limit['confidence']:g}%" if limit["confidence"] else figure,
+        "state": "Breached" + ", incomplete" * (not complete) if used > 1 else state,
+        "headroom": limit["limit"] * (1 - used) if complete else None,
     }
 
 
 @dataclass(frozen=True)
 class Limits:
     rows: list[dict[str, Any]]  # the most pressing
+    fullest: dict[str, Any]
     count: int
     breached: int
     incomplete: int
@@ -65,9 +66,10 @@ class Limits:
             limits[name].to_numpy() for name in ("utilisation", "breached", "complete")
         )
         order = pc.sort_indices(limits, [("breached", "descending"), ("utilisation", "descending")])
-        rows = [_described(row) for row in limits.take(order[:_MOST]).to_pylist()]
-        counts = (breached & complete, ~complete, ~breached & (used >= NEAR))
-        return cls(rows, len(limits), *(int(own.sum()) for own in counts))
+        rows = [_described(row, run.total) for row in limits.take(order[:_MOST]).to_pylist()]
+        counts = (used > 1, ~complete & (used <= 1), ~breached & (used >= NEAR))
+        fullest = _described(limits.slice(used.argmax(), 1).to_pylist()[0], run.total)
+        return cls(rows, fullest, len(limits), *(int(own.sum()) for own in counts))
 
     def verdict(self) -> Markup:
         text = f"of {counted(self.count, 'limit')}, {self.breached:,} breached"

@@ -105,8 +105,7 @@ function setUpTable(figure) {
   filter.oninput = draw;
   more.onclick = () => { showsAll = !showsAll; draw(); };
   if (rows.length > 5) figure.querySelector("figcaption").append(filter);
-  figure.querySelector(".rest").prepend(count);
-  figure.querySelector(".rest").append(more);
+  figure.querySelector(".rest").prepend(count, more);
   draw();
 }
 

@@ -147,7 +147,7 @@ def table(
     body = "".join(_row(fields, row, scales) for row in rows)
     foot = f"<tfoot>{_row(fields, total, [0] * len(fields))}</tfoot>" if total else ""
     shaded = ' class="shaded"' * any(field.shaded for field in fields)
-    rest = f"{more:,} more {'is' if more == 1 else 'are'} in the run folder."
+    rest = f"The run folder has {more:,} more."
     parts = (
         "<figure>" if first is None else f'<figure data-first="{first}">',
         f"<figcaption><h3>{label(title)}</h3></figcaption>",

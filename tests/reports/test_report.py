@@ -348,8 +348,10 @@ def test_failures_show_in_every_total_that_they_touch(browser, failing):
         for title in ("Value and Greeks by book", "VaR and ES by book", "Stress by book"):
             lacking = figure(page, title).locator("td:has(.lacking)").all_inner_texts()
             assert lacking == ["europe/flow\nincomplete", "Total\nincomplete"]
-        limits = figure(page, "Limits by utilisation").locator("td.day").all_inner_texts()
-        assert limits.count("Incomplete") == (~failing.table("limits").complete).sum() > 0
+        states = figure(page, "Limits by utilisation").locator(".gauge + td").all_inner_texts()
+        lacking = failing.table("limits").query("not complete").utilisation
+        assert states.count("Incomplete") == (lacking <= 1).sum() > 0
+        assert states.count("Breached, incomplete") == (lacking > 1).sum() > 0
 
 
 def test_python_and_the_browser_round_alike(page):
