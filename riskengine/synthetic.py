@@ -35,7 +35,7 @@ group_by = ["sector"]
 """
 _DEMO_WINDOW = 100
 # Their vega by bucket under local volatility would take the demo past a minute on two cores.
-_DEMO_FLAT = ("autocallable", "digital", "lookback")
+_DEMO_FLAT = ("asian", "autocallable", "digital", "lookback")
 # Each for a hundred trades.
 _DEMO_LIMITS = (
     ("total", "", "var", 75_000),
