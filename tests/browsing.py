@@ -28,8 +28,10 @@ FAULTS = r"""() => {
   return faults;
 }"""
 SHOW_EVERYTHING = """() => {
-  document.querySelectorAll(".aside").forEach(panel => panel.classList.remove("aside"));
+  document.body.hidden = true;  // or each click lays the page out again
   document.querySelectorAll("tr.opens:nth-child(-n + 2)").forEach(row => row.click());
+  document.querySelectorAll(".aside").forEach(panel => panel.classList.remove("aside"));
+  document.body.hidden = false;
 }"""
 # An amount is what it shows on hover.
 CELLS = """table => [table.tHead, ...table.tBodies].flatMap(part => [...part.rows])

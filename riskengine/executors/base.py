@@ -20,7 +20,6 @@ class Executor(ABC):
     dashboard: str | None = None
     progress_page: str | None = None
     stalled = False
-    prices_here = True  # on this process's own threads
     remote = False  # whether what workers print goes elsewhere
 
     def describe_device(self) -> str:

@@ -166,7 +166,7 @@ def _went_away(reason: object) -> EngineError:
 
 
 class DaskExecutor(Executor):
-    name, prices_here = "dask", False
+    name = "dask"
 
     def __init__(self, options: Execution, client: Any = None) -> None:
         """A client that is passed in is left open."""

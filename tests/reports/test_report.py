@@ -232,6 +232,9 @@ def test_market_factors(page, result):
         assert_amounts(shown["All"], grid.sum(axis=1))
         for tenor in grid:
             assert_amounts(shown[tenor], grid[tenor].fillna(0))
+    by_issuer = result.trades.groupby("underlying").cs01.sum()
+    shown = cells(figure(page, "Credit by tenor"))["All"]
+    assert shown.to_dict() == pytest.approx(by_issuer.to_dict(), rel=1e-3)
     in_euros = result.trades.query("currency == 'EUR'").value.sum()
     assert cells(figure(page, "Currencies")).loc["EUR"].item() == pytest.approx(in_euros / 100)
 
