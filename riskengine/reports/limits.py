@@ -75,7 +75,7 @@ class Limits:
         text = f"of {counted(self.count, 'limit')}, {self.breached:,} breached"
         if self.incomplete:
             text += f", {self.incomplete:,} on incomplete totals, which never count as within,"
-        text += f" and {self.near:,} more at {NEAR:.0%} or over."
+        text += f" and {self.near:,} near, at {NEAR:.0%} or more."
         style, word = ("near" * bool(self.near), "Within limits")
         if self.breached or self.incomplete:
             style, word = "bad", "Breached" if self.breached else "Not known to be within limits"
