@@ -10,11 +10,11 @@ namespace re {
 INLINE void estimate(const EstimateLaunch& launch, i64 cell) {
     const Scaling scaling = launch.scalings[cell];
     const double from_fixed_point = scaling.size * 0x1p-32;
-    Lanes<double> batches = batch_means(launch.sums, cell, 0, launch.paths) * from_fixed_point;
+    const double paths = launch.paths[cell / launch.scenarios];
+    Lanes<double> batches = batch_means(launch.sums, cell, 0, paths) * from_fixed_point;
     if (launch.pilot_sums && scaling.has_control) {
         const double coefficient = control_coefficient(launch.pilot_sums, cell, launch.pilot_paths);
-        const Lanes<double> controls =
-            batch_means(launch.sums, cell, 1, launch.paths) * from_fixed_point;
+        const Lanes<double> controls = batch_means(launch.sums, cell, 1, paths) * from_fixed_point;
         batches -= (controls - scaling.control_mean) * coefficient;
     }
     batches = batches * scaling.unit + scaling.offset;

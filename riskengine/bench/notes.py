@@ -1,9 +1,11 @@
 """Benchmarks of trades on several stocks, and their baselines."""
 
+import functools
 import importlib.util
 import itertools
+import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -47,17 +49,38 @@ _DRIFT, _DEVIATION = (_RATE - _VOL**2 / 2) * _STEP, _VOL * _STEP**0.5
 _MIXING = np.linalg.cholesky(_CORRELATION + (1 - _CORRELATION) * np.eye(_STOCKS)).astype("f4")
 
 
-def _note_in_arrays(xp: Any, draws: Any) -> Any:
+def _one_date(xp: Any, state: tuple[Any, ...], draws: Any) -> tuple[Any, ...]:
+    """The state is each stock's level, and each path's takings, coupons owed and weight: its
+    discount while it lives. Draws are by stock and path."""
+    *levels, paid, owed, weight = state
+    for stock, row in enumerate((_DEVIATION * _MIXING).tolist()):
+        levels[stock] = levels[stock] + sum((row[n] * draws[n] for n in range(stock + 1)), _DRIFT)
+    worst, owed = xp.exp(functools.reduce(xp.minimum, levels)), owed + _COUPON
+    earns, ends = ((worst >= barrier).astype("f4") for barrier in (_COUPON_BARRIER, 1))
+    weight = weight * math.exp(-_RATE * _STEP)
+    return *levels, paid + weight * (earns * owed + ends), owed * (1 - earns), weight * (1 - ends)
+
+
+def _note_in_arrays(xp: Any, draws: Any, fold: Callable[..., Any] = functools.reduce) -> Any:
     """The mean payoff of draws by date, stock and path."""
-    level, paid, owed, alive = 0.0, 0.0, 0.0, 1.0
-    for date in range(_DATES):
-        level = level + _DRIFT + _DEVIATION * (_MIXING @ draws[date])
-        worst, owed = xp.exp(level.min(axis=0)), owed + _COUPON
-        earns, ends = ((worst >= barrier).astype("f4") for barrier in (_COUPON_BARRIER, 1))
-        repaid = xp.where(worst < _KNOCK_IN, worst, 1) if date == _DATES - 1 else ends
-        paid = paid + alive * (earns * owed + repaid) * float(np.exp(-_RATE * _STEP * (date + 1)))
-        owed, alive = owed * (1 - earns), alive * (1 - ends)
-    return 100 * xp.mean(paid)
+    zeros = xp.zeros(draws.shape[-1], "f4")
+    today = (*[zeros] * (_STOCKS + 2), zeros + 1)
+    *levels, paid, _, weight = fold(functools.partial(_one_date, xp), draws, today)
+    worst = xp.exp(functools.reduce(xp.minimum, levels))
+    return 100 * xp.mean(paid + weight * xp.where(worst < _KNOCK_IN, worst, 1))
+
+
+def _in_jax(bench: Bench, shape: tuple[int, ...]) -> tuple[float, float]:
+    """Four dates are fused at a time."""
+    import jax
+
+    def fold(step: Callable[..., Any], draws: Any, state: Any) -> Any:
+        return jax.lax.scan(lambda *own: (step(*own), None), state, draws, unroll=4)[0]
+
+    price = jax.jit(lambda key: _note_in_arrays(jax.numpy, jax.random.normal(key, shape), fold))
+    key, prices = jax.random.key(1), []
+    seconds = bench.seconds(lambda: prices.append(float(price(key))), True)
+    return prices[-1], shape[-1] / seconds
 
 
 def _rivals(bench: Bench) -> dict[str, tuple[float, float]]:
@@ -72,11 +95,7 @@ def _rivals(bench: Bench) -> dict[str, tuple[float, float]]:
         seconds = bench.seconds(lambda: prices.append(_note_in_arrays(np, draw(shape, "f4"))), True)
         found["NumPy float32"] = float(prices[-1]), shape[-1] / seconds
     if importlib.util.find_spec("jax"):
-        import jax
-
-        compiled = jax.jit(lambda key: _note_in_arrays(jax.numpy, jax.random.normal(key, shape)))
-        seconds = bench.seconds(lambda: prices.append(float(compiled(jax.random.key(1)))), True)
-        found["JAX jit"] = prices[-1], shape[-1] / seconds
+        found["JAX jit"] = _in_jax(bench, shape)
     return found
 
 

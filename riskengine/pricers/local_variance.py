@@ -13,7 +13,6 @@ from riskengine.columns import (
     Array,
     Ragged,
     chunks_of,
-    groups_of,
     joined,
     positions_within,
     row_codes,
@@ -73,13 +72,10 @@ def _shared_markets(request: Request) -> Array:
     if request.bumps is not None:
         picked = (n for n in BUMPS.fields if request.shocks[f"{n.partition('_')[0]}_bump"].any())
         columns += [request.bumps[name] for name in picked]
-    keys, codes, used = np.column_stack(columns), np.empty(size, int), 0
-    for count, rows in groups_of(market.dividends.counts):
-        paid = market.dividends[rows]
-        own = [keys[rows], *(a.reshape(len(rows), count) for a in (paid.times, paid.values))]
-        codes[rows] = used + row_codes(np.hstack(own))
-        used = codes[rows].max() + 1
-    return codes
+    paid = market.dividends
+    dividends = np.zeros((2, size, int(paid.counts.max(initial=0))))
+    dividends[:, paid.owners, positions_within(paid.counts)] = paid.times, paid.values
+    return row_codes(np.column_stack([*columns, *dividends]))
 
 
 def _slice_ends(market: Underliers, pools: Pools) -> Ragged:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from riskengine.backends.source import LANES, Kernel
-from riskengine.columns import Array, groups_of
+from riskengine.columns import Array
 from riskengine.pricers.base import BumpSizes, Estimates, Pricer
 from riskengine.pricers.engine import Engine, Valuation
 from riskengine.pricers.path_adjoint import path_changes
@@ -116,12 +116,10 @@ class MonteCarlo(Pricer):
         if request.adjoint:
             return path_changes(engine, request)
         valuation = engine.valuation(request, batches=request.detail)
-        for paths, rows in groups_of(request.trades.choices.paths // BATCHES):
-            for simulation, chunk in Simulation.chunks(engine, request.take(rows)):
-                part = simulation.estimate(
-                    simulation.run(0, paths), simulation.run_pilot(), paths, request.detail
-                )
-                valuation.assign(engine.backend.upload(rows[chunk]), part)
+        for simulation, rows in Simulation.chunks(engine, request):
+            sums, paths = simulation.run_settled(), request.trades.choices.paths[rows] // BATCHES
+            part = simulation.estimate(sums, simulation.run_pilot(), paths, request.detail)
+            valuation.assign(engine.backend.upload(rows), part)
         return valuation
 
     def settle(self, engine: Engine, trades: Trades) -> Estimates:
@@ -138,7 +136,8 @@ class MonteCarlo(Pricer):
                 rows = pending[chunk]
                 on_device = backend.upload(rows)
                 sums[on_device] = totals = sums[on_device] + simulation.run(first, end)
-                part = simulation.estimate(totals, simulation.run_pilot(), end, detail=True)
+                paths = np.full(len(rows), end)
+                part = simulation.estimate(totals, simulation.run_pilot(), paths, detail=True)
                 for name in ("price", "status", "batches", "repair"):
                     getattr(found, name)[rows] = backend.download(getattr(part, name))[:, 0]
                 found.paths[rows] = end * BATCHES

@@ -19,7 +19,7 @@ class _Adjoint(Simulation):
         chunks = self._chunks_to_fill(trades, BATCHES * paths // LANES)
         if not backend.on_gpu:  # each warp needs its own table
             chunks = min(chunks, -(-backend.resident_warps // trades))
-        size = self._steps * _SLOPES_A_STEP
+        size = int(self._steps.sum()) * _SLOPES_A_STEP
         slopes = backend.xp.zeros((1 if backend.on_gpu else chunks, size), np.int64)
         pilot = {"pilot_sums": self.run_pilot(), "pilot_paths": PILOT_PATHS}
         shares = {"chunks": chunks, "slopes": slopes, "slopes_apart": size}

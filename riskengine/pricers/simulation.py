@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from riskengine.backends.base import DeviceArray
-from riskengine.backends.records import F64, I64, Pointer, Record
+from riskengine.backends.records import F64, I32, I64, Pointer, Record
 from riskengine.backends.source import LANES, Kernel, warps_for
 from riskengine.columns import Array, chunks_of, starts_of
 from riskengine.market.records import LOCAL_SLICE
@@ -32,8 +33,9 @@ ESTIMATE_LAUNCH = Record(
     sums=Pointer(I64),
     pilot_sums=Pointer(I64),
     batches=Pointer(F64, writable=True),
-    paths=F64,
+    paths=Pointer(F64),  # of each trade
     pilot_paths=F64,
+    scenarios=I32,
 )
 ESTIMATE = Kernel(
     "estimate", ("methods/estimate.hpp",), ESTIMATE_LAUNCH, (("run", "estimate"),), 1, COMMON
@@ -41,7 +43,7 @@ ESTIMATE = Kernel(
 
 PILOT_PATHS = 32  # in each batch
 _RULE_PATHS, _RULE_TERMS = 1024, 10  # the first in each batch
-_RULE_CHUNKS = 32  # fixed, since it sets the order of the regressions' sums
+_RULE_CHUNKS = {"gpu": 64, "cpu": 8}  # fixed, since they set the order of the regressions' sums
 _RULE_DATE_BYTES = 16 * BATCHES * _RULE_PATHS
 _READ_AHEAD_BYTES = 8 * LANES * 8  # that a replay may fetch beyond its last draw
 
@@ -69,7 +71,7 @@ class Simulation:
         self.kernel = variant.kernel(self.request, backend.on_gpu)
         tile = variant.tile(backend.on_gpu, scenarios)
         self._records_draws = variant.records_draws(backend.on_gpu, scenarios)
-        tiles = -(-scenarios // tile)
+        self._tiles = tiles = -(-scenarios // tile)
         self._trade_tiles = len(trades) * tiles
 
         plan = stepping(trades, engine.numerics)
@@ -100,8 +102,7 @@ class Simulation:
             "repairs": self.repairs,
             "tile": tile,
         }
-        self._steps = int(steps.sum(dtype=np.int64))
-        self._most_steps = int(steps.max())
+        self._steps, self._most_steps = steps.astype(np.int64), int(steps.max())
         self._dates = int(plans["dates"].sum(dtype=np.int64))
         if variant.needs_rule and not variant.fitting:
             self._arguments["rules"] = Simulation(
@@ -111,19 +112,20 @@ class Simulation:
 
     def fit_rules(self) -> DeviceArray:
         """Of exercise, for each date; see kernels/methods/exercise_rule.hpp."""
-        xp, size = self.engine.backend.xp, len(self.request)
+        backend, size = self.engine.backend, len(self.request)
+        xp, chunks = backend.xp, _RULE_CHUNKS[backend.name]
         rules = xp.zeros(self._dates * _RULE_TERMS)
         recording = xp.zeros(self._dates * _RULE_DATE_BYTES, np.uint8)
         sums = xp.zeros((size, 1, BATCHES, 2), np.int64)
         self._launch_paths(
             "simulate", size, 0, _RULE_PATHS, sums=sums, pilot=True, recording=recording
         )
-        regressions = xp.empty((size, 2, _RULE_CHUNKS, _RULE_TERMS, LANES))
+        regressions = xp.empty((size, 2, chunks, _RULE_TERMS, LANES))
         own = {"recording": recording, "rules": rules, "regressions": regressions}
-        arguments = self._arguments | own | {"end_path": _RULE_PATHS, "chunks": _RULE_CHUNKS}
+        arguments = self._arguments | own | {"end_path": _RULE_PATHS, "chunks": chunks}
         dates = {"dates_back": 1 + np.arange(self._most_steps)}
-        warps = [size * _RULE_CHUNKS] * self._most_steps
-        self.engine.backend.launch_chain(self.kernel, "fit", warps, [arguments], dates)
+        warps = [size * chunks] * self._most_steps
+        backend.launch_chain(self.kernel, "fit", warps, [arguments], dates)
         return rules
 
     @classmethod
@@ -133,8 +135,8 @@ class Simulation:
         for variant, rows in variants_of(request, engine.numerics):
             group = request.take(rows)
             steps = stepping(group.trades, engine.numerics).steps
-            # Longest first, so that the device does not end on one long trade.
-            order = np.argsort(-steps, kind="stable")
+            # For `run_settled`, and so that the device does not end on one long trade.
+            order = np.lexsort((-steps, -group.trades.choices.paths))
             constant_bytes, step_bytes, date_bytes = _table_sizes(
                 engine, variant.kernel(request, backend.on_gpu), variant
             )
@@ -172,21 +174,26 @@ class Simulation:
 
     def run_here(self, first: int, end: int, pilot: bool = False) -> DeviceArray:
         """Fixed-point sums of amount and control over paths [first, end), by cell and batch."""
-        backend = self.engine.backend
-        sums = backend.xp.zeros((len(self.request), self.request.width, BATCHES, 2), np.int64)
+        shape = len(self.request), self.request.width, BATCHES, 2
+        sums = self.engine.backend.xp.zeros(shape, np.int64)
+        self._add_paths(sums, len(self.request), first, end, pilot)
+        return sums
+
+    def _add_paths(self, sums: DeviceArray, count: int, first: int, end: int, pilot: bool) -> None:
+        """Of the first `count` trades."""
+        backend, tiles = self.engine.backend, count * self._tiles
         shared = {"sums": sums, "pilot": pilot, "for_controls": pilot}
         if not self._records_draws:
-            items = len(self.request) if self.variant.extremes else self._trade_tiles
+            items = count if self.variant.extremes else tiles
             self._launch_paths("simulate", items, first, end, **shared)
-            return sums
-        path_bytes = BATCHES * self._steps * self.variant.step_draw_bytes
+            return
+        path_bytes = BATCHES * int(self._steps[:count].sum()) * self.variant.step_draw_bytes
         span = min(end - first, max(1, backend.scratch_bytes // path_bytes // LANES) * LANES)
         recording = backend.xp.empty(span * path_bytes + _READ_AHEAD_BYTES, np.uint8)
         for start in range(first, end, span):
-            for entry, items in (("record", len(self.request)), ("simulate", self._trade_tiles)):
+            for entry, items in (("record", count), ("simulate", tiles)):
                 stop = min(end, start + span)
                 self._launch_paths(entry, items, start, stop, recording=recording, **shared)
-        return sums
 
     def _launch_paths(self, entry: str, items: int, first: int, end: int, **arguments: Any) -> None:
         by_thread = self.variant.thread_per_estimate
@@ -204,6 +211,15 @@ class Simulation:
         self.status[...] = backend.xp.maximum(self.status, backend.upload(shared[1]))
         return backend.upload(shared[0])
 
+    def run_settled(self) -> DeviceArray:
+        """Each trade's own number of paths. Those with the most come first."""
+        paths = self.request.trades.choices.paths // BATCHES
+        ends = np.unique(paths).tolist()
+        sums = self.run(0, ends[0])
+        for first, end in pairwise(ends):
+            self._add_paths(sums, int((paths >= end).sum()), first, end, pilot=False)
+        return sums
+
     def run_pilot(self) -> DeviceArray | None:
         """Separate paths, from which each cell's control coefficient is estimated."""
         if self.engine.numerics.control_variates == "off" or self.request.outputs:
@@ -211,7 +227,7 @@ class Simulation:
         return self.run_here(0, PILOT_PATHS, pilot=True)
 
     def estimate(
-        self, sums: DeviceArray, pilot: DeviceArray | None, paths: int, detail: bool
+        self, sums: DeviceArray, pilot: DeviceArray | None, paths: Array, detail: bool
     ) -> Valuation:
         valuation = self.engine.valuation(self.request, batches=detail)
         valuation.status[...], valuation.repair = self.status, self.repairs
@@ -224,7 +240,8 @@ class Simulation:
             "sums": sums,
             "pilot_sums": pilot,
             "batches": valuation.batches,
-            "paths": paths,
+            "paths": self.engine.backend.upload(paths.astype(float)),
+            "scenarios": self.request.width,
             "pilot_paths": PILOT_PATHS,
         }
         self.engine.backend.launch(ESTIMATE, "run", valuation.status.size, arguments)
