@@ -179,8 +179,15 @@ protected:
         if (launch.for_controls && !any_control(launch.scalings + first_cell, scenarios)) return;
         const PathPlan plan = launch.plans[trade];
         const i64 first = first_entry(launch, trade, tile);
+        const Constants* constants =
+            static_cast<const Constants*>(launch.constants) + (trade * tiles(launch) + tile) * size;
+        // A GPU would read them again after each chance to stop early, so a few are copied.
+        constexpr bool COPIES = ON_GPU && Payoff::STOPS_EARLY && TILE * sizeof(Constants) <= 160;
+        Constants copies[COPIES ? TILE : 1];
+        if constexpr (COPIES)
+            UNROLL for (int s = 0; s < TILE; ++s) copies[s] = constants[s];
         const Tables tables = {
-            static_cast<const Constants*>(launch.constants) + (trade * tiles(launch) + tile) * size,
+            COPIES ? copies : constants,
             static_cast<const Step*>(launch.steps) + first + in_every_lane(launch.tile - size),
             static_cast<const Date*>(launch.dates) + first,
             launch.events + plan.first_event,

@@ -19,6 +19,7 @@ template <class Real, class One, int N> struct Correlated {
     };
     struct Contents {
         typename One::Step legs[N];
+        int pays;           // whether any leg does
         Real dividends[N];  // in units of each leg's spot
     };
     // A whole number of the legs' own steps, by which a table finds an earlier one.
@@ -60,18 +61,21 @@ template <class Real, class One, int N> struct Correlated {
         }
         return status;
     }
-    static INLINE Real dividends_in(const Market& own, double start, double end) {
+    // For each leg in turn.
+    static INLINE void set_dividend(const Market& own, double start, double end, int leg,
+                                    Step& step) {
         const Schedule cash = own.dividends();
         double sum = 0;
         for (int i = cash.count_through(start), last = cash.count_through(end); i < last; ++i)
             sum += cash[i].value;
-        return Real(sum * own.dividend_scale() / own.spot);
+        step.dividends[leg] = Real(sum * own.dividend_scale() / own.spot);
+        step.pays = (leg && step.pays) || step.dividends[leg] > 0;
     }
     static INLINE void prepare_step(const Market& market, double start, double end, Step& step) {
         ROLLED for (int leg = 0; leg < N; ++leg) {
             const Market own = market.leg(leg);
             One::prepare_step(own, start, end, step.legs[leg]);
-            step.dividends[leg] = dividends_in(own, start, end);
+            set_dividend(own, start, end, leg, step);
         }
     }
 
@@ -97,11 +101,13 @@ template <class Real, class One, int N> struct Correlated {
             }
             legs[leg].advance(constants.legs[leg], step.legs[leg], own);
             levels[leg] = legs[leg].noise + step.legs[leg].drift;
-            if (step.dividends[leg] > 0) {
+        }
+        if (__builtin_expect(step.pays, false))
+            UNROLL_ON_GPU for (int leg = 0; leg < N; ++leg) {
+                if (step.dividends[leg] <= 0) continue;
                 levels[leg] = log2(max(V(Real(1e-30)), exp2(levels[leg]) - step.dividends[leg]));
                 legs[leg].noise = levels[leg] - step.legs[leg].drift;
             }
-        }
         return 0;
     }
 };
@@ -120,8 +126,7 @@ template <class Real, class One, int N> struct CorrelatedTables : Correlated<Rea
         ROLLED for (int leg = 0; leg < N; ++leg) {
             const Market own = market.leg(leg);
             One::prepare_head(own, timeline, n, stride * CorrelatedTables::WIDTH, step.legs[leg]);
-            step.dividends[leg] =
-                CorrelatedTables::dividends_in(own, timeline.time(n), timeline.time(n + 1));
+            CorrelatedTables::set_dividend(own, timeline.time(n), timeline.time(n + 1), leg, step);
         }
     }
     static INLINE void tabulate_step(const Market& market, const Timeline& timeline, int n,

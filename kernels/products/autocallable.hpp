@@ -34,9 +34,10 @@ template <bool LIFE> struct AutocallableModel {
                 alive;  // levels are log2
             bool daily;
         };
-        struct Date {
-            Real discount, autocall_level, per_width, years;
-            bool pays;
+        struct alignas(ON_GPU ? 16 : 8) Date {
+            Real discount, autocall_level, per_width;
+            int pays;
+            Real years;
         };
 
         static INLINE Real level_of(double barrier) {
@@ -64,8 +65,8 @@ template <bool LIFE> struct AutocallableModel {
             const bool pays = timeline.observed(n) && dates.count_through(time) > number;
             const double gap = time - (number ? dates[number - 1].time : 0);
             date = {Real(market.discount(time)), level_of(pays ? dates[number].value : 0),
-                    Real(LN2 / smoothing_width(market, gap)),
-                    Real(wanted ? number + 1 == wanted : market.remaining(time)), pays};
+                    Real(LN2 / smoothing_width(market, gap)), pays,
+                    Real(wanted ? number + 1 == wanted : market.remaining(time))};
         }
 
         V alive, missed, lowest, paid;
@@ -77,9 +78,9 @@ template <bool LIFE> struct AutocallableModel {
             lowest = c.lowest;
             paid = 0;
         }
-        SHARED_CODE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
+        SHARED_CODE void observe(const Constants& c, const Date date, const Arrival<Real>& path) {
             const V worst = c.performances.log2_worst(path);
-            if (c.daily || path.last) lowest = min(lowest, worst);
+            if (c.daily) lowest = min(lowest, worst);
             if (!date.pays) return;
             const auto reaches = [&](const V& level, Real barrier) LAMBDA {
                 if (!SMOOTH) return select(level >= barrier, V(1), V(0));
@@ -89,9 +90,9 @@ template <bool LIFE> struct AutocallableModel {
                     ends = reaches(worst, date.autocall_level);
             V cash = fma(earns * c.coupon, 1 + missed, ends);
             missed = (1 - earns) * (missed + c.memory);
-            if (path.last) {
+            if (__builtin_expect(path.last, false)) {
                 const V loss =
-                    (1 - reaches(lowest, c.knock_in_level)) * positive_part(1 - exp2(worst));
+                    (1 - reaches(min(lowest, worst), c.knock_in_level)) * positive_part(1 - exp2(worst));
                 cash = fma(1 - ends, 1 - loss, cash);
             }
             if (LIFE)

@@ -82,7 +82,7 @@ struct Script {
                 now.spots[leg] = now.performances[leg] * fixed(c.initial_levels[leg]);
             }
             Program::observe(variables, now);
-            if (path.last) Program::end(variables, now);
+            if (__builtin_expect(path.last, false)) Program::end(variables, now);
         }
         INLINE Settlement<Real> settle(const Constants&, const Date&, const V&) const {
             return {variables[PAID].value, 0};

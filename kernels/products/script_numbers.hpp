@@ -60,7 +60,9 @@ template <class V, bool SMOOTH> struct Number {
     INLINE Number is_not_zero() const { return {select(value == V(0), V(0), V(1)), V(0)}; }
 
     // This is a condition. A side that is not taken at all has no say, whatever it holds.
+    // Without SMOOTH it is 0, 1 or not a number, which the product with zero passes on.
     INLINE Number choose(const Number& a, const Number& b) const {
+        if (!SMOOTH) return {fma(value, V(0), select(value > V(0), a.value, b.value)), V(0)};
         const Number mixed = {fma(value, a.value - b.value, b.value),
                               fma(value, a.slope - b.slope, b.slope)};
         return mixed.picked(value >= V(1), a).picked(value <= V(0), b);
