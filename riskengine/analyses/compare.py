@@ -3,7 +3,8 @@
 The effects add up to the change in value and the cash that was received. Three are of dealing, and
 the rest make `pnl`. Time ages the first run's trades in its own market. The market effects step
 from that market to the second's, on the second run's terms, in the order dividends, spot, vol,
-rates, credit, FX. The residual is the rest: amended terms, and fixings between the runs.
+rates, credit, FX. Spot includes the closes that a trade observed between the runs. The residual is
+the rest: amended terms, and the methods' own error.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from riskengine.run.folder import RunFolder
 MARKET_EFFECTS = ("spot", "vol", "rates", "dividends", "credit")
 DEALING, PNL_EFFECTS = ("new", "dropped", "resized"), ("time", *MARKET_EFFECTS, "fx", "residual")
 EFFECTS = (*DEALING, *PNL_EFFECTS)
+# Scripts may read these by their places, so a new one goes last.
+_COLUMNS = (*(name for name in EFFECTS if name != "dividends"), "dividends", "cash_flows", "pnl")
 
 
 def compared(piece: Piece, revaluation: Revaluation, by_greeks: bool) -> tuple[pd.DataFrame, Array]:
@@ -28,7 +31,7 @@ def compared(piece: Piece, revaluation: Revaluation, by_greeks: bool) -> tuple[p
     both = piece.both
     failed = ((both["status_a"] == "failed") | (both["status_b"] == "failed")).to_numpy()
     before, after = (both[f"value_{side}"].fillna(0).to_numpy(float) for side in "ab")
-    names = ("cash_flows", "pnl", *EFFECTS, *BY_GREEKS * by_greeks)
+    names = (*_COLUMNS, *BY_GREEKS * by_greeks)
     found = {"before": before, "after": after, "change": after - before}
     found |= {name: np.zeros(len(both)) for name in names}
     found["new"] = np.where(both["status_a"].isna(), after, 0)

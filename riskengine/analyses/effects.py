@@ -135,7 +135,8 @@ class Revaluation:
         return Period(self.elapsed, later, closes, functools.partial(_prices_at, self.then))
 
     def _market_effects(self, old: Trades, new: Trades, price: Array) -> Columns:
-        """Only the spot carries over to a trade that has become something else."""
+        """Steps `price` back to the earlier market, in place. Only the spot carries over to a
+        trade that has become something else."""
         kinds = ((t.product, PRICERS[t.method].piecewise_linear) for t in (old, new))
         shared = new.product.needs & ({*Kind} if next(kinds) == next(kinds) else {Kind.SPOT})
         effects, quoted = Columns(), _mixed(old, new, self.ageing.seen_later)
@@ -158,13 +159,13 @@ class Revaluation:
         return effects
 
     def _observes(self, old: Trades, new: Trades) -> Array:
-        """Whose later terms hold the later spot, as a fixing or a barrier that it has hit."""
+        """Whose later terms may hold new closes, as fixings, extrema or a barrier's hit."""
         if not old.product.tuning.path_dependent:
             return np.zeros(len(old), bool)
         seen, (low, high) = old.observations, old.product.spot_limits(old)
         first = old.underliers.years / np.where(seen.dates.counts == 0, seen.count, 0).clip(1e-9)
         due = seen.dates.any(seen.dates.times < self.elapsed + SAME_DATE)
-        due |= (first < self.elapsed + SAME_DATE) & (self.elapsed > 0)
+        due |= ((first < self.elapsed + SAME_DATE) | seen.continuous) & (self.elapsed > 0)
         return np.asarray(due | (new.underliers.spot <= low) | (new.underliers.spot >= high))
 
     def _of_kept(self, old: Held, new: Held) -> tuple[Columns, Array]:
@@ -175,11 +176,12 @@ class Revaluation:
         effects = {"cash_flows": cash, "time": aged - price}
         if len(was.legs) != len(now.legs):
             return effects, was.spots
-        market = self._market_effects(was, now, np.array(new.column("price")))
+        market = self._market_effects(was, now, unmoved := np.array(new.column("price")))
         effects |= market | {"time": effects["time"] + np.nan_to_num(market.get("time", 0))}
         if was.product is now.product and (fixed := self._observes(was, now)).any():
-            moved = self._ex_dividend(was).with_spots(now.spots).take(fixed)
-            effects["spot"][fixed] = _prices(self.then, moved, self.elapsed) - aged[fixed]
+            # In the earlier market, the later terms differ from the aged ones by what was observed.
+            fixed = fixed & ~amended(old, new, self.elapsed)
+            effects["spot"][fixed] += np.nan_to_num(unmoved + cash - aged)[fixed]
         return effects, now.spots
 
     def _of_ended(self, old: Held, cash: Array, period: Period) -> tuple[Columns, Array]:

@@ -134,6 +134,8 @@ class Product:
     keeps_order_of_legs: ClassVar[bool] = False
     takes_any_column: ClassVar[bool] = False
     has_expiry: ClassVar[bool] = True
+    # The years left on the day of its expiry. Above zero, a method values it and not `intrinsic`.
+    last_instant: ClassVar[float] = 0.0
     receives_dividends: ClassVar[bool] = False  # of its stock, in cash
     # Those that time and fixings leave alone, so that a trade in which one changes was amended.
     fixed_terms: ClassVar[tuple[str, ...]] = ("sign", "strike")

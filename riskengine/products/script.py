@@ -16,7 +16,7 @@ from riskengine.products import legs
 from riskengine.products.base import Contract, Today
 from riskengine.products.cash_flows import CashFlows, Period, in_turn
 from riskengine.products.terms import read_observations
-from riskengine.products.trades import Trades
+from riskengine.products.trades import Observations, Trades
 from riskengine.scripts.library import Script, program_of
 from riskengine.scripts.translation import ScriptError
 
@@ -34,6 +34,16 @@ def _read_parameters(rows: Rows, script: Script) -> Array:
     return found
 
 
+def _with_last_to_come(
+    future: Observations, past: Ragged, years: Array
+) -> tuple[Observations, Ragged]:
+    """On the day of its expiry a trade is worth what it settles for, on that day's spots."""
+    due = past.times > past.each(years) - SAME_DATE
+    last = replace(past, times=past.each(years)).keep(due)
+    dates = future.dates.replaced(last.counts > 0, last)
+    return replace(future, count=future.count + last.counts, dates=dates), past.keep(~due)
+
+
 class Scripted(legs.OnLegs):
     name, kernel = "script", "Script"
     terms = Record(
@@ -44,6 +54,7 @@ class Scripted(legs.OnLegs):
     columns, tag_columns = ("observations",), ("script", "initial_levels")
     takes_any_column = keeps_order_of_legs = True
     fixed_terms = ("source",)
+    last_instant = 1e-18  # too short to move any price, since only a path can run a script
     tuning = replace(legs.TUNING, jumps=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:
@@ -66,10 +77,10 @@ class Scripted(legs.OnLegs):
 
         future, past = read_observations(rows, today.years)
         rows.reject(future.continuous, "observations", "give a count, or dates")
+        future, past = _with_last_to_come(future, past, today.years)
         listed = future.dates
         early = (listed.counts > 0) & ~listed.any(listed.times > listed.each(today.years) - 1e-5)
-        rows.reject(early, "observations", "the last must be on its expiry")
-        rows.reject((future.count == 0) | (today.years == 0), "observations", "none is left")
+        rows.reject(early | (future.count == 0), "observations", "the last must be on its expiry")
         closes = legs.past_levels(rows, today, past)
         terms = {
             "source": sources,
@@ -83,9 +94,10 @@ class Scripted(legs.OnLegs):
         """Only its kernel knows what it pays. So it is valued on each date in turn, with the
         earlier ones as its past, and the later ones discounted away."""
         coming, count = trades.observation_dates(), len(trades.legs)
-        dates = period.due(coming)
+        paid, ended, dates = np.zeros(len(trades)), period.settles(trades), period.due(coming)
+        before_expiry = dates.times < dates.each(trades.underliers.years) - SAME_DATE
+        dates = dates.keep(before_expiry | dates.each(ended))
         closes = period.closes(trades, dates, True)
-        paid, ended = np.zeros(len(trades)), period.settles(trades)
         for number, (owners, entries) in enumerate(in_turn(dates)):
             now, ahead, own = dates.times[entries], coming[owners], trades.take(owners)
             ahead = ahead.keep(ahead.times > ahead.each(now) - SAME_DATE)

@@ -206,6 +206,7 @@ def _add_product(
 ) -> None:
     """`rows` are this product's."""
     years = _read_years(rows) if product.has_expiry else np.zeros(len(rows))
+    years = np.where(years == 0, product.last_instant, years)
     portfolio.expired[rows.positions] = years < 0
     no_rate = np.isnan(book.positions.fx[rows.positions]) & (years >= 0) & rows.good
     currencies = (

@@ -176,6 +176,54 @@ def test_notes_rebates_and_margins_are_paid_while_trades_live(tmp_path):
     assert found.residual[["called", "rebate", "hit today", "future"]].abs().max() < 1e-5
 
 
+def test_scripts_and_notes_are_worth_their_settlement_on_their_expiry(device, tmp_path):
+    dated = {"expiry": EXPIRY, "observations": DAYS}
+    script = dated | {"product": "script", "script": "ladder", "initial_levels": "200"}
+    trades = {"script": script, "ended": script | {"initial_levels": "100"}}
+    trades |= {"one date": script | {"observations": EXPIRY, "initial_levels": "90"}}
+    trades |= {"note": NOTE | dated | {"autocall_barrier": "2"}}
+    (payoffs := tmp_path / "payoffs.py").write_text(SCRIPT)
+    options = {"payoffs": payoffs, "paths": 1024}
+    found = compared(tmp_path, trades, EXPIRY, device, options=options).loc[list(trades)]
+    worth, earlier = [3 * 1.04, 0, 51.04, 102], [0.93 + 2 * 1.08, 0.93 + 2 * 1.08 + 50, 0, 4]
+    assert found.after.tolist() == pytest.approx(worth, rel=1e-6)
+    assert found.cash_flows.tolist() == pytest.approx(earlier, rel=1e-6)
+    run(only_cash(None), tmp_path / "c", device, **market(tmp_path / "market_c", "2026-01-08"))
+    settled = compare(RunFolder(tmp_path / "b"), RunFolder(tmp_path / "c")).set_index("trade_id")
+    assert (settled.cash_flows[list(trades)] / -30).tolist() == pytest.approx(worth, rel=1e-6)
+    assert settled[["pnl", "dropped"]].abs().max().max() < 1e-3
+
+
+def test_closes_between_the_runs_count_as_spot_for_trades_that_live_on(device, tmp_path):
+    """The spot ends where it began, by way of 93 and 108."""
+    option, dates = CALL | {"expiry": "2026-03-02"}, f"{DAYS};2026-03-02"
+    asian = option | {"product": "asian", "observations": dates, "strike": 10.0}
+    barrier = option | {"product": "barrier", "start_date": DATE}
+    trades = {
+        "asian": asian,
+        "amended": asian,
+        "out": barrier | {"barrier_type": "down_out", "barrier": 94.0, "rebate": 1.5},
+        "in": barrier | {"barrier_type": "up_in", "barrier": 107.0},
+        "plain": option,
+        "lookback": option | {"product": "lookback", "strike": None, "start_date": DATE},
+        "note": NOTE | {"expiry": "2026-03-02", "observations": dates},
+    }
+
+    def amend(frame):
+        return frame.assign(strike=frame.strike + (frame.trade_id == "amended"))
+
+    options = {"model": "black_scholes"}
+    found = compared(tmp_path, trades, "2026-01-08", device, amend, 100.0, options)
+    aged, discount = found.before + found.time, np.exp(-0.03 * 53 / 365)
+    assert found.drop(["amended", "plain"]).residual.abs().max() < 1e-9
+    assert found.spot["asian"] == pytest.approx(discount * (93 + 108 + 104 - 300) / 4, abs=0.01)
+    assert found.spot["out"] == pytest.approx(1.5 - aged["out"], abs=0.01)
+    assert found.spot["in"] == pytest.approx(found.after["plain"] - aged["in"], abs=0.01)
+    assert found.spot["note"] == pytest.approx(104 - aged["note"], abs=0.01)
+    assert found.spot["lookback"] > 1
+    assert found.residual["amended"] == pytest.approx(found.spot["asian"] - discount, abs=0.01)
+
+
 def test_without_a_fixing_the_later_spot_stands_in_and_is_named(tmp_path):
     with collecting() as warnings:
         found = compared(tmp_path, {"call": CALL}, "2026-01-08", fixed=False)
