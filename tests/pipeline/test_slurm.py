@@ -162,6 +162,23 @@ def test_a_dead_rank_requeues_the_job(portfolio, tmp_path):
 
 
 @needs_slurm
+@pytest.mark.parametrize("mode", ["mpi", "dask"])
+def test_a_breach_ends_the_job_with_5_and_no_requeue(mode, portfolio, tmp_path):
+    mpiexec(1)
+    (limits := tmp_path / "limits.csv").write_text("level,name,measure,limit\ntotal,,value,1\n")
+    site, out = profile(tmp_path, mode=mode), tmp_path / "run"
+    done = command("submit", portfolio, "--limits", limits, "--out", out, "--profile", site)
+    assert done.returncode == 0, done.stderr
+    limits.unlink()
+    result, printed = outcome(out)
+    assert result.summary["breached"] == 1 and "BREACHED" in printed and "requeueing" not in printed
+    line = ["scontrol", "show", "job", done.stdout.split()[-1]]
+    shown = subprocess.run(line, capture_output=True, text=True, check=True).stdout.split()
+    assert {"ExitCode=5:0", "Restarts=0"} <= {*shown}, shown
+    assert "breached" in command_here("status", out).stdout
+
+
+@needs_slurm
 def test_what_slurm_refuses_leaves_no_folder(portfolio, tmp_path):
     site = profile(tmp_path, partition="nowhere")
     done = command_here("submit", portfolio, "--out", tmp_path / "run", "--profile", site)
