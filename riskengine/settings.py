@@ -15,6 +15,7 @@ MAX_PATHS = 2**30
 MAX_STEPS = 1_000_000
 MAX_SCENARIOS = 100_000
 MAX_WORKERS = 4096
+OWN_LEVELS = ("book", "underlying")  # of groups, which every run has
 WORST_YEAR = "worst"
 
 
@@ -132,6 +133,9 @@ class Risk(Options):
     group_by: Annotated[tuple[str, ...], Listed] = option(
         (), "Tags, or terms such as expiry_month, to total by, besides book and underlying."
     )
+    totals_only: Annotated[tuple[str, ...], Listed] = option(
+        (), "Those of --group-by that need no VaR, ES or stress. One that is too large joins them."
+    )
     limits: Path | None = option(None, "File of limits. A breach exits with 5.")
 
     @field_validator("stressed_window")
@@ -142,7 +146,13 @@ class Risk(Options):
     @property
     def levels(self) -> tuple[str, ...]:
         """That risk is added up by, below the total."""
-        return tuple(dict.fromkeys(("book", "underlying", *self.group_by)))
+        return tuple(dict.fromkeys((*OWN_LEVELS, *self.group_by)))
+
+    @property
+    def pnl_tags(self) -> tuple[str, ...]:
+        """The levels of --group-by that have P&L of their own."""
+        others = self.levels[len(OWN_LEVELS) :] * self.has_scenarios
+        return tuple(level for level in others if level not in self.totals_only)
 
     @property
     def has_scenarios(self) -> bool:
@@ -194,6 +204,8 @@ class Job(Execution, Risk, Numerics, Reading):
             )
         if self.layout == "thread" and self.rng == "wallace":
             raise ValueError("Wallace's pool is shared by a warp: use --layout spread")
+        if not {*self.totals_only} <= {*self.group_by} - {*OWN_LEVELS}:
+            raise ValueError("--totals-only must name some of the tags and terms of --group-by")
         if not self.var_confidence or not self.es_confidence:
             raise ValueError("give at least one confidence level for VaR and one for ES")
         return self

@@ -89,8 +89,11 @@ def _sizes(
     measure = next((name for name in ("var", "mcvar") if name in job.measures), None)
     if measure is None:
         raise InputError(f"{folder.path} has no ES to minimise; run it with --measures price,var.")
-    alone = {"measures": (measure,), "group_by": ("trade_id",), "out": scratch / "each"}
-    each = _run(job, folder, **alone, stress=None, replays=(), ladder=None, stressed_window=None)
+    alone: dict[str, Any] = {"measures": (measure,), "group_by": ("trade_id",), "totals_only": ()}
+    alone |= {"replays": (), **dict.fromkeys(("stress", "ladder", "stressed_window"), None)}
+    each = _run(job, folder, **alone, out=scratch / "each")
+    if each.job().totals_only:
+        raise InputError(f"There are too many hedges to size in {folder.path}'s scenarios.")
     trades = each.table("trades", ["trade_id", "quantity", "message"]).to_pandas()
     kind = ("kind", "=", "historical" if measure == "var" else "monte_carlo")
     own = each.table("pnl", filters=[("level", "=", "trade_id"), kind]).to_pandas()

@@ -1,21 +1,25 @@
 """Delta-gamma-vega P&L, to set beside full revaluation.
 
 It is of the Greeks of each underlying within each group. Vega takes the move of volatility at the
-trade's expiry.
+trade's expiry. No Greek describes a default, so an issuer that defaults moves by its jump to
+default.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, chunks_of, places_in
+from riskengine.columns import Array, Columns, chunks_of, places_in
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.buckets import TENORS, tenor_weights
+from riskengine.measures.group_totals import DEFAULT
 from riskengine.measures.results import Grouping, TradeResults
 from riskengine.measures.sums import Groups, integers_in, sums_of
 from riskengine.measures.totals import from_limbs, limb_totals
 
-_BY_LEG = ("cash_delta", "cash_gamma", "vega_1pt")
+_GREEKS, _OF_QUOTE = ("cash_delta", "cash_gamma", "vega_1pt"), ("years", "vol")
 
 
 def _vega_moves(scenarios: Scenarios) -> list[tuple[str, float]]:
@@ -24,28 +28,31 @@ def _vega_moves(scenarios: Scenarios) -> list[tuple[str, float]]:
     return [(name, years) for years in tenors for name in ("vol", "vol_ratio")]
 
 
-def add_up_exposures(trades: TradeResults, scenarios: Scenarios, left_out: Array) -> pa.Table:
-    numbers, rows = trades.numbers, trades.rows
-    currencies, underlyings = (trades.numbering[n] for n in ("currency", "underlying"))
-    currency = pc.index_in(rows["currency"], currencies).fill_null(0).to_numpy()
-    underlying = pc.index_in(rows["underlying"], underlyings).to_numpy()
-    everyone = np.arange(len(rows))
-    numbers = {name: numbers[name] for name in (*_BY_LEG, "value", "years", "vol")}
-    if trades.has_legs:  # which become entries of their own, after the rows
-        owners, names, _ = trades.by_leg(_BY_LEG[0])
-        everyone, underlying = (
-            np.append(everyone, owners),
-            np.append(underlying, places_in(names, underlyings)),
-        )
+def _entries(trades: TradeResults) -> tuple[Array, Array, Columns]:
+    """The row, underlying and figures of each trade. A leg's follow, as entries of their own."""
+    underlyings, rows = trades.numbering["underlying"], np.arange(len(trades.rows))
+    stocks = pc.index_in(trades.rows["underlying"], underlyings).to_numpy()
+    numbers = {name: trades.numbers[name] for name in (*_GREEKS, DEFAULT, "value", *_OF_QUOTE)}
+    for split in (_GREEKS, (DEFAULT,)) if trades.has_legs else ():
+        owners, names, _ = trades.by_leg(split[0])
+        rows, stocks = np.append(rows, owners), np.append(stocks, places_in(names, underlyings))
         for name, own in numbers.items():
-            legs = trades.by_leg(name)[2] if name in _BY_LEG else own[owners] * (name != "value")
-            numbers[name] = np.append(
-                np.where(np.isin(np.arange(len(own)), owners) & (name in _BY_LEG), 0, own), legs
-            )
+            legs = trades.by_leg(name)[2] if name in split else own[owners] * (name in _OF_QUOTE)
+            numbers[name] = np.append(own, legs)
+            numbers[name][owners] *= name not in split
+    return rows, stocks, numbers
+
+
+def add_up_exposures(
+    trades: TradeResults, groupings: Sequence[Grouping], scenarios: Scenarios, left_out: Array
+) -> pa.Table:
+    currencies, underlyings = (trades.numbering[n] for n in ("currency", "underlying"))
+    currency = pc.index_in(trades.rows["currency"], currencies).fill_null(0).to_numpy()
+    everyone, underlying, numbers = _entries(trades)
     shares = [np.ones(len(everyone))]
     if scenarios.move_vols_by_tenor:
         shares = list(tenor_weights(np.nan_to_num(numbers["years"])).T)
-    amounts = [numbers[name] for name in ("cash_delta", "cash_gamma", "value")]
+    amounts = [numbers[name] for name in ("cash_delta", "cash_gamma", "value", DEFAULT)]
     amounts += [
         numbers["vega_1pt"] * own * scale for own in shares for scale in (1, numbers["vol"])
     ]
@@ -61,7 +68,7 @@ def add_up_exposures(trades: TradeResults, scenarios: Scenarios, left_out: Array
         keys = grouping.keys(groups) | {"underlying": owners[0], "currency": owners[1]}
         return sums_of(keys, *(limb_totals(own, codes, len(cells)) for own in amounts))
 
-    return pa.concat_tables(map(by_holding, trades.risk_groupings))
+    return pa.concat_tables(map(by_holding, groupings))
 
 
 def approximate_pnl(exposures: pa.Table, groups: Groups, scenarios: Scenarios) -> Array:
@@ -69,7 +76,7 @@ def approximate_pnl(exposures: pa.Table, groups: Groups, scenarios: Scenarios) -
     cells, group_of = groups.part_of(exposures)
     owners = cells["underlying"].to_numpy(), cells["currency"].to_numpy()
     amounts = from_limbs(integers_in(cells).reshape(len(cells), -1, 3))
-    delta, gamma, value, *vegas = amounts.T[:, :, None]
+    delta, gamma, value, jump, *vegas = amounts.T[:, :, None]
     limbs = np.zeros((len(groups.names), len(scenarios), 3), np.int64)
     for chunk in chunks_of(np.full(len(cells), len(scenarios)), 1 << 16):
         own = owners[0][chunk], owners[1][chunk]
@@ -78,6 +85,8 @@ def approximate_pnl(exposures: pa.Table, groups: Groups, scenarios: Scenarios) -
         for (name, years), vega in zip(_vega_moves(scenarios), vegas, strict=True):
             if name in scenarios.factors:
                 local += 100 * vega[chunk] * scenarios.moves_at(name, years, *own)
+        if "defaulted" in scenarios.factors:
+            local = np.where(scenarios.moves_at("defaulted", 0, *own) > 0, jump[chunk], local)
         present, places = np.unique(group_of[chunk], return_inverse=True)
         limbs[present] += limb_totals(local * (1 + fx) + value[chunk] * fx, places, len(present))
     return from_limbs(limbs)

@@ -135,7 +135,7 @@ class ScenarioPnl(Measure):
     def add_up(self, results: TradeResults, scope: Scope) -> Sums:
         sums = add_up_repairs(results, "shocked_repair")
         for kind, scenarios in scope.scenarios.by_kind().items():
-            sums |= add_up_pnl(results, kind, scenarios)
+            sums |= add_up_pnl(results, kind, scenarios, scope.job)
             if _interpolates(kind, scope.job):
                 sums |= _add_up_fits(results, kind)
         return sums

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from riskengine.columns import Array, matrix_of
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.approximation import add_up_exposures, approximate_pnl
-from riskengine.measures.results import TradeResults, tiled
+from riskengine.measures.results import Grouping, TradeResults, tiled
 from riskengine.measures.revaluation import NOISE_ESTIMATES, NOISE_UNIT
 from riskengine.measures.stressed import scenarios_read
 from riskengine.measures.sums import Groups, Sums, integers_in, levels_in, sums_of
@@ -30,11 +31,14 @@ def column_of(kind: str, name: str) -> str:
     return CONTRIBUTIONS[kind].replace("es_contribution", name)
 
 
-def _add_up_parts(trades: TradeResults, part: str, width: int) -> pa.Table:
+def _add_up_parts(
+    trades: TradeResults, groupings: Sequence[Grouping], part: str, width: int
+) -> pa.Table:
     """For each level's groups that have any."""
-    codes = {grouping.level: grouping.codes for grouping in trades.risk_groupings}
+    codes = {grouping.level: grouping.codes for grouping in groupings}
     sums: dict[str, dict[int, Array]] = {level: {} for level in codes}
-    for table in trades.parts(part):
+    for whole in trades.parts(part):  # one that a rerun carried over may have other levels
+        table = whole.filter(pc.field("level").isin(list(codes)))
         keys = (table[name].to_pylist() for name in ("level", "member"))
         for level, member, amounts in zip(*keys, matrix_of(table["limbs"]), strict=True):
             group = int(codes[level][member])
@@ -42,22 +46,23 @@ def _add_up_parts(trades: TradeResults, part: str, width: int) -> pa.Table:
     if sums["book"]:
         sums["total"][0] = np.sum(list(sums["book"].values()), axis=0)
     tables = []
-    for grouping in trades.risk_groupings:
+    for grouping in groupings:
         present = sorted(sums[grouping.level])
         rows = np.array([sums[grouping.level].pop(group) for group in present], np.int64)
         tables.append(sums_of(grouping.keys(np.array(present, int)), rows.reshape(-1, width)))
     return pa.concat_tables(tables)
 
 
-def add_up_pnl(trades: TradeResults, kind: str, scenarios: Scenarios) -> Sums:
-    missing, groupings = trades.missing_from(kind), trades.risk_groupings
+def add_up_pnl(trades: TradeResults, kind: str, scenarios: Scenarios, job: Job) -> Sums:
+    groupings = [by for by in trades.risk_groupings if by.level not in job.totals_only]
+    missing, count = trades.missing_from(kind), len(scenarios)
     sums = {
         "missing": pa.concat_tables(sums_of(by.keys(), by.count(missing)) for by in groupings),
-        "pnl": _add_up_parts(trades, f"pnl_{kind}", 3 * len(scenarios)),
-        "noise": _add_up_parts(trades, f"noise_{kind}", NOISE_ESTIMATES * len(scenarios)),
+        "pnl": _add_up_parts(trades, groupings, f"pnl_{kind}", 3 * count),
+        "noise": _add_up_parts(trades, groupings, f"noise_{kind}", NOISE_ESTIMATES * count),
     }
     if {"cash_delta", "vol"} <= trades.numbers.keys():
-        sums["exposures"] = add_up_exposures(trades, scenarios, trades.left_out_of(kind))
+        sums["exposures"] = add_up_exposures(trades, groupings, scenarios, trades.left_out_of(kind))
     return {f"{name}_{kind}": table for name, table in sums.items()}
 
 

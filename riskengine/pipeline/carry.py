@@ -85,7 +85,7 @@ def carry_over(
     starts, before = plan.chunk_starts(), plan.scenarios()
     near = np.flatnonzero((starts[:-1] < first_row + size) & (starts[1:] > first_row)).tolist()
     job = setting.scope.job
-    levels = (*_LABELS, *(job.group_by if job.has_scenarios else ()))
+    levels = (*_LABELS, *job.pnl_tags)
     moved = {n: _new_rows(plan, n, portfolio, levels) for n in near}
     # A trade with legs is always priced again.
     kinds = {

@@ -166,6 +166,12 @@ class Allotment:
     shards: int
     workers: int | None  # that they are to be balanced for
     share_of_book: float
+    pnl_tags: tuple[str, ...]  # which only the whole book could settle
+
+
+def _by(levels: tuple[str, ...], trades: Trades) -> Trades:
+    tags = {level: trades.positions.tags[level] for level in levels}
+    return replace(trades, positions=replace(trades.positions, tags=tags))
 
 
 def write_chunk(store: Store, chunk: int, out: Path, wanted: Allotment) -> tuple[list[Shard], str]:
@@ -174,7 +180,7 @@ def write_chunk(store: Store, chunk: int, out: Path, wanted: Allotment) -> tuple
 
     def write(number: int, piece: Cut) -> Shard:
         name, members = f"shard-{2 * MOST_SHARDS * chunk + number:05}", piece.members
-        table = format_1.shard_table([group.take(own) for group, own in members])
+        table = format_1.shard_table([_by(wanted.pnl_tags, g.take(own)) for g, own in members])
         if piece.earlier_rows is not None:
             table = table.append_column(format_1.EARLIER_ROW, pa.array(piece.earlier_rows))
         write_parquet(path := out / f"shards/{name}.parquet", table)

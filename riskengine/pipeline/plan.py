@@ -23,7 +23,7 @@ def _allotments(book: Validated, device: str, workers: int) -> list[Allotment]:
     shares = seconds / (seconds.sum() or 1)
     counts = np.diff(np.rint(count * np.cumsum(shares)), prepend=0).clip(1).astype(int)
     return [
-        Allotment(device, own, None if fixed else workers, share)
+        Allotment(device, own, None if fixed else workers, share, book.job.pnl_tags)
         for own, share in zip(counts.tolist(), shares.tolist(), strict=True)
     ]
 

@@ -20,6 +20,7 @@ from riskengine.market.scenarios import Scenarios
 from riskengine.measures import MEASURES, measures_of
 from riskengine.measures.limits import EACH, Figure, Limit
 from riskengine.notices import some
+from riskengine.resolve.size import MAX_TAG_CELLS
 from riskengine.settings import Job, Reading
 
 MAX_LIMITS = 100_000
@@ -115,6 +116,12 @@ class _Choices:
             raise _LimitError("level", f"it must be one of {known}, or be added to --group-by")
         if level not in ("total", *self.job.levels) and figure.table != "totals":
             raise _LimitError("level", "its P&L is added up only if it is in --group-by")
+        if level in self.job.totals_only and figure.table != "totals":
+            remedy = (
+                "it has totals but no VaR, ES or stress, since it is in --totals-only or would "
+                f"take --group-by past {MAX_TAG_CELLS:,} cells of P&L; limit a coarser level"
+            )
+            raise _LimitError("level", remedy)
         return level
 
     def figure(self, text: str, confidence: float) -> Figure:

@@ -289,8 +289,7 @@ def resolve_rows(
     terms = (level for level in job.group_by if level not in (*tags, *labels))
     tags |= {name: term_of(name, table, job, whole.evidence) for name in terms}
     portfolio = Portfolio(rows, labels, tags, np.zeros(len(rows), bool))
-    others = [level for level in job.levels if level not in positions.groups and job.has_scenarios]
-    codes = {level: encoded(portfolio.names_at(level)).indices.to_numpy() for level in others}
+    codes = {level: encoded(portfolio.names_at(level)).indices.to_numpy() for level in job.pnl_tags}
     book = _Book(replace(positions, tags=codes), read.listings, methods, job.mark_to)
     for product in PRODUCTS.values():
         named = rows.subset((read.kinds == names.index(product.name)) & rows.good)

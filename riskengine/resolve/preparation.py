@@ -24,7 +24,6 @@ from riskengine.resolve.limits import limits_in, read_limits_file
 from riskengine.resolve.outline import Outline, outline_of
 from riskengine.resolve.portfolio import Portfolio, resolve_rows
 from riskengine.resolve.scenarios import JobScenarios, scenarios_of
-from riskengine.resolve.size import check_cells
 from riskengine.resolve.stress import read_stress_file, selectors_in
 from riskengine.resolve.survey import Survey, survey
 from riskengine.resolve.underliers import MarketResolver
@@ -99,7 +98,7 @@ class Setting:
         # The cells are as large as everything else together, and no longer needed.
         portfolio.rows = portfolio.rows.without_cells()
         job = self.scope.job
-        levels = ("product", *job.group_by) if job.limits else job.group_by * job.has_scenarios
+        levels = ("product", *job.group_by) if job.limits else job.pnl_tags
         groups = {level: portfolio.names_at(level).unique() for level in levels}
         far = [*resolver.off_their_surfaces]
         return portfolio, Remarks(held, far, factors_read(portfolio), groups)
@@ -160,10 +159,9 @@ class SideInputs:
             level: pa.chunked_array([chunk.groups[level] for chunk in chunks]).unique()
             for level in chunks[0].groups
         } | {"book": setting.outline.books, "underlying": setting.outline.underlyings}
-        counted = {level: names[level] for level in self.job.levels if level in names}
-        check_cells(counted, setting.scenarios.counts)
+        setting.scenarios.fit_tags(names)
         if self.limits is not None:
-            limits_in(self.limits, self.job, setting.scenarios.all, names)
+            limits_in(self.limits, setting.scope.job, setting.scenarios.all, names)
         release(chunk.warnings for chunk in chunks)
         if far := sorted({name for chunk in chunks for name in chunk.off_their_surfaces}):
             warn(

@@ -1,5 +1,6 @@
 """Makes a job's scenarios, for the underlyings and currencies that its portfolio holds."""
 
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,9 +24,9 @@ from riskengine.resolve.historical import (
 )
 from riskengine.resolve.outline import Outline
 from riskengine.resolve.portfolio import Portfolio
-from riskengine.resolve.size import check_cells
+from riskengine.resolve.size import check_cells, without_room
 from riskengine.resolve.stress import ladder, stress_scenarios
-from riskengine.settings import Job
+from riskengine.settings import OWN_LEVELS, Job
 
 _STALE_DAYS = 7
 
@@ -48,6 +49,13 @@ class JobScenarios:
                 own = (moves.by_underlying["spot"][group.stocks] == MISSING).any(axis=1)
                 lacking[group.positions.row] = own & (Kind.SPOT in group.product.needs)
             portfolio.rows.reject(lacking & ~portfolio.expired, "underlying", remedy)
+
+    def fit_tags(self, names: Mapping[str, Sized]) -> None:
+        """Given each level's groups, leaves any tag that has too many with its totals alone."""
+        tags = {level: len(names[level]) for level in self.job.pnl_tags}
+        others = sum(len(names[level]) for level in OWN_LEVELS)
+        left_over = without_room(tags, others, sum(self.counts.values()))
+        self.job = self.job.model_copy(update={"totals_only": (*self.job.totals_only, *left_over)})
 
     def add_moves(
         self, outline: Outline, history: History, kind: str, names: Array, span: tuple[Array, Array]
@@ -123,7 +131,7 @@ def scenarios_of(
         "stressed (--stressed-window)": len(stressed[1]),
         "simulated (--mcvar-scenarios)": job.mcvar_scenarios * ("mcvar" in job.measures),
     }
-    check_cells(outline.survey.names, made.counts)
+    check_cells({level: len(outline.survey.names[level]) for level in OWN_LEVELS}, made.counts)
     if history and {"var", "mcvar"} & set(job.measures):
         sets += _history_sets(made, outline, history)
     if history and len(stressed[1]):

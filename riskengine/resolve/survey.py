@@ -108,7 +108,6 @@ def survey(
     pairs = zip(*(column.to_pylist() for column in paid.columns), strict=True)
     homes = {name: entry.currency for name, entry in market.underlyings.items()}
     names = {"book": labels.books.dictionary, "underlying": underlyings}
-    grouped = [name for name in job.group_by if name not in names]
     selecting = [name for name in tags if simplified(name) in selectors]
     found = Survey(
         len(table),
@@ -117,7 +116,7 @@ def survey(
         tuple(table.columns),
         frozenset(name for name, own in table.columns.items() if own.null_count < len(own)),
         frozenset(table.unnamed),
-        names | {name: as_text(rows.column(name)).unique() for name in grouped},
+        names,
         _distinct_rows(pa.concat_tables([held(rows.good), paid])),
         {n: _distinct_pairs(labels.underlyings, encoded(as_text(tags[n]))) for n in selecting},
         frozenset(baskets.to_pylist()),

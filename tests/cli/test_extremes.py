@@ -80,15 +80,12 @@ def test_control_characters_never_reach_the_terminal(history, tmp_path):
     assert riskengine.load_run(out).trades.book[0] == f"c{code}z"
 
 
-@pytest.mark.parametrize(
-    ("column", "options"),
-    [("book", {}), ("underlying", {}), ("desk", {"group_by": "desk,product"})],
-)
-def test_too_many_groups_times_scenarios(column, options, tmp_path):
+@pytest.mark.parametrize("column", ["book", "underlying"])
+def test_too_many_groups_times_scenarios(column, tmp_path):
     write_history(tmp_path / "history.csv")
     earlier = run(book(CALL), tmp_path / "run")
     rows = ({column: f"N{n}"} for n in range(1001))
-    options = options | {"history": tmp_path / "history.csv", "date": DATE, "window": 10}
+    options = {"history": tmp_path / "history.csv", "date": DATE, "window": 10}
     with pytest.raises(riskengine.InputError, match=rf"limit is 100,000,000.*1,001 by {column}"):
         run(
             book(*rows, **EXAMPLES["stock"], underlying="X"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import BOND, CALL, EXAMPLES, HESTON, book, mixed_book, priced, run, saved
+from helpers import BOND, CALL, EXAMPLES, HESTON, book, mixed_book, priced, run, saved, write_market
 
 from riskengine.errors import InputError
 
@@ -80,3 +80,19 @@ def test_a_partial_default_is_refused(tmp_path, cells, words):
     stress = saved(tmp_path, f"scenario,spot,default\nodd,{cells}\n")
     with pytest.raises(InputError, match=words):
         run(book(CALL), tmp_path / "run", stress=stress, measures="stress")
+
+
+def test_the_greeks_approximation_takes_a_default_s_jump(tmp_path):
+    basket = {"product": "basket", "underlying": "X;Y", "option_type": "call", "strike": 0.0}
+    basket |= {"years": 1.0, "vol": 0.25, "rate": 0.0, "weights": "0.75;0.25", "book": "basket"}
+    rows = [BOND | {"underlying": "X", "book": "bond", "recovery": 0.4, "spot": None}, basket]
+    rows += [{"product": "stock", "underlying": name, "book": name} for name in "XY"]
+    tables = {"spots": {"underlying": ["X", "Y"], "spot": [100, 50]}}
+    tables["correlations"] = {"first": ["X"], "second": "Y", "correlation": 0.5}
+    stress = saved(tmp_path, "scenario,underlying,spot,default\na,X,,1\na,Y,-0.1,\n", "stress.csv")
+    options = {"market": write_market(tmp_path / "market", **tables), "stress": stress}
+    result = run(book(*rows, quantity=2), tmp_path / "run", measures="greeks,stress", **options)
+    found = result.pnl.query("level == 'book'").set_index("name")
+    expected = {"bond": 2 * (40 - result.trades.price[0]), "basket": -155, "X": -200, "Y": -10}
+    assert found.delta_gamma_vega.to_dict() == pytest.approx(expected, rel=1e-3)
+    assert found.pnl.to_dict() == pytest.approx(expected, rel=1e-3)

@@ -1,7 +1,5 @@
 """Risk by tag and by term, against separate runs on each group's trades."""
 
-import time
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,14 +135,50 @@ def test_what_cannot_be_grouped_by_is_refused(level, said, tmp_path):
         run(book(CALL, total="x"), tmp_path / "run", group_by=level)
 
 
-@pytest.mark.parametrize("level", ["ticket", "expiry"])
-def test_too_many_groups_are_refused_quickly(level, tmp_path):
-    number = np.arange(20_000)
-    frame = pd.DataFrame(CALL | {"trade_id": number, "ticket": number, "years": number / 365})
+@pytest.mark.parametrize(("level", "chunk_rows"), [("ticket", 50_000), ("expiry", 4000)])
+def test_a_tag_with_too_many_groups_keeps_its_totals(level, chunk_rows, tmp_path):
+    number = np.arange(10_001)
+    frame = pd.DataFrame({"trade_id": number, "ticket": number, "years": (1 + number) / 365})
+    frame = frame.assign(product="forward", underlying="X", spot=100, strike=0, rate=0, quantity=2)
+    frame = frame.assign(desk=number % 2)
     write_history(tmp_path / "history.csv")
-    options = {"history": tmp_path / "history.csv", "window": 40, "date": DATE, "group_by": level}
-    started = time.process_time()
-    with pytest.raises(riskengine.InputError, match=f"limit is 20,000,000.*20,000 by {level}"):
-        options |= {"measures": "mcvar", "mcvar_scenarios": 2000}
-        run(frame.assign(underlying="X"), tmp_path / "run", **options)
-    assert time.process_time() - started < 10 and not (tmp_path / "run").exists()
+    options = {"history": tmp_path / "history.csv", "window": 40, "date": DATE}
+    options |= {"group_by": (level, "desk"), "measures": "mcvar", "chunk_rows": chunk_rows}
+    limits = saved(tmp_path, f"level,name,measure,limit\n{level},*,var,9\n", "limits.csv")
+    with pytest.raises(riskengine.InputError, match=rf"'{level}'.*no VaR.*20,000,000 cells"):
+        run(frame, tmp_path / "run", limits=limits, **options)
+    assert not (tmp_path / "run").exists()
+
+    limits.write_text(f"level,name,measure,limit\n{level},*,value,400\n")
+    result = run(frame, tmp_path / "run", limits=limits, **options)
+    warning = result.summary["warnings"][0]
+    assert f"'{level}' gets totals" in warning and "10,001 groups times 2,000" in warning
+    assert result.totals.query("level == @level").value.tolist() == pytest.approx([200] * 10_001)
+    assert result.limits.utilisation.tolist() == pytest.approx([0.5] * 10_001)
+    assert {*result.pnl.level} == {*result.risk.level} == {"total", "book", "underlying", "desk"}
+    assert riskengine.whatif(result, frame[:1]).risk.change.min() > 0
+
+
+def test_totals_only_spares_a_tag_its_pnl_and_nothing_else(desk, device, tmp_path):
+    frame, options, whole = desk
+    spared = run(frame, tmp_path / "spared", device, totals_only="trader", **options)
+    for table in set(whole.manifest["tables"]) - {"trades"}:
+        expected = whole.table(table)
+        expected = expected.query("level != 'trader'") if table in ("pnl", "risk") else expected
+        pd.testing.assert_frame_equal(
+            spared.table(table), expected.reset_index(drop=True), check_exact=True
+        )
+    with pytest.raises(riskengine.InputError, match="totals_only= must name"):
+        run(frame, tmp_path / "refused", totals_only="sector", **options)
+
+
+def test_a_rerun_may_outgrow_the_room_for_a_tag(desk, device, tmp_path, monkeypatch):
+    frame, options, whole = desk
+    monkeypatch.setattr("riskengine.resolve.size.MAX_TAG_CELLS", 5 * (60 + 36))
+    after = frame.assign(trader=["cy", "di", *frame.trader[2:]])
+    after.to_csv(path := tmp_path / "after.csv", index=False)
+    done = command_here("rerun", whole.path, path, "--out", tmp_path / "second")
+    assert "10 of 12 trades kept" in done.stdout, done.stderr
+    fresh = run(path, tmp_path / "fresh", device, **options)
+    assert "trader" not in {*fresh.risk.level}
+    assert_same_results(fresh, riskengine.load_run(tmp_path / "second"))
