@@ -149,10 +149,15 @@ class Risk(Options):
         return tuple(dict.fromkeys((*OWN_LEVELS, *self.group_by)))
 
     @property
+    def tag_levels(self) -> tuple[str, ...]:
+        """Those that --group-by adds."""
+        return self.levels[len(OWN_LEVELS) :]
+
+    @property
     def pnl_tags(self) -> tuple[str, ...]:
-        """The levels of --group-by that have P&L of their own."""
-        others = self.levels[len(OWN_LEVELS) :] * self.has_scenarios
-        return tuple(level for level in others if level not in self.totals_only)
+        """Those of them that have P&L of their own."""
+        tags = self.tag_levels if self.has_scenarios else ()
+        return tuple(level for level in tags if level not in self.totals_only)
 
     @property
     def has_scenarios(self) -> bool:
@@ -204,7 +209,7 @@ class Job(Execution, Risk, Numerics, Reading):
             )
         if self.layout == "thread" and self.rng == "wallace":
             raise ValueError("Wallace's pool is shared by a warp: use --layout spread")
-        if not {*self.totals_only} <= {*self.group_by} - {*OWN_LEVELS}:
+        if not {*self.totals_only} <= {*self.tag_levels}:
             raise ValueError("--totals-only must name some of the tags and terms of --group-by")
         if not self.var_confidence or not self.es_confidence:
             raise ValueError("give at least one confidence level for VaR and one for ES")

@@ -38,7 +38,9 @@ _ROUNDING = 1e-9  # of the trades' gross P&L
 def _one_of(what: str, text: str, known: list[str], owner: str) -> str:
     (found,) = matched([text], known)
     if found not in known:
-        listed = f"; it has {', '.join(known)}" if len(known) <= 10 else ""
+        listed = (
+            f"; it has {', '.join(own or repr('') for own in known)}" if len(known) <= 10 else ""
+        )
         raise InputError(f"{owner} has no {what} '{text}'{suggestion(text, known) or listed}.")
     return found
 

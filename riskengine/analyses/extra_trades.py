@@ -22,17 +22,19 @@ from riskengine.notices import some, warn, withholding
 from riskengine.resolve.columns import portfolio_headings
 from riskengine.resolve.labels import without_totals
 from riskengine.resolve.stress import read_stress_file, selectors_in
+from riskengine.resolve.terms import TERMS
 from riskengine.run.folder import RunFolder
 from riskengine.run.shards import StoredPlan
 from riskengine.settings import Job
 
 
 def _tags_that_count(folder: RunFolder, job: Job) -> list[str]:
-    """Those that the run is grouped or stressed by."""
+    """Those that the run is grouped or stressed by. A term is each trade's own."""
     columns = StoredPlan(folder).chunk_rows(0).column_names
     tags = (name.removeprefix("tag:") for name in columns if name.startswith("tag:"))
     selectors = selectors_in(read_stress_file(job.stress, job)) if job.stress else ()
-    return [tag for tag in tags if tag in job.group_by or simplified(tag) in selectors]
+    grouped = {*job.group_by} - {*TERMS}
+    return [tag for tag in tags if tag in grouped or simplified(tag) in selectors]
 
 
 def _by_underlying(folder: RunFolder, tag: str) -> pd.Series:
@@ -89,7 +91,7 @@ def completed(folder: RunFolder, job: Job, scratch: Path, quantities: Array | No
         return job.portfolio
     Rows(table, job).refuse_faults()
     if filled:
-        warn(f"Trades of {table.name} with no {some(filled)} take that of their underlying.")
+        warn(f"{table.name}: those with no {some(filled)} take that of their underlying.")
     if quantities is not None:
         drop_sides(table)
         cells = pa.array(quantities)

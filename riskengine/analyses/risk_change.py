@@ -17,6 +17,7 @@ from riskengine.analyses.stored import backend_for
 from riskengine.columns import Array, chunks_of, places_in
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.interpolation import node_counts
+from riskengine.measures.risk import CONTRIBUTIONS
 from riskengine.measures.scenario_prices import fitted_to, scenario_prices
 from riskengine.measures.tail import expected_shortfall, value_at_risk
 from riskengine.pricers.engine import Engine
@@ -40,8 +41,14 @@ class _Run:
     def of(cls, folder: RunFolder, device: str) -> "_Run":
         plan, job = StoredPlan(folder), folder.job()
         engine = Engine(backend_for(folder, device), job, plan.pools())
-        fits = job.revaluation == "auto"
-        return cls(folder, engine, plan.scenarios().by_kind(), plan.numbering(), fits)
+        total = folder.table("pnl", ["kind", "scenario"], [("level", "=", "total")]).to_pandas()
+        # Of all the moves that a search for the worst year valued, the results hold that year's.
+        scenarios = {
+            kind: _only(own, np.isin(own.names, total["scenario"][total["kind"] == kind]))
+            for kind, own in plan.scenarios().by_kind().items()
+            if kind in CONTRIBUTIONS
+        }
+        return cls(folder, engine, scenarios, plan.numbering(), job.revaluation == "auto")
 
     def stored(self, kind: str, books: pa.Array) -> tuple[Array, Array]:
         """The P&L by book and scenario, and whose is complete."""

@@ -53,8 +53,12 @@ def _job_for(folder: RunFolder, trades: Path, device: str) -> Job:
     """On the run's own market, history and draws."""
     job, summary = snapshot_job(folder, unused=("portfolio",)), folder.read_json("summary.json")
     measures = ("greeks" if name == "sensitivities" else name for name in job.measures)
+    pnl = folder.result("pnl", columns=["level"])
+    levels = set() if pnl is None else {*pnl["level"].unique().to_pylist()}
     own: dict[str, Any] = {
         "portfolio": trades,
+        # Not every run has P&L for each of its tags.
+        "totals_only": tuple(tag for tag in job.tag_levels if tag not in levels),
         "measures": tuple(dict.fromkeys(measures)),
         "currency": summary["currency"],
         "stress": job.stress if "stress" in job.measures else None,

@@ -18,6 +18,7 @@ from riskengine.notices import printable
 from riskengine.pipeline.stages import Observer
 from riskengine.reports.page import KIND_NAMES, failed_trades, left_out_trades, risk_label
 from riskengine.reports.revaluation import run_in_words
+from riskengine.reports.text import BLANK
 from riskengine.run.folder import RunFolder
 from riskengine.settings import WORST_YEAR
 
@@ -99,6 +100,19 @@ def show_faults(faults: Sequence[tuple[str | None, str]], count: int) -> None:
         err.print(f"  and {count - MOST_FAULTS:,} more")
 
 
+def group_label(row: dict[str, Any]) -> str:
+    return "total" if row["level"] == "total" else f"{row['level']} {row['name'] or BLANK}"
+
+
+def limited_measure(row: dict[str, Any]) -> str:
+    confidence = row["confidence"] or 0  # which is null or NaN but for VaR and ES
+    return f"{row['measure']} {100 * confidence:g}%" if confidence > 0 else str(row["measure"])
+
+
+def limit_state(row: dict[str, Any]) -> str:
+    return "incomplete" if not row["complete"] else "BREACHED" if row["breached"] else ""
+
+
 def show_limits(table: pa.Table) -> None:
     """The breaches, and then the most used of the rest."""
     table = table.sort_by([("breached", "descending")])
@@ -106,10 +120,8 @@ def show_limits(table: pa.Table) -> None:
     rows = [
         [
             f"{row['utilisation']:.1%}",
-            "incomplete" if not row["complete"] else "BREACHED" if row["breached"] else "",
-            "total" if row["level"] == "total" else f"{row['level']} {row['name'] or '(blank)'}",
-            row["measure"] + (f" {100 * row['confidence']:g}%" if row["confidence"] else ""),
-            *(row["value"], row["limit"]),
+            limit_state(row),
+            *(group_label(row), limited_measure(row), row["value"], row["limit"]),
         ]
         for row in table[:count].to_pylist()
     ]

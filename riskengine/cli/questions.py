@@ -9,14 +9,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 import pyarrow as pa
 import typer
 
-from riskengine.cli.display import err, out, progress_bar, show_failed_trades, show_table
+from riskengine.cli.display import (
+    err,
+    group_label,
+    limit_state,
+    limited_measure,
+    out,
+    progress_bar,
+    show_failed_trades,
+    show_table,
+)
 from riskengine.cli.options import with_options
 from riskengine.cli.results import DeviceOption, OverwriteOption
 from riskengine.cli.runs import FolderArgument, JobOption
 from riskengine.errors import ExitCode, InputError
 from riskengine.reports.export import export_tables
 from riskengine.reports.tables import utilisation
-from riskengine.reports.text import BLANK, full_label
+from riskengine.reports.text import full_label
 from riskengine.run.folder import RunFolder
 from riskengine.settings import MAX_SCENARIOS, Job
 
@@ -29,7 +38,7 @@ TablesOption = Annotated[
     Path | None,
     typer.Option("--out", help="Also write the tables to .xlsx or a folder, or one to .csv."),
 ]
-_MOST_ROWS, _FEW_ROWS, _BOOKS_ACROSS = 40, 10, 4
+_MOST_ROWS, _FEW_ROWS, _BOOKS_ACROSS = 40, 10, 5
 
 
 def _export(target: Path, tables: Mapping[str, "pd.DataFrame"], overwrite: bool) -> None:
@@ -37,19 +46,15 @@ def _export(target: Path, tables: Mapping[str, "pd.DataFrame"], overwrite: bool)
     export_tables(target, arrow, overwrite)
 
 
-def _group(row: dict[str, Any]) -> str:
-    name = row["name"] or BLANK
-    return name if row["level"] in ("total", "book") else f"{row['level']} {name}"
-
-
 def _show_figures(table: "pd.DataFrame", columns: tuple[str, ...]) -> None:
     """Of VaR and ES: the total's, and then those that changed most."""
     order = table["change"].abs().where(table["level"] != "total", float("inf"))
     kept = table.loc[order.nlargest(_MOST_ROWS).index].sort_index()
     kept = kept.sort_values("level", key=lambda level: level != "total", kind="stable")
-    rows = [[_group(r), full_label(r), *(r[c] for c in columns)] for r in kept.to_dict("records")]
+    records = kept.to_dict("records")
+    rows = [[group_label(r), full_label(r), *(r[c] for c in columns)] for r in records]
     rows += [[f"{len(table) - len(kept):,} more"]] * (len(kept) < len(table))
-    show_table(["book", "figure", *columns], rows, labels=2)
+    show_table(["group", "figure", *columns], rows, labels=2)
 
 
 def _show_limits(table: "pd.DataFrame") -> None:
@@ -57,10 +62,9 @@ def _show_limits(table: "pd.DataFrame") -> None:
     table = table.sort_values("breached", ascending=False, kind="stable")
     breached, rows = int(table["breached"].sum()), []
     for row in table[: min(max(breached, _FEW_ROWS), _MOST_ROWS)].to_dict("records"):
-        state = "incomplete" if not row["complete"] else "BREACHED" * row["breached"]
-        level = f" {100 * row['confidence']:g}%" * (row["confidence"] > 0)
+        labels = group_label(row), limited_measure(row), limit_state(row)
         used = map(utilisation, (row["utilisation_before"], row["utilisation"]))
-        rows.append([_group(row), row["measure"] + level, state, row["after"], row["limit"], *used])
+        rows.append([*labels, row["after"], row["limit"], *used])
     show_table(["group", "measure", "", "after", "limit", "used before", "used after"], rows, 3)
     out.print(f"Limits breached with these trades: {breached:,} of {len(table):,}.")
 
@@ -116,7 +120,8 @@ def whatif(
 
 def _show_by_book(books: "pd.DataFrame", title: str, names: list[str]) -> None:
     """A row for each figure that is not zero, so that the table fits a terminal."""
-    largest = books.loc[books["pnl"].abs().nlargest(_BOOKS_ACROSS).index].sort_index()
+    room = _BOOKS_ACROSS - (len(books) > _BOOKS_ACROSS)
+    largest = books.loc[books["pnl"].abs().nlargest(room).index].sort_index()
     columns = [*(own for _, own in largest.iterrows()), books.sum().rename("total")]
     if len(rest := books.drop(largest.index)):
         columns.insert(-1, rest.sum().rename(f"{len(rest):,} more"))

@@ -1,5 +1,6 @@
 """Reads a limits file, and refuses any limit that the run could not check."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -42,6 +43,7 @@ _TAILS = {
     "stressed": ("stressed_", "--stressed-window, and var in --measures"),
     "monte_carlo": ("mc_", "mcvar in --measures"),
 }
+_WITH_CONFIDENCE = re.compile(r"(\D+?)\(?(\d+(?:[.,]\d+)?) ?%\)?")  # as results are labelled
 _SYNONYMS = {"expectedshortfall": "es", "valueatrisk": "var", "svar": "stressedvar"}
 
 
@@ -125,8 +127,13 @@ class _Choices:
         return level
 
     def figure(self, text: str, confidence: float) -> Figure:
-        word = _SYNONYMS.get(word := _plain(text), word)
         scenario = self.stress.get(text) or self.stress.get(text.casefold())
+        if not scenario and (stated := _WITH_CONFIDENCE.fullmatch(text)):
+            text, own = stated[1], float(stated[2].replace(",", ".")) / 100
+            if abs(own - confidence) > 1e-12:
+                raise _LimitError("confidence", "the measure states another")
+            confidence = own
+        word = _SYNONYMS.get(word := _plain(text), word)
         if scenario and word in self.figures:
             raise _LimitError("measure", "a stress scenario has that name too; rename that")
         if not scenario and word in self.lacking:
@@ -196,8 +203,9 @@ def limits_in(
         level, name = levels[row], spelled[row]
         name = "total" if level == "total" and name in ("", EACH) else name
         if name not in known[level]:
-            hint = near(name, groups[level])
-            reject(row, "name", f"name a {level} of the portfolio, or {EACH} for each{hint}")
+            remedy = f"name a {level} of the portfolio, or {EACH} for each"
+            remedy = "leave it blank" if level == "total" else remedy + near(name, groups[level])
+            reject(row, "name", remedy)
         elif (level, name, figure) in limits:
             reject(row, "measure", f"another row limits it for {level} '{name}'; keep one")
         limits[level, name, figure] = Limit(level, name, figure, float(amounts[row]))

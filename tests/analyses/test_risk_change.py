@@ -61,3 +61,28 @@ def test_the_parts_add_up_and_each_is_a_difference_of_whole_runs(revised, device
         np.testing.assert_allclose(
             alone[cause], alone.change, atol=1e-8 if cause == "trades" else 1
         )
+
+
+def test_stressed_var_follows_a_worst_year_that_moves(tmp_path):
+    """Each stock has its crashes in a year of its own."""
+    history = write_history(tmp_path / "history.csv", "AZ", days=601)
+    for name, days in {"A": (20, 40, 60), "Z": (540, 560, 580)}.items():
+        for day in days:
+            history.loc[history.index[day:], name] *= 0.8
+    history.to_csv(tmp_path / "history.csv")
+    options = {"history": tmp_path / "history.csv", "date": DATE, "window": 50, "measures": "var"}
+    stocks = pd.DataFrame({"trade_id": [*"az"], "underlying": [*"AZ"], "product": "stock"})
+    spots, windows = ([300, 100], [100, 400]), []
+    for name, own in zip("01", spots, strict=True):
+        held = stocks.assign(spot=own, quantity=1)
+        result = run(held, tmp_path / name, stressed_window="worst", **options)
+        windows.append(result.summary["stressed_window"].split(":"))
+    moves = history[[*"AZ"]].pct_change()
+
+    def var(day, window):
+        return -np.sort(moves[slice(*windows[window])] @ spots[day])[2]
+
+    found = risk_change(RunFolder(tmp_path / "0"), RunFolder(tmp_path / "1")).set_index(KEYS)
+    parts = found.loc[("total", "total", "stressed", "var"), list(CAUSES)].tolist()
+    assert windows[0][1] < windows[1][0]
+    assert parts == pytest.approx([0, var(1, 0) - var(0, 0), var(1, 1) - var(1, 0)], abs=1e-8)

@@ -1,6 +1,7 @@
 """whatif, against whole runs that hold the extra trades."""
 
 import itertools
+import json
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def test_greeks_stress_risk_and_limits_are_those_of_the_whole_book(held, tmp_pat
     whole = run(pd.concat([HELD, extra]), tmp_path, limits=LIMITS, **OPTIONS)
     found = riskengine.whatif(held, extra.drop(columns="sector"))
     assert [record.message for record in caplog.records] == [
-        "Trades of trades with no sector take that of their underlying."
+        "trades: those with no sector take that of their underlying."
     ]
     for column, result in (("before", held), ("after", whole)):
         greeks = result.totals.melt(["level", "name"], var_name="measure", value_name="figure")
@@ -54,6 +55,25 @@ def test_greeks_stress_risk_and_limits_are_those_of_the_whole_book(held, tmp_pat
     assert found.limits.breached.tolist() == whole.limits.breached.tolist()
     assert {"historical", "stressed"} == set(found.risk.kind)
     assert found.limits.eval("utilisation_before > 1 and not breached").any()
+
+
+def test_a_hedge_joins_the_group_of_its_own_expiry(tmp_path):
+    limits = pd.DataFrame({"level": ["expiry_month"], "name": "*", "measure": "var", "limit": 1})
+    options = OPTIONS | {"measures": "var", "group_by": "expiry_month", "limits": limits}
+    found = riskengine.whatif(run(HELD, tmp_path / "held", **options), HEDGES).limits
+    expected = run(pd.concat([HELD, HEDGES]), tmp_path / "whole", **options).limits
+    assert found.set_index("name").after.to_dict() == pytest.approx(
+        expected.set_index("name").value.to_dict()
+    )
+
+
+def test_a_run_from_before_tags_had_pnl_shows_none_for_them(tmp_path):
+    earlier = run(HELD, tmp_path, totals_only="sector", limits=LIMITS[:1], **OPTIONS)
+    del earlier.manifest["settings"]["totals_only"]
+    (tmp_path / "manifest.json").write_text(json.dumps(earlier.manifest))
+    found = riskengine.whatif(earlier, HEDGES)
+    assert {*found.risk.level} == {*found.stress.level} == {"total", "book"}
+    assert "sector" in {*found.greeks.level}
 
 
 @pytest.mark.parametrize("bounds", [{}, {"min_multiple": 0.5, "max_multiple": 1.25}])

@@ -130,8 +130,8 @@ def test_stressed_and_simulated_figures_and_terms(job, tmp_path):
 
 
 def test_an_untidy_file_reads_as_a_clean_one(job, tmp_path):
-    clean = saved(tmp_path, HEADING + "total,,var,1250.5,\nbook,long,cash_delta,5000,\n", "a.csv")
-    text = "Desk limits\r\n\r\nLevel;Name;Measure;Limit\r\nTotal;;VaR;1.250,50\r\n"
+    clean = saved(tmp_path, HEADING + "total,,es,1250.5,0.9\nbook,long,cash_delta,5000,\n", "a.csv")
+    text = "Desk limits\r\n\r\nLevel;Name;Measure;Limit\r\nTotal;;ES (90,0%);1.250,50\r\n"
     untidy = saved(tmp_path, f"\ufeff{text}BOOK; Long ;Cash Delta;5.000,00 €\r\n;;;\r\n", "b.csv")
     pd.read_csv(clean).to_parquet(typed := tmp_path / "c.parquet")
     first, *others = (
@@ -155,7 +155,7 @@ def test_accents_match_however_they_are_encoded(tmp_path):
         ("book,lnog,var,1,", "row 2: name is 'lnog': name a book .*mean 'long'"),
         ("sector,gas,var,1,", "name a sector"),
         ("book,,var,1,", "name is blank"),
-        ("total,long,var,1,", "name a total"),
+        ("total,long,var,1,", "leave it blank"),
         ("desk,*,var,1,", "level is 'desk'.*one of total, product, book, underlying, sector"),
         ("product,*,var,1,", "added up only if"),
         ("book,*,crsh,1,", "mean 'Crash'"),
@@ -163,6 +163,8 @@ def test_accents_match_however_they_are_encoded(tmp_path):
         ("book,*,mc_var,1,", "needs mcvar"),
         ("book,*,stressed_es,1,", "needs .*stressed.window"),
         ("book,*,var,1,0.95", "the run has 0.99"),
+        ("book,*,var 95%,1,", "the run has 0.99"),
+        ("book,*,es 90%,1,0.975", "the measure states another"),
         ("book,*,value,1,0.99", "only VaR and ES"),
         ("book,*,var,-5,", "above 0"),
         ("book,*,var,,", "limit is blank"),
