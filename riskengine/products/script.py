@@ -37,11 +37,11 @@ def _read_parameters(rows: Rows, script: Script) -> Array:
 def _with_last_to_come(
     future: Observations, past: Ragged, years: Array
 ) -> tuple[Observations, Ragged]:
-    """On the day of its expiry a trade is worth what it settles for, on that day's spots."""
+    """On the day of its expiry a trade has one date left, which observes that day's spots."""
     due = past.times > past.each(years) - SAME_DATE
-    last = replace(past, times=past.each(years)).keep(due)
-    dates = future.dates.replaced(last.counts > 0, last)
-    return replace(future, count=future.count + last.counts, dates=dates), past.keep(~due)
+    ends = (years < SAME_DATE) & (past.any(due) | (future.count > 0))
+    dates = future.dates.replaced(ends, Ragged(np.ones(len(years), np.int32), years, 0 * years))
+    return replace(future, count=np.where(ends, 1, future.count), dates=dates), past.keep(~due)
 
 
 class Scripted(legs.OnLegs):
@@ -54,7 +54,7 @@ class Scripted(legs.OnLegs):
     columns, tag_columns = ("observations",), ("script", "initial_levels")
     takes_any_column = keeps_order_of_legs = True
     fixed_terms = ("source",)
-    last_instant = 1e-18  # too short to move any price, since only a path can run a script
+    last_instant = 1e-36  # only a path can run a script, and in this time no bit of it moves
     tuning = replace(legs.TUNING, jumps=True)
 
     def read(self, rows: Rows, today: Today) -> Contract:

@@ -194,6 +194,16 @@ def test_scripts_and_notes_are_worth_their_settlement_on_their_expiry(device, tm
     assert settled[["pnl", "dropped"]].abs().max().max() < 1e-3
 
 
+@pytest.mark.parametrize("precision", ["mixed", "double"])
+def test_a_script_s_last_day_has_one_date_and_no_noise(precision, device, tmp_path):
+    (payoffs := tmp_path / "payoffs.py").write_text(SCRIPT.replace("> 1.05", ">= 1"))
+    script = {"product": "script", "script": "ladder", "years": 0, "spot": 104, "vol": 0.3}
+    rows = (script | {"observations": count, "rate": 0.03} for count in (1, 12))
+    options = {"payoffs": payoffs, "paths": 1024, "precision": precision, "measures": "greeks"}
+    found = run(book(*rows), tmp_path / "run", device, **options).trades
+    assert found.price.tolist() == pytest.approx([51.04] * 2) and not found.theta.any()
+
+
 def test_closes_between_the_runs_count_as_spot_for_trades_that_live_on(device, tmp_path):
     """The spot ends where it began, by way of 93 and 108."""
     option, dates = CALL | {"expiry": "2026-03-02"}, f"{DAYS};2026-03-02"
