@@ -67,6 +67,11 @@ def _with_factors_of(old: Trades, new: Trades, kind: Kind) -> Trades:
     return new.with_market(smile_strike=market.smile_strike, unevenness=market.unevenness)
 
 
+def _places_among(trades: Trades, some: Trades) -> Array:
+    order = np.argsort(rows := trades.positions.row)
+    return np.asarray(order[np.searchsorted(rows, some.positions.row, sorter=order)])
+
+
 def _slides(quoted: Trades, dated: Trades) -> Array:
     """Whose market has a table by tenor, along which its dates slide as time passes."""
     slides, others = np.zeros(len(quoted), bool), dated.leaves()
@@ -106,7 +111,6 @@ class Revaluation:
         return _prices(self.then, own, self.elapsed)
 
     def _period(self, old: Held, new: Held | None) -> Period:
-        rows, order = old.trades.positions.row, np.argsort(old.trades.positions.row)
         alike = new is not None and len(new.trades.legs) == len(old.trades.legs)
         last_spots = functools.cache(
             lambda: new.trades.spots if new and alike else self.interval.last_spots(old)
@@ -115,7 +119,7 @@ class Revaluation:
         def closes(trades: Trades, dates: Ragged, needed: bool) -> Array:
             if not len(dates.times) or Kind.SPOT not in trades.product.needs:
                 return trades.spots[dates.owners]
-            at = order[np.searchsorted(rows, trades.positions.row, sorter=order)][dates.owners]
+            at = _places_among(old.trades, trades)[dates.owners]
             found, firsts = self.interval.fixings(trades, dates), old.trades.spots[at]
             days = np.round(dates.times * DAYS_PER_YEAR)[:, None]
             found = np.where(np.isnan(found) & (days == 0), firsts, found)
@@ -187,11 +191,9 @@ class Revaluation:
     def _of_ended(self, old: Held, cash: Array, period: Period) -> tuple[Columns, Array]:
         """Time is what they would have paid on unmoved spots, and the rest is the spots'."""
         was, starts = old.trades, self._ex_dividend(old.trades).spots
-        rows, order = was.positions.row, np.argsort(was.positions.row)
 
         def unmoved(trades: Trades, dates: Ragged, needed: bool) -> Array:
-            at = order[np.searchsorted(rows, trades.positions.row, sorter=order)]
-            return np.asarray(starts[at][dates.owners])
+            return np.asarray(starts[_places_among(was, trades)][dates.owners])
 
         still = was.product.cash_flows(was, replace(period, closes=unmoved))
         aged = np.array(still.amounts)
