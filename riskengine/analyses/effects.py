@@ -67,6 +67,11 @@ def _with_factors_of(old: Trades, new: Trades, kind: Kind) -> Trades:
     return new.with_market(smile_strike=market.smile_strike, unevenness=market.unevenness)
 
 
+def _places_among(trades: Trades, some: Trades) -> Array:
+    order = np.argsort(rows := trades.positions.row)
+    return np.asarray(order[np.searchsorted(rows, some.positions.row, sorter=order)])
+
+
 def _slides(quoted: Trades, dated: Trades) -> Array:
     """Whose market has a table by tenor, along which its dates slide as time passes."""
     slides, others = np.zeros(len(quoted), bool), dated.leaves()
@@ -106,7 +111,6 @@ class Revaluation:
         return _prices(self.then, own, self.elapsed)
 
     def _period(self, old: Held, new: Held | None) -> Period:
-        rows, order = old.trades.positions.row, np.argsort(old.trades.positions.row)
         alike = new is not None and len(new.trades.legs) == len(old.trades.legs)
         last_spots = functools.cache(
             lambda: new.trades.spots if new and alike else self.interval.last_spots(old)
@@ -115,7 +119,7 @@ class Revaluation:
         def closes(trades: Trades, dates: Ragged, needed: bool) -> Array:
             if not len(dates.times) or Kind.SPOT not in trades.product.needs:
                 return trades.spots[dates.owners]
-            at = order[np.searchsorted(rows, trades.positions.row, sorter=order)][dates.owners]
+            at = _places_among(old.trades, trades)[dates.owners]
             found, firsts = self.interval.fixings(trades, dates), old.trades.spots[at]
             days = np.round(dates.times * DAYS_PER_YEAR)[:, None]
             found = np.where(np.isnan(found) & (days == 0), firsts, found)
@@ -135,7 +139,8 @@ class Revaluation:
         return Period(self.elapsed, later, closes, functools.partial(_prices_at, self.then))
 
     def _market_effects(self, old: Trades, new: Trades, price: Array) -> Columns:
-        """Only the spot carries over to a trade that has become something else."""
+        """Steps `price` back to the earlier market, in place. Only the spot carries over to a
+        trade that has become something else."""
         kinds = ((t.product, PRICERS[t.method].piecewise_linear) for t in (old, new))
         shared = new.product.needs & ({*Kind} if next(kinds) == next(kinds) else {Kind.SPOT})
         effects, quoted = Columns(), _mixed(old, new, self.ageing.seen_later)
@@ -158,13 +163,13 @@ class Revaluation:
         return effects
 
     def _observes(self, old: Trades, new: Trades) -> Array:
-        """Whose later terms hold the later spot, as a fixing or a barrier that it has hit."""
+        """Whose later terms may hold new closes, as fixings, extrema or a barrier's hit."""
         if not old.product.tuning.path_dependent:
             return np.zeros(len(old), bool)
         seen, (low, high) = old.observations, old.product.spot_limits(old)
         first = old.underliers.years / np.where(seen.dates.counts == 0, seen.count, 0).clip(1e-9)
         due = seen.dates.any(seen.dates.times < self.elapsed + SAME_DATE)
-        due |= (first < self.elapsed + SAME_DATE) & (self.elapsed > 0)
+        due |= ((first < self.elapsed + SAME_DATE) | seen.continuous) & (self.elapsed > 0)
         return np.asarray(due | (new.underliers.spot <= low) | (new.underliers.spot >= high))
 
     def _of_kept(self, old: Held, new: Held) -> tuple[Columns, Array]:
@@ -175,21 +180,20 @@ class Revaluation:
         effects = {"cash_flows": cash, "time": aged - price}
         if len(was.legs) != len(now.legs):
             return effects, was.spots
-        market = self._market_effects(was, now, np.array(new.column("price")))
+        market = self._market_effects(was, now, unmoved := np.array(new.column("price")))
         effects |= market | {"time": effects["time"] + np.nan_to_num(market.get("time", 0))}
         if was.product is now.product and (fixed := self._observes(was, now)).any():
-            moved = self._ex_dividend(was).with_spots(now.spots).take(fixed)
-            effects["spot"][fixed] = _prices(self.then, moved, self.elapsed) - aged[fixed]
+            # In the earlier market, the later terms differ from the aged ones by what was observed.
+            fixed = fixed & ~amended(old, new, self.elapsed)
+            effects["spot"][fixed] += np.nan_to_num(unmoved + cash - aged)[fixed]
         return effects, now.spots
 
     def _of_ended(self, old: Held, cash: Array, period: Period) -> tuple[Columns, Array]:
         """Time is what they would have paid on unmoved spots, and the rest is the spots'."""
         was, starts = old.trades, self._ex_dividend(old.trades).spots
-        rows, order = was.positions.row, np.argsort(was.positions.row)
 
         def unmoved(trades: Trades, dates: Ragged, needed: bool) -> Array:
-            at = order[np.searchsorted(rows, trades.positions.row, sorter=order)]
-            return np.asarray(starts[at][dates.owners])
+            return np.asarray(starts[_places_among(was, trades)][dates.owners])
 
         still = was.product.cash_flows(was, replace(period, closes=unmoved))
         aged = np.array(still.amounts)

@@ -53,8 +53,12 @@ def _job_for(folder: RunFolder, trades: Path, device: str) -> Job:
     """On the run's own market, history and draws."""
     job, summary = snapshot_job(folder, unused=("portfolio",)), folder.read_json("summary.json")
     measures = ("greeks" if name == "sensitivities" else name for name in job.measures)
+    pnl = folder.result("pnl", columns=["level"])
+    levels = set() if pnl is None else {*pnl["level"].unique().to_pylist()}
     own: dict[str, Any] = {
         "portfolio": trades,
+        # Not every run has P&L for each of its tags.
+        "totals_only": tuple(tag for tag in job.tag_levels if tag not in levels),
         "measures": tuple(dict.fromkeys(measures)),
         "currency": summary["currency"],
         "stress": job.stress if "stress" in job.measures else None,
@@ -89,8 +93,11 @@ def _sizes(
     measure = next((name for name in ("var", "mcvar") if name in job.measures), None)
     if measure is None:
         raise InputError(f"{folder.path} has no ES to minimise; run it with --measures price,var.")
-    alone = {"measures": (measure,), "group_by": ("trade_id",), "out": scratch / "each"}
-    each = _run(job, folder, **alone, stress=None, replays=(), ladder=None, stressed_window=None)
+    alone: dict[str, Any] = {"measures": (measure,), "group_by": ("trade_id",), "totals_only": ()}
+    alone |= {"replays": (), **dict.fromkeys(("stress", "ladder", "stressed_window"), None)}
+    each = _run(job, folder, **alone, out=scratch / "each")
+    if each.job().totals_only:
+        raise InputError(f"There are too many hedges to size in {folder.path}'s scenarios.")
     trades = each.table("trades", ["trade_id", "quantity", "message"]).to_pandas()
     kind = ("kind", "=", "historical" if measure == "var" else "monte_carlo")
     own = each.table("pnl", filters=[("level", "=", "trade_id"), kind]).to_pandas()
