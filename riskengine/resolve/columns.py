@@ -10,6 +10,7 @@ from riskengine.inputs.headings import Headings, split_unit
 from riskengine.inputs.rows import Rows
 from riskengine.inputs.spelling import simplified
 from riskengine.inputs.table import Table, is_text
+from riskengine.measures import result_columns
 from riskengine.models import MODELS
 from riskengine.notices import warn
 from riskengine.products import PRODUCTS
@@ -52,6 +53,14 @@ _MEANT = {
     "market_clean_price": ("clean_mark", "market_clean"),
     "conversion_price": ("conversion_ratio", "conv_price"),
 }
+# Results whose names were never free for a tag. Brokers' files are full of them.
+_ALWAYS_TAKEN = frozenset(
+    """price std_error value paths spot vol years implied_vol delta gamma vega rho theta vanna
+    dividend_rho cash_delta cash_gamma vega_1pt rho_1bp cs01 theta_1d cash_vanna dividend_rho_1bp
+    dividend_1pct delta_std_error gamma_std_error vega_std_error rho_std_error theta_std_error
+    dirty_price clean_price accrued bond_floor parity premium jump_to_default call_probability
+    put_probability reset_probability es_contribution mc_es_contribution""".split()  # noqa: SIM905
+)
 
 
 def _terms() -> tuple[str, ...]:
@@ -114,6 +123,14 @@ def warn_of_unused_terms(rows: Rows, product: Product) -> None:
         ):
             filled = rows.positions[rows.given(name) & rows.good]
             rows.table.warn_of(filled, template, product.name, name)
+
+
+def warn_of_renamed_tags(file: str, columns: Sequence[str]) -> None:
+    """A program that reads such a tag back would get the engine's figure."""
+    taken = {"model_used", *(column.name for column in result_columns())} - _ALWAYS_TAKEN
+    for tag in filter(is_tag, columns):
+        if tag in taken:
+            warn(f"{file}: '{tag}' is also the name of a result, so the trades have 'tag_{tag}'.")
 
 
 def warn_of_meant_tags(file: str, columns: Sequence[str], filled: Collection[str]) -> None:

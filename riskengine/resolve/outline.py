@@ -12,7 +12,7 @@ from riskengine.inputs.rows import require_columns
 from riskengine.market.scenarios import holding_of
 from riskengine.market.snapshot import MarketSnapshot
 from riskengine.notices import some, warn
-from riskengine.resolve.columns import is_tag, warn_of_meant_tags
+from riskengine.resolve.columns import is_tag, warn_of_meant_tags, warn_of_renamed_tags
 from riskengine.resolve.survey import Survey
 from riskengine.resolve.terms import TERMS
 from riskengine.settings import Job
@@ -87,6 +87,7 @@ def outline_of(name: str, survey: Survey, market: MarketSnapshot, job: Job) -> O
     columns = [one for one in survey.columns if one not in survey.unnamed - survey.filled]
     require_columns(name, columns, ("trade_id", "product"))
     warn_of_meant_tags(name, columns, survey.filled)
+    warn_of_renamed_tags(name, columns)
     if not survey.rows:
         raise InputError(f"{name} has no trades.")
     if "underlying" in columns:

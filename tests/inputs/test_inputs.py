@@ -185,6 +185,13 @@ def test_tags_are_carried_and_misspellings_are_noticed(caplog):
     )
 
 
+def test_a_tag_that_loses_its_name_to_a_result_says_so(caplog):
+    found = priced(book(CALL | {"yield_to_maturity": 0.07, "price": 7}))
+    assert found.tag_yield_to_maturity[0] == 0.07
+    assert "the trades have 'tag_yield_to_maturity'" in caplog.text
+    assert "tag_price" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("table", "content", "words"),
     [
