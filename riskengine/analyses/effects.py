@@ -169,7 +169,11 @@ class Revaluation:
         seen, (low, high) = old.observations, old.product.spot_limits(old)
         first = old.underliers.years / np.where(seen.dates.counts == 0, seen.count, 0).clip(1e-9)
         due = seen.dates.any(seen.dates.times < self.elapsed + SAME_DATE)
-        due |= ((first < self.elapsed + SAME_DATE) | seen.continuous) & (self.elapsed > 0)
+        due |= (first < self.elapsed + SAME_DATE) & (self.elapsed > 0)
+        # Continuous watching that saw nothing leaves only the method's own error.
+        for name, was in old.terms.items() if self.elapsed else ():
+            if isinstance(was, np.ndarray):
+                due |= seen.continuous & ~np.isclose(was, new.terms[name], 0, 0, equal_nan=True)
         return np.asarray(due | (new.underliers.spot <= low) | (new.underliers.spot >= high))
 
     def _of_kept(self, old: Held, new: Held) -> tuple[Columns, Array]:
