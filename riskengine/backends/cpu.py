@@ -36,7 +36,8 @@ _FLAGS = (
     *("-std=c++17", "-O2", "-shared", "-fPIC", "-fno-exceptions", "-fno-math-errno"),
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-Wno-psabi"),
 )
-_INLINE_LATE = ("-DINLINE_LATE", "-fno-early-inlining")  # see drivers/cpu/lanes.hpp
+# See drivers/cpu/lanes.hpp. Under the usual limit, a grid's solves would be left as calls.
+_INLINE_LATE = ("-DINLINE_LATE", "-fno-early-inlining", "--param=max-inline-insns-single=3000")
 _CLAIMS_A_THREAD = 32
 _FEWEST_CHAINED_WARPS = 64  # fewer are not worth waking a thread for
 
