@@ -1,6 +1,8 @@
 """The public functions, as a notebook would call them."""
 
 import inspect
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -115,3 +117,11 @@ def test_every_public_function_is_typed():
     for own in signatures:
         kinds = [own.return_annotation, *(p.annotation for p in own.parameters.values())]
         assert inspect.Signature.empty not in kinds
+
+
+@pytest.mark.parametrize("module", ["riskengine.api", "riskengine.cli.main"])
+def test_slow_libraries_load_only_when_used(module):
+    line = [sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"]
+    loaded = set(subprocess.check_output(line, text=True, cwd=ROOT).split())
+    slow = {"scipy.stats", "scipy.optimize", "scipy.special", "matplotlib", "bokeh", "distributed"}
+    assert module in loaded and not loaded & slow

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from scipy.optimize import least_squares
+import scipy
 
 from riskengine.backends.base import Backend
 from riskengine.columns import Array
@@ -100,7 +100,7 @@ def calibrate(market: MarketSnapshot, name: str, backend: Backend) -> Calibratio
 
     level = float(np.clip(np.median(vols) ** 2, 1e-3, 8))
     fits = (
-        least_squares(
+        scipy.optimize.least_squares(
             misfits, [level, kappa, level, xi, rho], slopes, _BOUNDS, x_scale="jac", max_nfev=100
         )
         for kappa, xi, rho in _STARTS

@@ -5,8 +5,7 @@ that threshold plus the losses beyond it, divided by the size of the tail.
 """
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import linprog
+import scipy
 
 from riskengine.columns import Array
 from riskengine.errors import EngineError, InputError
@@ -27,11 +26,15 @@ def best_multiples(
     # The variables are each hedge's long and short parts, the threshold, and the excesses.
     share = 1 / float(tail_size(scenarios, confidence))
     costs = np.concatenate([np.full(2 * count, _TIE_BREAK), [1], np.full(scenarios, share)])
-    excess = sparse.hstack([-moves, moves, -np.ones((scenarios, 1)), -sparse.eye(scenarios)])
+    excess = scipy.sparse.hstack(
+        [-moves, moves, -np.ones((scenarios, 1)), -scipy.sparse.eye(scenarios)]
+    )
     low, high = -np.inf if lowest is None else lowest, np.inf if highest is None else highest
     spans = (max(low, 0), max(high, 0)), (max(-high, 0), max(-low, 0))
     bounds = [*(unit * np.array(span) for span in spans for unit in units), (-np.inf, np.inf)]
-    found = linprog(costs, excess, pnl / scale, bounds=[*bounds, *[(0, np.inf)] * scenarios])
+    found = scipy.optimize.linprog(
+        costs, excess, pnl / scale, bounds=[*bounds, *[(0, np.inf)] * scenarios]
+    )
     if found.status == _UNBOUNDED:
         raise InputError(
             "Some mix of these hedges gains even in its worst scenarios, so ES has no minimum; "

@@ -1,7 +1,7 @@
 """Black's formula on the host, for fitting: undiscounted, over the forward, in log moneyness."""
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from riskengine.columns import Array
 
@@ -11,7 +11,11 @@ def out_of_the_money(moneyness: Array, variance: Array) -> Array:
     sign, deviation = np.where(moneyness < 0, -1, 1), np.sqrt(np.maximum(variance, 1e-18))
     upper = deviation / 2 - moneyness / deviation
     return np.asarray(
-        sign * (ndtr(sign * upper) - np.exp(moneyness) * ndtr(sign * (upper - deviation)))
+        sign
+        * (
+            scipy.special.ndtr(sign * upper)
+            - np.exp(moneyness) * scipy.special.ndtr(sign * (upper - deviation))
+        )
     )
 
 
