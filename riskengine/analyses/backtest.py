@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import xlogy
-from scipy.stats import binom, chi2
+import scipy
 
 from riskengine.columns import Array
 from riskengine.errors import InputError
@@ -16,8 +15,9 @@ from riskengine.inputs.job import make_job
 from riskengine.measures.tail import value_at_risk
 from riskengine.pipeline import driver
 from riskengine.pipeline.stages import Observer
-from riskengine.run.folder import RunFolder, write_json
+from riskengine.run.folder import RunFolder
 from riskengine.run.manifest import snapshot_job
+from riskengine.run.storage import write_json
 from riskengine.settings import MAX_SCENARIOS, Job
 
 
@@ -25,7 +25,7 @@ def _log_likelihood(hits: float, misses: float, chance: float | None = None) -> 
     """Of Bernoulli trials, at the given chance or else the fitted one."""
     if chance is None:
         chance = hits / max(1, hits + misses)
-    return float(xlogy(hits, chance) + xlogy(misses, 1 - chance))
+    return float(scipy.special.xlogy(hits, chance) + scipy.special.xlogy(misses, 1 - chance))
 
 
 def coverage_tests(exceeded: Array, confidence: float) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def coverage_tests(exceeded: Array, confidence: float) -> dict[str, Any]:
     apart = _log_likelihood(after_calm, calm) + _log_likelihood(repeated, recovered)
     clustering = 2 * (apart - _log_likelihood(after_calm + repeated, calm + recovered))
     # In a short test even no exception at all is likelier than 95%, which is no fault of the VaR.
-    below = binom.cdf(hits, days, chance) if hits else 0
+    below = scipy.stats.binom.cdf(hits, days, chance) if hits else 0
     statistics = {
         "kupiec": (rate, 1),
         "christoffersen": (clustering, 1),
@@ -49,7 +49,7 @@ def coverage_tests(exceeded: Array, confidence: float) -> dict[str, Any]:
     for name, (statistic, degrees) in statistics.items():
         found |= {
             f"{name}_statistic": max(0.0, statistic),
-            f"{name}_p_value": float(chi2.sf(statistic, degrees)),
+            f"{name}_p_value": float(scipy.stats.chi2.sf(statistic, degrees)),
         }
     return found | {
         "basel_zone": "green" if below < 0.95 else "yellow" if below < 0.9999 else "red"

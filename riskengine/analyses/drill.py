@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.analyses.stored import backend_for
+from riskengine.analyses.stored import backend_for, pnl_levels
 from riskengine.columns import Array, chunks_of, places_in
 from riskengine.errors import InputError, suggestion
 from riskengine.inputs.cells import as_text
@@ -22,8 +22,9 @@ from riskengine.measures.totals import from_limbs, limb_totals
 from riskengine.notices import warn
 from riskengine.pricers.engine import Engine
 from riskengine.reports.export import write_csv
-from riskengine.run.folder import RunFolder, write_pieces
+from riskengine.run.folder import RunFolder
 from riskengine.run.shards import Shard, StoredPlan, read_shards
+from riskengine.run.storage import write_parquet
 
 WORST = "worst"
 MAX_HELD_ROWS = 20_000_000
@@ -70,8 +71,7 @@ class Drill:
         folder.read_json("summary.json")
         if not folder.job().has_scenarios:
             raise InputError(f"{folder.path} has no scenarios; run it with stress or var.")
-        levels = _distinct(folder.table("pnl", ["level"]), "level")
-        level = _one_of("level", level, levels, f"The P&L of {folder.path}")
+        level = _one_of("level", level, pnl_levels(folder), f"The P&L of {folder.path}")
         if name is None and level != "total":
             raise InputError(f"Say which {level} with --name.")
         groups = folder.table("totals", ["name", "trades"], [("level", "=", level)])
@@ -171,7 +171,7 @@ def write_table(path: Path, pieces: Iterator[pa.Table], overwrite: bool = False)
         raise InputError(f"{path} exists; choose another name, or add --overwrite.")
     if not os.access(path.parent, os.W_OK) or not path.parent.is_dir() or path.is_dir():
         raise InputError(f"Cannot write {path}: name a file in a folder that you can write to.")
-    (write_csv if path.suffix.lower() == ".csv" else write_pieces)(path, pieces)
+    (write_csv if path.suffix.lower() == ".csv" else write_parquet)(path, pieces)
 
 
 def _with_defaults(block: Repriced, reported: Array) -> Repriced:

@@ -12,8 +12,9 @@ from riskengine.columns import Array
 from riskengine.notices import warn
 from riskengine.products.trades import Trades
 from riskengine.reports.export import export_tables
-from riskengine.run.folder import RunFolder, damaged
+from riskengine.run.folder import RunFolder
 from riskengine.run.shards import StoredPlan, read_shards
+from riskengine.run.storage import damaged
 
 
 def finished_trades(folder: RunFolder, columns: list[str]) -> Iterator[pa.Table]:
@@ -26,6 +27,11 @@ def finished_trades(folder: RunFolder, columns: list[str]) -> Iterator[pa.Table]
     folder.check_plan()
     if found != count:
         raise damaged(folder / "trades.parquet", f"has {found:,} rows, not {count:,}")
+
+
+def pnl_levels(folder: RunFolder) -> list[str]:
+    pieces = folder.pieces("pnl", ["level"]) if folder.job().has_scenarios else ()
+    return list(dict.fromkeys(n for piece in pieces for n in piece["level"].unique().to_pylist()))
 
 
 def device_for(folder: RunFolder, requested: str) -> str:

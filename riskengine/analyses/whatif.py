@@ -12,7 +12,7 @@ import pyarrow as pa
 from riskengine.analyses.extra_trades import completed
 from riskengine.analyses.risk_change import READ
 from riskengine.analyses.sizing import best_multiples
-from riskengine.analyses.stored import device_for
+from riskengine.analyses.stored import device_for, pnl_levels
 from riskengine.analyses.tables import Tables
 from riskengine.errors import InputError
 from riskengine.measures import result_columns
@@ -53,8 +53,7 @@ def _job_for(folder: RunFolder, trades: Path, device: str) -> Job:
     """On the run's own market, history and draws."""
     job, summary = snapshot_job(folder, unused=("portfolio",)), folder.read_json("summary.json")
     measures = ("greeks" if name == "sensitivities" else name for name in job.measures)
-    pnl = folder.result("pnl", columns=["level"])
-    levels = set() if pnl is None else {*pnl["level"].unique().to_pylist()}
+    levels = pnl_levels(folder)
     own: dict[str, Any] = {
         "portfolio": trades,
         # Not every run has P&L for each of its tags.
@@ -148,8 +147,8 @@ def _changes(sides: tuple[pd.DataFrame, ...], keys: list[str], column: str) -> p
 def _limits(folder: RunFolder, after: dict[str, pd.DataFrame]) -> pd.DataFrame:
     if not (limits := stored_limits(folder)):
         return pd.DataFrame()
-    tables = {name: pa.Table.from_pandas(table) for name, table in after.items()}
-    stored, touched = folder.table("limits").to_pandas(), limits_table(limits, tables).to_pandas()
+    touched = limits_table(limits, lambda name: [pa.Table.from_pandas(after[name])]).to_pandas()
+    stored = folder.table("limits").to_pandas()
     table = pd.concat([touched, stored]).drop_duplicates(_LIMIT).rename(columns={"value": "after"})
     earlier = {"value": "before", "utilisation": "utilisation_before"}
     table = table.merge(stored[[*_LIMIT, *earlier]].rename(columns=earlier), "left", _LIMIT)

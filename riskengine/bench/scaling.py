@@ -19,8 +19,9 @@ from riskengine.pipeline.profile import Profile
 from riskengine.pipeline.setup import folder_for
 from riskengine.pipeline.slurm import plan_ahead, submit
 from riskengine.resolve.columns import portfolio_headings
-from riskengine.run.folder import RunFolder, write_json, write_parquet
+from riskengine.run.folder import RunFolder
 from riskengine.run.progress import is_with_slurm
+from riskengine.run.storage import write_json, write_parquet
 from riskengine.settings import Job
 
 SPANS = ("plan", "queue", "io", "kernel", "host", "idle", "reduce")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from riskengine.bench import americans, notes, simulations, whole_runs
 from riskengine.bench.harness import Bench, Row
-from riskengine.run.folder import write_json
 from riskengine.run.manifest import library_versions
+from riskengine.run.storage import write_json
 
 SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
     suite.__name__: suite

@@ -15,6 +15,7 @@ from riskengine.columns import Array, Columns, chunks_of, places_in
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.buckets import TENORS, tenor_weights
 from riskengine.measures.group_totals import DEFAULT
+from riskengine.measures.long_sums import Cursor
 from riskengine.measures.results import Grouping, TradeResults
 from riskengine.measures.sums import Groups, integers_in, sums_of
 from riskengine.measures.totals import from_limbs, limb_totals
@@ -71,9 +72,9 @@ def add_up_exposures(
     return pa.concat_tables(map(by_holding, groupings))
 
 
-def approximate_pnl(exposures: pa.Table, groups: Groups, scenarios: Scenarios) -> Array:
+def approximate_pnl(exposures: Cursor, groups: Groups, scenarios: Scenarios) -> Array:
     """By group and scenario."""
-    cells, group_of = groups.part_of(exposures)
+    cells, group_of = exposures.part_for(groups)
     owners = cells["underlying"].to_numpy(), cells["currency"].to_numpy()
     amounts = from_limbs(integers_in(cells).reshape(len(cells), -1, 3))
     delta, gamma, value, jump, *vegas = amounts.T[:, :, None]

@@ -1,8 +1,7 @@
 """Limits, and how much of each a run's results use."""
 
-import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -77,22 +76,20 @@ def _used(level: str, figure: Figure, amounts: dict[str, float], table: pa.Table
     return pa.table(columns | {"complete": complete}).select(COLUMNS.names).cast(COLUMNS)
 
 
-def limits_table(limits: Sequence[Limit], tables: Mapping[str, pa.Table]) -> pa.Table:
-    """A row for each limit and each of its groups in the result `tables`, the most used first.
-    An incomplete figure counts as a breach, since what it lacks could be of any size."""
-    amounts: dict[tuple[str, Figure], dict[str, float]] = defaultdict(dict)
+def limits_table(limits: Sequence[Limit], pieces: Callable[[str], Iterable[pa.Table]]) -> pa.Table:
+    """A row for each limit and each of its groups in the result tables, the most used first. A
+    group's rows must lie in one of the `pieces` of its table. An incomplete figure counts as a
+    breach, since what it lacks could be of any size."""
+    amounts: dict[tuple[str, str, str], dict[Figure, dict[str, float]]] = defaultdict(dict)
     for limit in limits:
-        amounts[limit.level, limit.figure][limit.name] = limit.amount
-
-    @functools.cache
-    def rows_of(name: str, level: str, kind: str) -> pa.Table:
-        own = tables[name].filter(pc.field("level") == level)
-        return own if name == "totals" else own.filter(pc.field("kind") == kind)
-
-    parts = (
-        _used(level, figure, own, rows_of(figure.table, level, figure.kind))
-        for (level, figure), own in amounts.items()
-    )
+        figures = amounts[limit.figure.table, limit.level, limit.figure.kind]
+        figures.setdefault(limit.figure, {})[limit.name] = limit.amount
+    parts = []
+    for (name, level, kind), figures in amounts.items():
+        for piece in pieces(name):
+            rows = piece.filter(pc.field("level") == level)
+            rows = rows if name == "totals" else rows.filter(pc.field("kind") == kind)
+            parts += [_used(level, *limited, rows) for limited in figures.items() if len(rows)]
     ties = [(name, "ascending") for name in ("level", "name", "measure", "confidence")]
     return pa.concat_tables([COLUMNS.empty_table(), *parts]).sort_by(
         [("utilisation", "descending"), *ties]

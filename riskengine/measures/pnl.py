@@ -12,16 +12,11 @@ from riskengine.measures.base import Figures, Measure, Merged, Need, Scope
 from riskengine.measures.contributions import Contributions, Tail, tail_columns
 from riskengine.measures.interpolation import FIT, USUAL_COUNT, node_counts, round_widths
 from riskengine.measures.nodes import NODES
+from riskengine.measures.pnl_sums import add_up_pnl
 from riskengine.measures.repairs import add_up_repairs, warn_of_repairs
 from riskengine.measures.results import LEFT_OUT, TradeResults
 from riskengine.measures.revaluation import TOTALS, Revalued, add_group
-from riskengine.measures.risk import (
-    CONTRIBUTIONS,
-    ScenarioResults,
-    add_up_pnl,
-    column_of,
-    scenario_tables,
-)
+from riskengine.measures.risk import CONTRIBUTIONS, ScenarioResults, column_of, scenario_tables
 from riskengine.measures.scenario_prices import fitted_to
 from riskengine.measures.sums import Sums, sums_of
 from riskengine.pricers.engine import Engine

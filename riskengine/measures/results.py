@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -77,6 +77,14 @@ def _scatter_text(size: int, pieces: list[tuple[Array, pa.ChunkedArray]]) -> pa.
     return texts.take(pa.array(places, mask=places < 0))
 
 
+class Part(Protocol):
+    """A table that a shard has stored."""
+
+    def read(self, columns: list[str] | None = None) -> pa.Table: ...
+
+    def rows_at(self, places: Array, columns: list[str]) -> pa.Table: ...
+
+
 class TradeResults:
     """In input order. NaN stands for null."""
 
@@ -84,19 +92,19 @@ class TradeResults:
         self,
         rows: pa.Table,
         numbering: dict[str, pa.Array],
-        parts: Callable[[str], Iterator[pa.Table]],
+        stored: Callable[[str], Sequence[Part]],
         columns: list[Column],
         tags: Sequence[str],
     ) -> None:
         """`rows` is the plan's, with `numbering`: the books, underlyings and currencies in the
-        order that trades number them. `parts` gives every shard's table of a kind."""
-        self.rows, self.numbering, self.parts, self.columns = rows, numbering, parts, columns
+        order that trades number them. `stored` gives every shard's part of a kind."""
+        self.rows, self.numbering, self.stored, self.columns = rows, numbering, stored, columns
         refused = rows["message"].is_valid().to_numpy()
         self.status = np.where(refused, FAILED, rows["expired"].to_numpy()).astype(np.int8)
         self.numbers: dict[str, Array] = {}
         self._texts: dict[str, list[tuple[Array, pa.ChunkedArray]]] = {name: [] for name in _TEXTS}
         none = pa.schema({"row": pa.int64(), "what": pa.string()}).empty_table()
-        self._left_out = pa.concat_tables([none, *parts("left_out")])
+        self._left_out = pa.concat_tables([none, *self.parts("left_out")])
         for column in columns:
             if column.text:
                 self._texts[column.name] = []
@@ -111,6 +119,9 @@ class TradeResults:
         self.risk_groupings = [g for g in self.groupings if g.level != "product" or g.level in tags]
         (self.by_underlying,) = (g for g in self.groupings if g.level == "underlying")
         self._legs = listing[legs.value_parent_indices().to_numpy()], legs.flatten()
+
+    def parts(self, kind: str) -> Iterator[pa.Table]:
+        return (part.read() for part in self.stored(kind))
 
     def by_leg(self, name: str) -> tuple[Array, pa.Array, Array]:
         """The rows, underlyings and amounts of the legs of trades that have this figure."""

@@ -13,14 +13,15 @@ import pyarrow.compute as pc
 
 from riskengine.columns import Array, groups_of, lists_of, matrix_of, places_in
 
-Sums: TypeAlias = dict[str, pa.Table]
+Sums: TypeAlias = dict[str, pa.Table]  # or LongSums
 _INTEGERS = "integers"
 
 
 def sums_of(keys: Mapping[str, Any], *integers: Array) -> pa.Table:
     """Each array has a row for each key, and is flattened beyond that."""
     columns = [one.reshape(len(one), int(np.prod(one.shape[1:]))) for one in integers]
-    return pa.table({**keys, _INTEGERS: lists_of(np.hstack(columns, dtype=np.int64))})
+    matrix = columns[0] if len(columns) == 1 else np.hstack(columns)
+    return pa.table({**keys, _INTEGERS: lists_of(matrix.astype(np.int64, copy=False))})
 
 
 def integers_in(table: pa.Table) -> Array:
@@ -28,7 +29,7 @@ def integers_in(table: pa.Table) -> Array:
     return matrix_of(table[_INTEGERS]) if len(table) else np.zeros((0, width), np.int64)
 
 
-def _added(tables: Sequence[pa.Table]) -> pa.Table:
+def added_tables(tables: Sequence[pa.Table]) -> pa.Table:
     if len(tables) == 1:
         return tables[0]
     keys = pa.concat_tables(table.drop_columns(_INTEGERS) for table in tables)
@@ -44,11 +45,6 @@ def _added(tables: Sequence[pa.Table]) -> pa.Table:
     for table in tables:
         total[places[start : (start := start + len(table))]] += integers_in(table)
     return keys.filter(is_new).append_column(_INTEGERS, lists_of(total))
-
-
-def added(parts: Sequence[Sums]) -> Sums:
-    kinds = dict.fromkeys(kind for part in parts for kind in part)
-    return {kind: _added([part[kind] for part in parts if kind in part]) for kind in kinds}
 
 
 @dataclass(frozen=True)

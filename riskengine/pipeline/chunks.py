@@ -29,9 +29,10 @@ from riskengine.resolve.portfolio import Portfolio, may_simulate
 from riskengine.resolve.preparation import Remarks, Setting
 from riskengine.resolve.survey import Survey, survey
 from riskengine.run import format_1
-from riskengine.run.folder import RunFolder, write_parquet
+from riskengine.run.folder import RunFolder
 from riskengine.run.layout import rows_file
 from riskengine.run.shards import Shard
+from riskengine.run.storage import write_parquet
 from riskengine.workers.steps import FolderStore, Store
 
 _HOST_SECONDS_A_TRADE = 4e-6
@@ -166,6 +167,7 @@ class Allotment:
     shards: int
     workers: int | None  # that they are to be balanced for
     share_of_book: float
+    scenarios: int
     pnl_tags: tuple[str, ...]  # which only the whole book could settle
 
 
@@ -190,9 +192,8 @@ def write_chunk(store: Store, chunk: int, out: Path, wanted: Allotment) -> tuple
         return Shard(name, label, *sizes, digest_of(path), piece.origin, chunk)
 
     seconds = [np.asarray(seconds_on(wanted.device, cost)) for cost in costs]
-    own = (
-        cut(groups, seconds, wanted.shards, wanted.workers, wanted.share_of_book) if groups else ()
-    )
+    sizes = wanted.shards, wanted.workers, wanted.share_of_book, wanted.scenarios
+    own = cut(groups, seconds, *sizes) if groups else ()
     pieces, path = [*own, *carried], out / "plan" / rows_file(chunk)
     with ThreadPoolExecutor(4) as pool:
         written = pool.submit(write_parquet, path, rows)

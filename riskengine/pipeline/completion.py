@@ -26,9 +26,10 @@ from riskengine.pipeline.summary import peak_memory_bytes, summarise
 from riskengine.pipeline.warnings import saving_warnings, warnings_so_far
 from riskengine.pipeline.workforce import Workforce
 from riskengine.reports.page import write_report
-from riskengine.run.folder import RunFolder, write_json, write_parquet
+from riskengine.run.folder import RunFolder
 from riskengine.run.layout import tables_of
 from riskengine.run.shards import Shard, StoredPlan, read_shards
+from riskengine.run.storage import write_json, write_parquet
 from riskengine.workers.adding import sums_of_measure
 from riskengine.workers.attempts import permitted
 from riskengine.workers.carried import CarryTask
@@ -39,19 +40,19 @@ _Maker = Callable[[], dict[str, pa.Table]]
 
 def _write_tables(
     folder: RunFolder, makers: Sequence[_Maker], write_trades: Callable[[], None]
-) -> dict[str, pa.Table]:
+) -> set[str]:
     """Side by side, since NumPy and Arrow do most of the work without the interpreter's lock."""
 
-    def write(make: _Maker) -> dict[str, pa.Table]:
+    def write(make: _Maker) -> set[str]:
         for name, table in (made := make()).items():
             write_parquet(folder / f"{name}.parquet", table)
-        return made
+        return set(made)
 
     with ThreadPoolExecutor(available_cores()) as pool:
         trades = pool.submit(write_trades)
         writes = [pool.submit(copy_context().run, write, make) for make in makers]
         trades.result()
-        return {name: table for done in writes for name, table in done.result().items()}
+        return {name for done in writes for name in done.result()}
 
 
 def _price_and_reduce(
@@ -59,8 +60,8 @@ def _price_and_reduce(
     reduction: Reduction,
     run_stage: Callable[[str, Sequence[Task]], None],
     stages: Stages,
-) -> tuple[dict[str, pa.Table], dict[str, Sums]]:
-    """The tables but that of trades, and each measure's sums."""
+) -> dict[str, Sums]:
+    """Writes the tables, and returns each measure's sums."""
     folder, run_id = reduction.folder, reduction.run_id
     tasks = [(CarryTask if s.origin else Task)(folder.path, run_id, s) for s in shards]
     run_stage("execute", tasks)
@@ -84,16 +85,13 @@ def _price_and_reduce(
         additive = additive_among(result_columns(), reduction.columns)
         makers = [make for one in merged for make in one.tables]
         makers.append(lambda: {"totals": group_totals(totals, additive)})
-        tables = _write_tables(
-            folder, makers, lambda: reduction.write_trades(scope.job.partitioned)
-        )
+        made = _write_tables(folder, makers, lambda: reduction.write_trades(scope.job.partitioned))
         if limits := stored_limits(folder):
-            tables["limits"] = limits_table(limits, tables)
-            write_parquet(folder / "limits.parquet", tables["limits"])
+            write_parquet(folder / "limits.parquet", limits_table(limits, folder.pieces))
         reduction.tidy()
-    if undeclared := tables.keys() - tables_of(scope.job).keys():
+    if undeclared := made - tables_of(scope.job).keys():
         raise TypeError(f"No measure declares the tables {sorted(undeclared)}")
-    return tables, own
+    return own
 
 
 def _report(
@@ -144,5 +142,5 @@ def complete(folder: RunFolder, executor: Executor, workforce: Workforce) -> dic
 
         on_hosts = partial(workforce.run_on_hosts, folder, permit=permit, rows=int(starts[-1]))
         reduction = Reduction(folder, folder.manifest()["run_id"], len(starts) - 1, on_hosts)
-        tables, sums = _price_and_reduce(shards, reduction, run_stage, stages)
-        return _report(folder, shards, summarise(folder, tables, sums), executor, stages)
+        sums = _price_and_reduce(shards, reduction, run_stage, stages)
+        return _report(folder, shards, summarise(folder, sums), executor, stages)

@@ -17,6 +17,7 @@ _SHORTEST_LONE_SHARD_SECONDS = 0.05  # for a worker that would otherwise have no
 _SHARDS_A_WORKER = 32
 _MOST_TRADES_A_SHARD = 200_000
 MOST_SHARDS = 50_000
+_MOST_CELLS_A_SHARD = 1 << 21  # of P&L by underlying and scenario
 # A simulation can take twice its estimate, so a trade stays whole only well within a worker's load.
 _WHOLE_SHARE_OF_A_WORKER = 0.35
 _MOST_SHARES_A_PIECE = 4
@@ -65,10 +66,24 @@ def _even_ends(costs: Array, count: int) -> list[int]:
     return [end for first, last in spans for end in (*range(first + longest, last, longest), last)]
 
 
-def _light_cuts(members: Members, costs: Array, count: int) -> Iterator[Cut]:
+def _narrowed(ends: list[int], underlyings: Array, most: int) -> list[int]:
+    """More ends, so that no run has over `most` underlyings."""
+    changes = 1 + np.flatnonzero(np.diff(underlyings))
+    inner = (
+        changes[slice(*np.searchsorted(changes, [first + 1, last]))][most - 1 :: most]
+        for first, last in pairwise([0, *ends])
+    )
+    return sorted([*ends, *np.concatenate(list(inner)).tolist()])
+
+
+def _light_cuts(members: Members, costs: Array, count: int, scenarios: int) -> Iterator[Cut]:
     """`costs` are of the members' rows, end to end."""
     starts = np.cumsum([0, *(len(rows) for _, rows in members)]).tolist()
-    for first, end in pairwise([0, *_even_ends(costs, min(max(1, count), len(costs)))]):
+    ends = _even_ends(costs, min(max(1, count), len(costs)))
+    if scenarios:
+        underlyings = np.concatenate([group.positions.underlying[rows] for group, rows in members])
+        ends = _narrowed(ends, underlyings, -(-_MOST_CELLS_A_SHARD // scenarios))
+    for first, end in pairwise([0, *ends]):
         spans = (
             (group, rows[max(0, first - start) : max(0, end - start)])
             for (group, rows), start in zip(members, starts, strict=False)
@@ -82,6 +97,7 @@ def cut(
     count: int,
     workers: int | None = None,
     share_of_book: float = 1,
+    scenarios: int = 0,
 ) -> Iterator[Cut]:
     """A simulated trade that is too heavy for one of `count` shards gets its own, which without
     `workers` is always split. The rest go in order of pricer and then underlying, so that a shard
@@ -102,4 +118,4 @@ def cut(
         yield Cut([(group, np.array([row]))], own, _pieces(own, share, load, filler, workers))
     if len(costs):
         taken = sum(min(MOST_PIECES, round(own / share)) for _, _, own in heavy)
-        yield from _light_cuts(light, costs, count - taken)
+        yield from _light_cuts(light, costs, count - taken, scenarios)

@@ -21,9 +21,10 @@ from riskengine.pipeline.validation import validating
 from riskengine.pipeline.warnings import repeat_earlier_warnings
 from riskengine.pipeline.workforce import Workforce
 from riskengine.run import manifest as manifests
-from riskengine.run.folder import RunFolder, write_json
+from riskengine.run.folder import RunFolder
 from riskengine.run.lock import claimed
 from riskengine.run.shards import StoredPlan, read_shards
+from riskengine.run.storage import write_json
 from riskengine.settings import Execution, Job
 
 

@@ -12,8 +12,9 @@ from riskengine.pipeline.chunks import Allotment, write_chunk
 from riskengine.pipeline.cuts import shard_count
 from riskengine.pipeline.validation import Validated
 from riskengine.run import format_1
-from riskengine.run.folder import RunFolder, write_json, write_parquet
+from riskengine.run.folder import RunFolder
 from riskengine.run.layout import PLAN_FILES, rows_file
+from riskengine.run.storage import write_json, write_parquet
 
 
 def _allotments(book: Validated, device: str, workers: int) -> list[Allotment]:
@@ -22,8 +23,9 @@ def _allotments(book: Validated, device: str, workers: int) -> list[Allotment]:
     count = fixed or shard_count(float(seconds.sum()), book.total("trades"), workers)
     shares = seconds / (seconds.sum() or 1)
     counts = np.diff(np.rint(count * np.cumsum(shares)), prepend=0).clip(1).astype(int)
+    scenarios = len(book.setting.scope.scenarios)
     return [
-        Allotment(device, own, None if fixed else workers, share, book.job.pnl_tags)
+        Allotment(device, own, None if fixed else workers, share, scenarios, book.job.pnl_tags)
         for own, share in zip(counts.tolist(), shares.tolist(), strict=True)
     ]
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 from riskengine.measures.results import FIXED_COLUMNS
 from riskengine.measures.sums import Sums
 from riskengine.products.base import Column
-from riskengine.run.folder import RunFolder, damaged, write_parquet, write_pieces
+from riskengine.run.folder import RunFolder
 from riskengine.run.layout import partition_file
+from riskengine.run.storage import damaged, write_parquet
 from riskengine.workers.adding import TRADE_TABLE, AddTask, MergeTask, Pass, sum_of_parts
 from riskengine.workers.tasks import HostTask, Task
 
@@ -77,7 +78,7 @@ class Reduction:
             for chunk, name in enumerate(self._tables_in):
                 folder.part_path(name, TRADE_TABLE).replace(path / partition_file(chunk))
         else:
-            write_pieces(path, (folder.part(name, TRADE_TABLE) for name in self._tables_in))
+            write_parquet(path, (folder.part(name, TRADE_TABLE) for name in self._tables_in))
 
     def tidy(self) -> None:
         """The sums are as large as the results, and quick to make again."""

@@ -2,8 +2,9 @@
 
 from riskengine.errors import InputError
 from riskengine.files import published
-from riskengine.run.folder import RunFolder, json_text
+from riskengine.run.folder import RunFolder
 from riskengine.run.manifest import input_paths, new_manifest, snapshot_inputs
+from riskengine.run.storage import json_text
 from riskengine.settings import Job
 
 

@@ -23,9 +23,10 @@ from riskengine.pipeline.setup import begin, check_free, folder_for
 from riskengine.pipeline.stages import Stages
 from riskengine.pipeline.validation import Validated, validating
 from riskengine.pipeline.workforce import Workforce
-from riskengine.run.folder import RunFolder, write_json
+from riskengine.run.folder import RunFolder
 from riskengine.run.lock import claimed
 from riskengine.run.progress import is_with_slurm
+from riskengine.run.storage import write_json
 from riskengine.settings import Job
 from riskengine.workers.attempts import START_SECONDS
 

@@ -4,7 +4,6 @@ import resource
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskengine.measures.sums import Sums, integers_in
@@ -14,25 +13,23 @@ from riskengine.run.folder import FORMAT_VERSION, RunFolder
 _HEADLINES = ("trades", "priced", "expired", "failed", "left_out", "complete", "value", "std_error")
 
 
-def summarise(
-    folder: RunFolder, tables: dict[str, pa.Table], sums: dict[str, Sums]
-) -> dict[str, Any]:
-    (total,) = tables["totals"].slice(0, 1).to_pylist()
+def summarise(folder: RunFolder, sums: dict[str, Sums]) -> dict[str, Any]:
+    names, of_total = folder.table_names(), [("level", "=", "total")]
+    tables = {n: folder.table(n, filters=of_total) for n in names if n in ("totals", "risk", "pnl")}
+    (total,) = tables["totals"].to_pylist()
     summary = {"format_version": FORMAT_VERSION} | {name: total[name] for name in _HEADLINES}
     summary["complete"] &= not summary["left_out"]
     summary["capped"] = int(integers_in(sums["price"]["capped"]).sum())
     summary["currency"] = folder.read_json("plan/plan.json")["reporting_currency"] or None
     summary["date"] = folder.manifest()["settings"]["date"]
     if "risk" in tables:
-        risk = tables["risk"].filter(pc.field("level") == "total")
-        summary["risk"] = risk.drop_columns(["level", "name", "complete"]).to_pylist()
+        summary["risk"] = tables["risk"].drop_columns(["level", "name", "complete"]).to_pylist()
         summary["revaluation"] = revaluation_figures(tables, sums["pnl"], summary["priced"])
-        stressed = (pc.field("level") == "total") & (pc.field("kind") == "stressed")
-        if len(dates := tables["pnl"].filter(stressed)["scenario"]):
+        if len(dates := tables["pnl"].filter(pc.field("kind") == "stressed")["scenario"]):
             summary["stressed_window"] = f"{dates[0]}:{dates[-1]}"
-    if "limits" in tables:
-        summary["limits"] = len(tables["limits"])
-        summary["breached"] = int(tables["limits"]["breached"].to_numpy().sum())
+    if "limits" in names:
+        breached = folder.table("limits", ["breached"])["breached"].to_numpy()
+        summary |= {"limits": len(breached), "breached": int(breached.sum())}
     return summary
 
 

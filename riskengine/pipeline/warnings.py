@@ -5,7 +5,8 @@ from contextlib import contextmanager, suppress
 
 from riskengine.errors import InputError
 from riskengine.notices import collecting, warn
-from riskengine.run.folder import RunFolder, write_json
+from riskengine.run.folder import RunFolder
+from riskengine.run.storage import write_json
 
 _PLAN = "plan/plan.json"
 

@@ -17,10 +17,11 @@ _NAMES = {"historical": "historical", "stressed": "stressed", "monte_carlo": "Mo
 def revaluation_figures(
     tables: dict[str, pa.Table], sums: Sums, priced: int
 ) -> list[dict[str, Any]]:
-    """For summary.json: an entry for each kind of scenario that has a tail."""
+    """For summary.json: an entry for each kind of scenario that has a tail. The `tables` have the
+    total's rows alone."""
     found = []
     for kind in CONTRIBUTIONS:
-        pnl = tables["pnl"].filter((pc.field("level") == "total") & (pc.field("kind") == kind))
+        pnl = tables["pnl"].filter(pc.field("kind") == kind)
         if not len(pnl):
             continue
         (worst,) = pnl.slice(pnl["pnl"].to_numpy().argmin(), 1).to_pylist()

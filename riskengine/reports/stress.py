@@ -7,7 +7,7 @@ from markupsafe import Markup
 from riskengine.columns import places_in
 from riskengine.reports.frame import NOTHING, Section, paragraph, tabs
 from riskengine.reports.losses import LOSS_FIELDS, PNL, Losses
-from riskengine.reports.results import RUNGS, Results, highest, where
+from riskengine.reports.results import RUNGS, Results
 from riskengine.reports.tables import Field, Inner, table, with_figures
 from riskengine.reports.text import level_name, shortened
 from riskengine.resolve.stress import LADDER_SPOTS, LADDER_VOLS
@@ -32,17 +32,37 @@ def _scenarios(run: Results, stress: pa.Table) -> Markup:
     )
 
 
-def _by_group(level: str, cells: pa.Table, stress: pa.Table) -> Markup:
+def _worst_groups(run: Results, level: str, stress: pa.Table) -> tuple[pa.Array, pa.Table, int]:
+    """Their names, worst first, and their rows of P&L; and how many groups there are in all."""
+
+    def worst_of(rows: pa.Table) -> pa.Table:
+        found = rows.group_by("name", use_threads=False).aggregate([("pnl", "min")])
+        return pa.table({"name": found["name"], "pnl": found["pnl_min"]})
+
+    shown = ("scenario", "in", stress["scenario"].to_pylist())
+    where = [("level", "=", level), ("kind", "=", "stress"), shown]
+    pieces = run.folder.pieces("pnl", ["name", "pnl"], where)
+    worst = worst_of(pa.concat_tables(map(worst_of, pieces)))
+    names = worst.sort_by([("pnl", "ascending"), ("name", "ascending")])["name"][:_MOST_GROUPS]
+    where.append(("name", "in", names.to_pylist() or [""]))
+    cells = run.folder.table("pnl", ["name", "scenario", "pnl", "complete"], where)
+    return names, cells, len(worst)
+
+
+def _by_group(run: Results, level: str, stress: pa.Table) -> Markup:
     """The total's worst scenarios are the columns. A group's own worst may be another."""
-    names, scenarios = cells["name"].unique(), stress["scenario"].to_pylist()
-    if len(names) < 2:
+    if len(run.groups[level]) < 2:
         return NOTHING
+    names, cells, count = _worst_groups(run, level, stress)
+    if not count:  # it has totals alone
+        return NOTHING
+    scenarios = stress["scenario"].to_pylist()
     groups, columns = (
         places_in(cells["name"], names),
         places_in(cells["scenario"], stress["scenario"]),
     )
     pnl, complete = np.zeros((len(names), len(stress))), np.ones(len(names), bool)
-    pnl[groups[columns >= 0], columns[columns >= 0]] = cells["pnl"].to_numpy()[columns >= 0]
+    pnl[groups, columns] = cells["pnl"].to_numpy()
     complete[groups] = cells["complete"].to_numpy()
     has_room = len(scenarios) <= _COLUMNS
     shown = [
@@ -55,14 +75,13 @@ def _by_group(level: str, cells: pa.Table, stress: pa.Table) -> Markup:
         worst = {"worst": own.min(), "scenario": scenarios[own.argmin()]}
         return found | worst | {"name": name, "complete": is_complete}
 
-    order = highest(-pnl.min(axis=1), _MOST_GROUPS)
-    rows = list(map(row, names.take(order).to_pylist(), pnl[order], complete[order]))
+    rows = list(map(row, names.to_pylist(), pnl, complete))
     fields = [Field("name", level_name(level).capitalize(), "text"), *shown]
     if not has_room:
         fields += [Field("worst", "Its worst", shaded=True), Field("scenario", "In", "text")]
     total = row("Total", stress["pnl"].to_numpy(), stress["complete"][0].as_py())
     title = f"Stress by {level_name(level)}"
-    return table(title, fields, rows, total, more=len(names) - len(rows))
+    return table(title, fields, rows, total, more=count - len(rows))
 
 
 def _ladder(every: pa.Table) -> Markup:
@@ -86,14 +105,6 @@ def stress(run: Results) -> Section:
     blocks = []
     if run.stress and (every := run.pnl("stress")):
         levels = [level for level in run.groups if level != "underlying"]
-        cells = run.folder.table(
-            "pnl",
-            ["level", "name", "scenario", "pnl", "complete"],
-            [("kind", "=", "stress"), ("level", "in", levels)],
-        )
-        panels = {
-            f"By {level_name(level)}": _by_group(level, where(cells, level=level), run.stress)
-            for level in levels
-        }
+        panels = {f"By {level_name(level)}": _by_group(run, level, run.stress) for level in levels}
         blocks = [_scenarios(run, run.stress), tabs(panels), _ladder(every)]
     return Section("stress", "What would stress cost?", blocks, "Stress")

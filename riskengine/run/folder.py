@@ -1,11 +1,9 @@
 """The run folder, which is a run's only state."""
 
-import itertools
 import json
-import shlex
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,88 +12,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from riskengine.columns import Array
 from riskengine.errors import InputError
-from riskengine.files import DRAFT_PREFIX, digest_of, published
+from riskengine.files import DRAFT_PREFIX, digest_of
 from riskengine.run import layout
+from riskengine.run.storage import (
+    damaged,
+    read_parquet,
+    reading,
+    require_columns,
+    write_json,
+    write_parquet,
+)
 from riskengine.settings import Job
 
 FORMAT_VERSION = 2
-
-
-def damaged(path: Path, fault: str) -> InputError:
-    """For a file of a run. `resume` can make any again, except from a damaged manifest."""
-    run = path.parent.parent if path.parent.name in layout.FOLDERS else path.parent
-    if (path.parent / "manifest.json").exists():
-        run = path.parent
-    remedy = "run the job again into another folder"
-    if path.name != "manifest.json":
-        remedy = (
-            f"make it again with `riskengine resume {shlex.quote(str(run))}`, under the release "
-            "that began the run"
-        )
-    return InputError(f"{path} {fault}. Restore it from a backup, or {remedy}.")
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Every file of a run is read inside this."""
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError):
-        raise damaged(path, "is missing") from None
-    except (PermissionError, IsADirectoryError) as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "its content"
-        raise damaged(path, f"is damaged ({place}: {first['msg']})") from error
-    except (OSError, ValueError, pa.ArrowException) as error:
-        # A fault of the machine says nothing about the file, and may pass.
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
-            raise
-        cause = str(error).strip().partition("\n")[0].rpartition("': ")[2].rstrip(".")
-        raise damaged(path, f"is damaged ({cause})") from error
-
-
-def json_text(content: Any) -> str:
-    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
-
-
-def write_json(path: Path, content: Any) -> None:
-    with published(path) as draft:
-        draft.write_text(json_text(content), encoding="utf-8")
-
-
-def write_pieces(path: Path, pieces: Iterator[pa.Table]) -> None:
-    schema = (first := next(pieces)).schema
-    labels = [f.name for f in schema if not pa.types.is_floating(f.type) and f.name != "trade_id"]
-    options = {"write_page_checksum": True, "use_dictionary": labels}
-    with published(path) as draft, pq.ParquetWriter(draft, schema, **options) as writer:
-        for piece in itertools.chain([first], pieces):
-            writer.write_table(piece)
-
-
-def write_parquet(path: Path, table: pa.Table) -> None:
-    write_pieces(path, iter([table]))
-
-
-def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
-    with _reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        _require_columns(file.schema_arrow, columns or [])
-        return file.read(columns)
-
-
-def parquet_columns(path: Path) -> list[str]:
-    with _reading(path):
-        return list(pq.read_schema(path).names)
-
-
-def _require_columns(schema: pa.Schema, names: list[str]) -> None:
-    if lacking := [name for name in names if name not in schema.names]:
-        raise ValueError(f"it has no {lacking[0]} column")
 
 
 def _final_name(path: Path) -> Path:
@@ -120,7 +52,7 @@ class RunFolder:
             raise InputError(f"{self.path} has no {name}; is it a run folder?")
         if not path.exists() and name == "summary.json":
             raise InputError(f"{self.path} has no {name}; finish it with riskengine resume")
-        with _reading(path):
+        with reading(path):
             content = json.loads(path.read_text(encoding="utf-8"))
             if name in layout.FORMS:
                 layout.FORMS[name].model_validate(content)
@@ -135,7 +67,7 @@ class RunFolder:
                 f"{self.path} has format version {version}, and this riskengine reads "
                 f"up to {FORMAT_VERSION}; open it with the release that wrote it, or a later one."
             )
-        with _reading(path):
+        with reading(path):
             layout.Manifest.model_validate(manifest)
         return manifest
 
@@ -149,7 +81,7 @@ class RunFolder:
         return self.manifest().get("tables") or list(layout.tables_of(self.job()))
 
     def _dataset(self, name: str, columns: list[str] | None) -> pyarrow.dataset.Dataset:
-        """Inside `_reading`. A partitioned table is a folder of files."""
+        """Inside `reading`. A partitioned table is a folder of files."""
         path, keys = self / f"{name}.parquet", layout.tables_of(self.job()).get(name, "")
         files = [path]
         if path.is_dir():
@@ -157,7 +89,7 @@ class RunFolder:
             files = [path / layout.partition_file(chunk) for chunk in range(count)]
         with files[0].open("rb") as file:
             schema = pq.read_schema(file)
-        _require_columns(schema, [*keys.split(), *(columns or [])])
+        require_columns(schema, [*keys.split(), *(columns or [])])
         checking = pyarrow.dataset.ParquetFragmentScanOptions(page_checksum_verification=True)
         form = pyarrow.dataset.ParquetFileFormat(default_fragment_scan_options=checking)
         return pyarrow.dataset.dataset(files, schema, form)
@@ -165,27 +97,30 @@ class RunFolder:
     def table(self, name: str, columns: list[str] | None = None, filters: Any = None) -> pa.Table:
         """A result table that the run must have. `filters` are as pyarrow's."""
         wanted = filters and pq.filters_to_expression(filters)
-        with _reading(self / f"{name}.parquet"):
+        with reading(self / f"{name}.parquet"):
             return self._dataset(name, columns).to_table(columns, wanted)
 
     def columns_of(self, name: str) -> list[str]:
-        with _reading(self / f"{name}.parquet"):
+        with reading(self / f"{name}.parquet"):
             return list(self._dataset(name, None).schema.names)
 
     def _row_groups(self, name: str, columns: list[str] | None) -> Iterator[Any]:
         for file in self._dataset(name, columns).get_fragments():
             yield from file.split_by_row_group()
 
-    def pieces(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    def pieces(
+        self, name: str, columns: list[str] | None = None, filters: Any = None
+    ) -> Iterator[pa.Table]:
         """The same, a row group at a time, for a table that may be too large to hold."""
-        with _reading(self / f"{name}.parquet"):
+        wanted = filters and pq.filters_to_expression(filters)
+        with reading(self / f"{name}.parquet"):
             yield self._dataset(name, columns).head(0, columns)  # so that there is always one
             for group in self._row_groups(name, columns):
-                yield group.to_table(columns=columns)
+                yield group.to_table(columns=columns, filter=wanted)
 
     def rows_at(self, name: str, places: Array, columns: list[str] | None = None) -> pa.Table:
         """In the order of the table. Only the row groups that hold them are read."""
-        with _reading(self / f"{name}.parquet"):
+        with reading(self / f"{name}.parquet"):
             found, start = [self._dataset(name, columns).head(0, columns)], 0
             for group in self._row_groups(name, columns):
                 end = start + group.row_groups[0].num_rows
@@ -209,7 +144,7 @@ class RunFolder:
             if shard in (None, entry["name"]):
                 digests[f"shards/{entry['name']}.parquet"] = entry["sha256"]
         for name, digest in digests.items():
-            with _reading(self / name):
+            with reading(self / name):
                 if digest_of(self / name) != digest:
                     raise ValueError("it has changed since plan/plan.json recorded its digest")
 
@@ -290,7 +225,9 @@ class RunFolder:
             digests[kind] = digest_of(path)
         writing = time.perf_counter() - started
         times = {span: facts[span] + writing for span in ("seconds", "io_seconds")}
-        write_json(self / f"parts/{name}.json", facts | times | {"digests": digests})
+        long = [kind for kind, table in tables.items() if not isinstance(table, pa.Table)]
+        listing = {"digests": digests, "in_pieces": long}
+        write_json(self / f"parts/{name}.json", facts | times | listing)
 
     def receipt(self, name: str, verify: bool = True) -> dict[str, Any] | None:
         """None if the part is missing or corrupt."""

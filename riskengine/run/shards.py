@@ -11,8 +11,9 @@ from riskengine.market.pools import Pools
 from riskengine.market.scenarios import Scenarios
 from riskengine.products.trades import Trades
 from riskengine.run import format_1
-from riskengine.run.folder import RunFolder, parquet_columns, read_parquet
+from riskengine.run.folder import RunFolder
 from riskengine.run.layout import rows_file
+from riskengine.run.storage import parquet_columns, read_parquet
 
 # Format 2 cuts the portfolio into chunks, each of which is stored as format 1 stores the whole.
 _FORMATS = {1: format_1, 2: format_1}

@@ -1,16 +1,18 @@
 """The tasks that add up a chunk's results, and then the chunks."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from riskengine.measures import measures_of, result_columns
 from riskengine.measures.group_totals import add_up_totals
+from riskengine.measures.long_sums import LongSums, added
 from riskengine.measures.results import TradeResults
-from riskengine.measures.sums import Sums, added
+from riskengine.measures.sums import Sums
 from riskengine.run.folder import RunFolder
+from riskengine.run.storage import StoredTable
 from riskengine.workers.tasks import HostTask, open_run
 
 TRADE_TABLE = "table"
@@ -49,9 +51,9 @@ class AddTask(HostTask):
     def label(self) -> str:
         return "add_up"
 
-    def _parts(self, one: Pass, kind: str) -> Iterator[pa.Table]:
+    def _parts(self, one: Pass, kind: str) -> list[StoredTable]:
         folder = RunFolder(self.folder)
-        return (folder.part(name, kind) for name, kinds in one.parts.items() if kind in kinds)
+        return [StoredTable(folder.part_path(n, kind)) for n in one.parts if kind in one.parts[n]]
 
     def compute(self) -> dict[str, pa.Table]:
         run = open_run(self.folder, self.run_id)
@@ -63,7 +65,7 @@ class AddTask(HostTask):
             run.scope.job.group_by,
         )
         for one in self.passes:
-            results.gather(self._parts(one, "trades"), one.columns)
+            results.gather((part.read() for part in self._parts(one, "trades")), one.columns)
         found = add_up_totals(results) | {TRADE_TABLE: results.table()} if self.is_last else {}
         for place, measure in enumerate(measures_of(run.scope.job)) if self.for_measures else ():
             found |= {f"m{place}_{n}": own for n, own in measure.add_up(results, run.scope).items()}
@@ -71,11 +73,14 @@ class AddTask(HostTask):
 
 
 def sum_of_parts(folder: RunFolder, names: Sequence[str]) -> Sums:
-    total: Sums = {}
+    parts = []
     for name in names:
-        kinds = folder.read_json(f"parts/{name}.json")["digests"].keys() - {TRADE_TABLE}
-        total = added([total, {kind: folder.part(name, kind) for kind in sorted(kinds)}])
-    return total
+        receipt, own = folder.read_json(f"parts/{name}.json"), {}
+        for kind in sorted(receipt["digests"].keys() - {TRADE_TABLE}):
+            stored = StoredTable(folder.part_path(name, kind))
+            own[kind] = LongSums(stored.pieces) if kind in receipt["in_pieces"] else stored.read()
+        parts.append(own)
+    return added(parts)
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def test_a_gain_uses_nothing_and_an_unknown_default_is_incomplete():
     columns = {"level": ["book"] * 2, "name": ["a", "b"], "complete": [True] * 2}
     totals = pa.table(columns | {"jump_to_default": [50.0, -1.0], "default_unknown": [0, 1]})
     limit = Limit("book", "*", Figure("jump_to_default", "totals", "jump_to_default"), 10)
-    found = limits_table([limit], {"totals": totals}).to_pandas().set_index("name")
+    found = limits_table([limit], lambda name: [totals]).to_pandas().set_index("name")
     assert found[["utilisation", "breached"]].T.to_dict("list") == {
         **{"a": [0, False], "b": [0.1, True]}
     }

@@ -100,6 +100,24 @@ def test_every_table_has_the_same_bits(desk, rows, partitioned, device, tmp_path
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "trades.parquet"), whole.trades)
 
 
+@pytest.mark.parametrize("rows", [2, 100])
+def test_pnl_made_a_few_groups_at_a_time_is_the_same(desk, rows, device, tmp_path, monkeypatch):
+    for constant, value in {
+        "measures.long_sums._INTEGERS_A_PIECE": 400,
+        "measures.pnl_sums._INTEGERS_A_BAND": 600,
+        "measures.risk._CELLS_A_BAND": 130,
+        "run.storage._LISTED_A_ROW_GROUP": 300,
+        "pipeline.cuts._MOST_CELLS_A_SHARD": 1,
+    }.items():
+        monkeypatch.setattr(f"riskengine.{constant}", value)
+    path, options, whole = desk
+    cut = run(path, tmp_path, device, chunk_rows=rows, shards=1, **options)
+    assert_same(whole, cut)
+    assert max(len(piece) for piece in RunFolder(tmp_path).pieces("pnl")) == 2 * 62
+    shards = (pd.read_parquet(shard) for shard in tmp_path.glob("shards/*"))
+    assert {shard.underlying.nunique() for shard in shards} == {1}
+
+
 def test_runs_in_other_orders_and_chunks_compare_as_whole_ones_do(tmp_path):
     ids = [f"T{n}" for n in range(30)]
     first = book(*({"trade_id": name, "quantity": n} for n, name in enumerate(ids)), **CALL)
