@@ -173,7 +173,7 @@ class Revaluation:
         # Continuous watching that saw nothing leaves only the method's own error.
         for name, was in old.terms.items() if self.elapsed else ():
             if isinstance(was, np.ndarray):
-                due |= seen.continuous & ~np.isclose(was, new.terms[name], 0, 0, equal_nan=True)
+                due |= seen.continuous & (was != new.terms[name])
         return np.asarray(due | (new.underliers.spot <= low) | (new.underliers.spot >= high))
 
     def _of_kept(self, old: Held, new: Held) -> tuple[Columns, Array]:
