@@ -14,6 +14,7 @@ from riskengine.market.factors import Kind, RiskFactor
 from riskengine.market.history import History
 from riskengine.market.scenarios import BY_TENOR_SUFFIX, MISSING, ScenarioSet, check_scenarios
 from riskengine.measures.stressed import YEAR_OF_MOVES
+from riskengine.notices import some
 from riskengine.settings import MAX_SCENARIOS, WORST_YEAR
 
 # A factor that has to be carried forward over more of its window than this has no history.
@@ -35,17 +36,10 @@ class FactorMoves:
     factors: dict[tuple[RiskFactor, ...], int] = field(default_factory=dict)
     series: list[Array] = field(default_factory=list)
 
-    def _note(self, factor: RiskFactor, kind: str, places: Array, detail: str) -> None:
-        dates = [str(date) for date in self.history.dates[places]]
-        note = {
-            "factor": str(factor),
-            "kind": kind,
-            "count": len(dates),
-            "dates": dates[:20],
-            "detail": detail,
-        }
-        if note not in self.notes:
-            self.notes.append(note)
+    def _note(self, factor: RiskFactor | str, kind: str, places: Array, detail: str) -> None:
+        dates = [str(date) for date in self.history.dates[places[:20]]]
+        note = {"factor": str(factor), "kind": kind, "count": len(places), "dates": dates}
+        self.notes.append(note | {"detail": detail})
 
     def _own(self, factor: RiskFactor) -> Array:
         """NaN before the factor's history starts. Gaps are filled with the last level."""
@@ -138,14 +132,16 @@ class FactorMoves:
         homes: Mapping[str, str],
     ) -> ScenarioSet:
         check_scenarios(len(underlyings), "underlyings", len(names))
-        spots, candidates = [], []
+        spots, candidates, proxied = [], [], dict[str, list[str]]()
         for name in underlyings:
             proxy = self.proxies.get(name, self.proxies.get("*", name))
             own, stand_in = RiskFactor(Kind.SPOT, name), RiskFactor(Kind.SPOT, proxy)
             if own not in self.history and stand_in in self.history:
-                self._note(own, "proxy", self.ends, f"moves of {proxy}")
+                proxied.setdefault(proxy, []).append(name)
             spots.append(self.row(own, stand_in, required=True))
             candidates.append((name, proxy, "*"))
+        for proxy, served in proxied.items():
+            self._note(some(served, 20), "proxy", self.ends, f"moves of {proxy}")
         by_underlying = {Kind.SPOT.move: np.array(spots, np.int32)}
         by_underlying |= self._moves_of(Kind.VOL, candidates) | self._moves_of(
             Kind.CREDIT, candidates

@@ -70,6 +70,7 @@ class JobScenarios:
         found = FactorMoves(history, *span, proxies, self.notes, outcome).scenario_set(
             kind, names, underlyings, outline.currencies, outline.reporting_currency, outline.homes
         )
+        self.notes = list({repr(note): note for note in self.notes}.values())
         dates = f"{history.dates[span[0][0]]} to {history.dates[span[1][-1]]}"
         remedy = (
             f"{history.name} does not cover it from {dates}; add its closes, or "
