@@ -39,10 +39,7 @@ def groups_of(keys: Array) -> Iterator[tuple[Any, Array]]:
 
 def row_codes(matrix: Array) -> Array:
     """Numbers the distinct rows as they first appear. Hashing is ten times faster than a sort."""
-    cells = np.ascontiguousarray(matrix)
-    kind = pa.binary(cells.itemsize * cells.shape[1])
-    rows = pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(cells)])
-    return np.asarray(rows.dictionary_encode().indices.to_numpy())
+    return np.asarray(packed(matrix).dictionary_encode().indices.to_numpy())
 
 
 def chunks_of(sizes: Array, limit: float) -> Iterator[slice]:
@@ -73,6 +70,20 @@ def lists_of(matrix: Array) -> pa.Array:
 
 def matrix_of(lists: pa.ChunkedArray) -> Array:
     return np.asarray(lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1))
+
+
+def packed(matrix: Array) -> pa.Array:
+    """Each row as one value, which Parquet stores several times faster than a list."""
+    cells = np.ascontiguousarray(matrix)
+    kind = pa.binary(cells.itemsize * cells.shape[1])
+    return pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(cells.reshape(-1))])
+
+
+def unpacked(column: pa.ChunkedArray) -> Array:
+    """Of rows of 64-bit integers."""
+    whole, size = column.combine_chunks(), column.type.byte_width
+    data = whole.buffers()[1][whole.offset * size :][: len(whole) * size] if len(whole) else b""
+    return np.frombuffer(data, np.int64).reshape(len(whole), size // 8)
 
 
 @dataclass(frozen=True)
@@ -161,6 +172,8 @@ class Columnar:
 
     def take(self, rows: Array | slice) -> Self:
         size = len(np.empty(len(self), bool)[rows])
+        if size == len(self) and np.array_equal(np.arange(size)[rows], np.arange(size)):
+            return self
 
         def part(column: Any) -> Any:
             if isinstance(column, Ragged) or column.strides != (0,) or not len(column):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, matrix_of, starts_of
+from riskengine.columns import Array, starts_of, unpacked
 from riskengine.market.scenarios import Scenarios
 from riskengine.measures.approximation import add_up_exposures
 from riskengine.measures.long_sums import LongSums
@@ -42,7 +42,7 @@ def _bands(parts: Sequence[Part], groupings: Sequence[Grouping], width: int) -> 
         sums = np.zeros((len(band), width), np.int64)
         for part, (rows, groups) in zip(parts, shares, strict=True):
             if (inside := np.isin(groups, band)).any():
-                amounts = matrix_of(part.rows_at(rows[inside], ["limbs"])["limbs"])
+                amounts = unpacked(part.rows_at(rows[inside], ["limbs"])["limbs"])
                 for place, own in zip(np.searchsorted(band, groups[inside]), amounts, strict=True):
                     sums[place] += own
         yield sums_of(dict(zip(keys.column_names, keys.take(band).columns, strict=True)), sums)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from riskengine.backends.base import DeviceArray
 from riskengine.backends.records import F64, I32, I64, Pointer, Record
 from riskengine.backends.source import Kernel, warps_for
-from riskengine.columns import Array, lists_of
+from riskengine.columns import Array, packed
 from riskengine.market.scenarios import Scenarios, Shocks
 from riskengine.measures.repairs import notable
 from riskengine.measures.scenario_prices import scenario_prices
@@ -147,5 +147,5 @@ def add_group(
             found.repairs += notable(held.row[rows], sizes, scenarios.names[worst])
     for tables, sums in ((found.sums, limbs), (found.noise, noise)):
         if sums is not None:
-            integers = lists_of(backend.download(sums).reshape(shape[0], -1))
+            integers = packed(backend.download(sums).reshape(shape[0], -1))
             tables.append(pa.table(keys | {"limbs": integers}))

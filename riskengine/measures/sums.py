@@ -1,6 +1,6 @@
 """Tables of integer sums, which chunks of a book make and which add up exactly in any order.
 
-Such a table has some columns of keys, by which it is sorted, and then a list of `integers`.
+Such a table has some columns of keys, by which it is sorted, and then packed `integers`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, groups_of, lists_of, matrix_of, places_in
+from riskengine.columns import Array, groups_of, packed, places_in, unpacked
 
 Sums: TypeAlias = dict[str, pa.Table]  # or LongSums
 _INTEGERS = "integers"
@@ -21,12 +21,11 @@ def sums_of(keys: Mapping[str, Any], *integers: Array) -> pa.Table:
     """Each array has a row for each key, and is flattened beyond that."""
     columns = [one.reshape(len(one), int(np.prod(one.shape[1:]))) for one in integers]
     matrix = columns[0] if len(columns) == 1 else np.hstack(columns)
-    return pa.table({**keys, _INTEGERS: lists_of(matrix.astype(np.int64, copy=False))})
+    return pa.table({**keys, _INTEGERS: packed(matrix.astype(np.int64, copy=False))})
 
 
 def integers_in(table: pa.Table) -> Array:
-    width = table.schema.field(_INTEGERS).type.list_size
-    return matrix_of(table[_INTEGERS]) if len(table) else np.zeros((0, width), np.int64)
+    return unpacked(table[_INTEGERS])
 
 
 def added_tables(tables: Sequence[pa.Table]) -> pa.Table:
@@ -44,7 +43,7 @@ def added_tables(tables: Sequence[pa.Table]) -> pa.Table:
     total, start = np.zeros((is_new.sum(), integers_in(tables[0][:0]).shape[1]), np.int64), 0
     for table in tables:
         total[places[start : (start := start + len(table))]] += integers_in(table)
-    return keys.filter(is_new).append_column(_INTEGERS, lists_of(total))
+    return keys.filter(is_new).append_column(_INTEGERS, packed(total))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Sums that do not depend on their order: three integer limbs, as in kernels/core/totals.hpp."""
 
+import math
+
 import numpy as np
 
 from riskengine.columns import Array
@@ -10,12 +12,17 @@ LARGEST_AMOUNT = 2.0**55
 
 def limb_totals(amounts: Array, groups: Array, count: int) -> Array:
     """Each group's sum of the rows of `amounts`, with the limbs on a new last axis."""
-    totals = np.zeros((3, count, *amounts.shape[1:]), np.int64)
-    rest = amounts / LIMB_VALUES[0]
+    totals, width = np.zeros((3, count, *amounts.shape[1:]), np.int64), math.prod(amounts.shape[1:])
+    # NumPy adds at places in one dimension faster than in two.
+    places = (
+        groups if width == 1 else (groups[:, None] * np.int64(width) + np.arange(width)).ravel()
+    )
+    rest = amounts.ravel() / LIMB_VALUES[0]
     for limb in totals:
         whole = np.rint(rest)
-        np.add.at(limb, groups, whole.astype(np.int64))
-        rest = (rest - whole) * 2.0**32
+        np.add.at(limb.reshape(-1), places, whole.astype(np.int64))
+        rest -= whole
+        rest *= 2.0**32
     return np.moveaxis(totals, 0, -1)
 
 

@@ -19,7 +19,7 @@ from riskengine.errors import InputError
 from riskengine.files import published
 from riskengine.run import layout
 
-_LISTED_A_ROW_GROUP = 1 << 17
+_PACKED_BYTES_A_ROW_GROUP = 1 << 20
 
 
 def damaged(path: Path, fault: str) -> InputError:
@@ -67,13 +67,14 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def write_parquet(path: Path, table: pa.Table | Iterable[pa.Table]) -> None:
-    """Whole, or in pieces. Rows of long lists go in small groups, so that a few can be read."""
+    """Whole, or in pieces. Packed rows go in small groups, so that a few can be read."""
     pieces = iter([table] if isinstance(table, pa.Table) else table)
     schema = (first := next(pieces)).schema
-    labels = [f.name for f in schema if not pa.types.is_floating(f.type) and f.name != "trade_id"]
-    options = {"write_page_checksum": True, "use_dictionary": labels}
-    width = sum(f.type.list_size for f in schema if pa.types.is_fixed_size_list(f.type))
-    rows = -(-_LISTED_A_ROW_GROUP // width) if width else None
+    sizes = {f.name: f.type.byte_width for f in schema if pa.types.is_fixed_size_binary(f.type)}
+    distinct = {"trade_id", *sizes, *(f.name for f in schema if pa.types.is_floating(f.type))}
+    labels = [name for name in schema.names if name not in distinct]
+    options = {"write_page_checksum": True, "use_dictionary": labels, "write_batch_size": 1 << 14}
+    rows = -(-_PACKED_BYTES_A_ROW_GROUP // sum(sizes.values())) if sizes else None
     with published(path) as draft, pq.ParquetWriter(draft, schema, **options) as writer:
         for piece in itertools.chain([first], pieces):
             writer.write_table(piece, rows)

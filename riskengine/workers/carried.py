@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from riskengine.columns import Array, lists_of, matrix_of, places_in, stacked
+from riskengine.columns import Array, packed, places_in, stacked, unpacked
 from riskengine.errors import InputError
 from riskengine.measures import MEASURES
 from riskengine.measures.evaluation import evaluate
@@ -75,7 +75,7 @@ class CarryTask(Task):
 def _negated_pnl(engine: Engine, trades: Trades, run: OpenRun) -> dict[str, pa.Table]:
     parts = evaluate(engine, trades, run.scope, [MEASURES["price"], MEASURES["pnl"]]).parts
     return {
-        kind: table.set_column(2, "limbs", lists_of(-matrix_of(table["limbs"])))
+        kind: table.set_column(2, "limbs", packed(-unpacked(table["limbs"])))
         for kind, table in parts.items()
         if "limbs" in table.column_names
     }

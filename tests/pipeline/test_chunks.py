@@ -106,7 +106,7 @@ def test_pnl_made_a_few_groups_at_a_time_is_the_same(desk, rows, device, tmp_pat
         "measures.long_sums._INTEGERS_A_PIECE": 400,
         "measures.pnl_sums._INTEGERS_A_BAND": 600,
         "measures.risk._CELLS_A_BAND": 130,
-        "run.storage._LISTED_A_ROW_GROUP": 300,
+        "run.storage._PACKED_BYTES_A_ROW_GROUP": 2400,
         "pipeline.cuts._MOST_CELLS_A_SHARD": 1,
     }.items():
         monkeypatch.setattr(f"riskengine.{constant}", value)
