@@ -1,4 +1,4 @@
-"""Sums with a row for each group that may be too large to hold, such as those by scenario."""
+"""Sums by group that may be too large to hold, such as those by scenario or by trade."""
 
 import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +10,7 @@ from riskengine.columns import Array, places_in
 from riskengine.measures.sums import Groups, Sums, added_tables, integers_in
 
 _INTEGERS_A_PIECE = 1 << 20
+_INTEGERS_A_KEY = 8  # that take about as much room
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,13 @@ class Cursor:
 
     def ahead(self) -> tuple[int, str] | None:
         """The group that is a piece further on, or else the last. None at the end."""
-        rows = max(1, _INTEGERS_A_PIECE // integers_in(self._held[:0]).shape[1])
+        rows = -(-_INTEGERS_A_PIECE // (_INTEGERS_A_KEY + integers_in(self._held[:0]).shape[1]))
         while len(self._held) < rows and self._read_on():
             pass
         return _key(self._held, min(rows, len(self._held)) - 1) if len(self._held) else None
 
     def through(self, last: tuple[int, str]) -> pa.Table:
-        while (not len(self._held) or _key(self._held, -1) < last) and self._read_on():
+        while (not len(self._held) or _key(self._held, -1) <= last) and self._read_on():
             pass
         held = self._held
         end = bisect.bisect_right(range(len(held)), last, key=lambda row: _key(held, row))

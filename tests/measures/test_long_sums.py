@@ -13,7 +13,7 @@ NAMES = ["", "A", "B1", "a", "é", "中", "𝛥", *(f"name {n}" for n in range(4
 
 @pytest.mark.parametrize("seed", range(5))
 def test_they_match_pandas_and_read_little_ahead(seed, monkeypatch):
-    monkeypatch.setattr("riskengine.measures.long_sums._INTEGERS_A_PIECE", 6)
+    monkeypatch.setattr("riskengine.measures.long_sums._INTEGERS_A_PIECE", 30)
     draw, read = np.random.default_rng(seed), []
     groups = pd.MultiIndex.from_product([range(3), sorted(NAMES)], names=["rank", "name"])
     frames = [

@@ -101,11 +101,12 @@ def test_every_table_has_the_same_bits(desk, rows, partitioned, device, tmp_path
 
 
 @pytest.mark.parametrize("rows", [2, 100])
-def test_pnl_made_a_few_groups_at_a_time_is_the_same(desk, rows, device, tmp_path, monkeypatch):
+def test_tables_made_a_few_groups_at_a_time_are_the_same(desk, rows, device, tmp_path, monkeypatch):
     for constant, value in {
         "measures.long_sums._INTEGERS_A_PIECE": 400,
         "measures.pnl_sums._INTEGERS_A_BAND": 600,
         "measures.risk._CELLS_A_BAND": 130,
+        "measures.sensitivity_sums._GROUPS_A_PIECE": 3,
         "run.storage._PACKED_BYTES_A_ROW_GROUP": 2400,
         "pipeline.cuts._MOST_CELLS_A_SHARD": 1,
     }.items():
