@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 from riskengine.backends import compile_all, resolve_device
@@ -151,12 +152,14 @@ def _compile_on_worker(kernels: list[Kernel], device: str, target: str) -> list[
     return given
 
 
-def _price_on_worker(task: AnyTask, permit: Permit) -> Outcome:
+def _price_on_worker(task: AnyTask, permit: Permit) -> Outcome | None:
+    """None once it is done. Dask tells a result's type unasked, which spares fetching it."""
     from distributed import get_worker
 
     worker = get_worker()
     exit_for_nanny = (lambda: os._exit(ExitCode.FAULT)) if worker.nanny else None
-    return price_shard(task, permit, Worker(worker.address, replace_process=exit_for_nanny))
+    outcome = price_shard(task, permit, Worker(worker.address, replace_process=exit_for_nanny))
+    return outcome if outcome.needs else None
 
 
 def _went_away(reason: object) -> EngineError:
@@ -272,14 +275,14 @@ class DaskExecutor(Executor):
             return None
         task, future = ended
         try:
-            outcome: Outcome = future.result()
+            outcome: Outcome | None = None if future.type is NoneType else future.result()
         except KilledWorker as error:
             raise EngineError(f"{task.name} killed every worker that ran it: {error}") from error
         except (CancelledError, CommClosedError, NoWorkerError) as error:
             raise _went_away(error) from error
         finally:
             future.release()  # a held future would be computed again if its worker died
-        return outcome
+        return outcome or Outcome(task)
 
     def abandon(self, stall: Stall) -> None:
         workers = self._client.scheduler_info(n_workers=-1)["workers"]

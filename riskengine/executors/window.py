@@ -30,7 +30,7 @@ class Window:
     def __init__(
         self,
         client: Any,
-        function: Callable[[AnyTask, Permit], Outcome],
+        function: Callable[[AnyTask, Permit], Outcome | None],
         unfit: Collection[str],
         backlog: Backlog | None = None,
     ) -> None:
@@ -89,8 +89,9 @@ class Window:
 
     def _deal(self) -> None:
         with self._lock:
-            while self._waiting and (free := +self._free):
-                ((worker, _),) = free.most_common(1)
+            while self._waiting and self._free:
+                if self._free[worker := max(self._free, key=self._free.__getitem__)] <= 0:
+                    break
                 self._submit(worker)
                 self._free[worker] -= 1
             # With no worker left, Dask must hold a task: then it scales up, or times out.

@@ -15,6 +15,7 @@ from riskengine.workers.sharing import MOST_PIECES
 _SHORTEST_SHARD_SECONDS, _LONGEST_SHARD_SECONDS = 0.25, 20.0
 _SHORTEST_LONE_SHARD_SECONDS = 0.05  # for a worker that would otherwise have none
 _SHARDS_A_WORKER = 32
+_DISPATCH_SECONDS = 0.015  # that a shard's tasks take of the scheduler, which all workers wait on
 _MOST_TRADES_A_SHARD = 200_000
 MOST_SHARDS = 50_000
 _MOST_CELLS_A_SHARD = 1 << 21  # of P&L by underlying and scenario
@@ -36,7 +37,8 @@ class Cut(NamedTuple):
 
 
 def shard_count(total: float, trades: int, workers: int) -> int:
-    balanced = min(workers * _SHARDS_A_WORKER, int(total / _SHORTEST_SHARD_SECONDS))
+    shortest = max(_SHORTEST_SHARD_SECONDS, workers * _DISPATCH_SECONDS)
+    balanced = min(workers * _SHARDS_A_WORKER, int(total / shortest))
     balanced = max(balanced, min(workers, int(total / _SHORTEST_LONE_SHARD_SECONDS)))
     needed = max(total / _LONGEST_SHARD_SECONDS, trades / _MOST_TRADES_A_SHARD)
     return min(MOST_SHARDS, max(1, balanced, math.ceil(needed)))

@@ -45,3 +45,9 @@ def test_a_short_simulation_of_a_heavy_trade_takes_fewer_tasks(tmp_path):
     parts = (result.path / "parts").glob("*-paths-*.json")
     tasks = Counter(part.name.split("-")[3] for part in parts).values()
     assert len(tasks) > 1 and min(tasks) < max(tasks) <= 8
+
+
+@pytest.mark.parametrize("workers", [64, 512])
+def test_many_workers_all_get_shards_but_no_faster_than_a_scheduler_deals_them(workers):
+    count = shard_count(total := 8000, 10**7, workers)
+    assert count >= 2 * workers and count / (total / workers) < 100
