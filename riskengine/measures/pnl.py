@@ -90,11 +90,12 @@ class ScenarioPnl(Measure):
     def needs(self, trades: Trades, scope: Scope) -> Iterator[Need]:
         for kind, scenarios in scope.scenarios.by_kind().items():
             for group, rows, counts in _groups(trades, kind, scenarios, scope.job):
-                yield Need(Request.of_width(group, 1 + len(scenarios)), rows, times=not counts)
+                more = 1 if scope.job.paths else group.product.tuning.scenario_paths
+                yield Need(Request.of_width(group, 1 + len(scenarios)), rows, more * (not counts))
                 # The second pass takes the worst few, and is planned by the cost of the first.
                 yield Need(Request.of_width(group, 1 + min(len(scenarios), 2)), rows, times=0)
                 for width in {2, *round_widths(counts)} if counts else ():
-                    times = USUAL_COUNT / width if width == counts[1] else 0
+                    times = more * USUAL_COUNT / width if width == counts[1] else 0
                     yield Need(Request.of_width(group, width), rows, times, (NODES, FIT))
 
     def compute(self, engine: Engine, trades: Trades, known: Columns, scope: Scope) -> Figures:

@@ -37,8 +37,10 @@ class Cut(NamedTuple):
 
 
 def shard_count(total: float, trades: int, workers: int) -> int:
-    shortest = max(_SHORTEST_SHARD_SECONDS, workers * _DISPATCH_SECONDS)
-    balanced = min(workers * _SHARDS_A_WORKER, int(total / shortest))
+    # As many as the scheduler can deal in the time, or as many as make dealing them take about as
+    # long as one that was badly underestimated.
+    dealt = max(total / workers / _DISPATCH_SECONDS, math.sqrt(4 * total / _DISPATCH_SECONDS))
+    balanced = int(min(workers * _SHARDS_A_WORKER, total / _SHORTEST_SHARD_SECONDS, dealt))
     balanced = max(balanced, min(workers, int(total / _SHORTEST_LONE_SHARD_SECONDS)))
     needed = max(total / _LONGEST_SHARD_SECONDS, trades / _MOST_TRADES_A_SHARD)
     return min(MOST_SHARDS, max(1, balanced, math.ceil(needed)))

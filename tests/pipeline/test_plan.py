@@ -4,10 +4,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import EXAMPLES, book, resolved, run
+from helpers import DATE, EXAMPLES, book, resolved, run, write_history
 
 from riskengine.backends import open_backend
+from riskengine.inputs.job import make_job
 from riskengine.pipeline.cuts import cut, shard_count
+from riskengine.pipeline.validation import validating
+from riskengine.pipeline.workforce import Workforce
 
 
 def planned(heavy, light_seconds, workers):
@@ -51,3 +54,19 @@ def test_a_short_simulation_of_a_heavy_trade_takes_fewer_tasks(tmp_path):
 def test_many_workers_all_get_shards_but_no_faster_than_a_scheduler_deals_them(workers):
     count = shard_count(total := 8000, 10**7, workers)
     assert count >= 2 * workers and count / (total / workers) < 100
+
+
+def test_the_plan_counts_the_extra_paths_of_a_clause_bonds_scenarios(tmp_path):
+    write_history(history := tmp_path / "history.csv", days=21)
+    bond = book(EXAMPLES["clause_convertible"] | {"underlying": "X"})
+    bond.to_csv(path := tmp_path / "bond.csv", index=False)
+
+    def cost(**options):
+        job = make_job(portfolio=path, date=DATE, **options)
+        with Workforce() as here, validating(job, here) as found:
+            return found.total("cost")
+
+    def of_var(**options):
+        return cost(measures="var", history=history, window=20, **options) - cost(**options)
+
+    assert of_var(target_error=1.0) == pytest.approx(4 * of_var(paths=8192))
