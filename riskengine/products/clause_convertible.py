@@ -44,7 +44,7 @@ class ClauseConvertible(bond.Bond):
         steps_only_on_observations=True,
         plans_dates=True,
         tile=1,
-        step_cost=3,
+        step_cost=6,
         greek_slack=8,  # clauses make every Greek noisy
         scenario_paths=4,  # a hedged bond's P&L is small beside its price
         most_greek_paths=2**17,

@@ -69,4 +69,4 @@ def test_the_plan_counts_the_extra_paths_of_a_clause_bonds_scenarios(tmp_path):
     def of_var(**options):
         return cost(measures="var", history=history, window=20, **options) - cost(**options)
 
-    assert of_var(target_error=1.0) == pytest.approx(4 * of_var(paths=8192))
+    assert of_var(target_error=0.5) == pytest.approx(4 * of_var(paths=8192))
