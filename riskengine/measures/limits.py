@@ -1,7 +1,8 @@
 """Limits, and how much of each a run's results use."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -76,20 +77,33 @@ def _used(level: str, figure: Figure, amounts: dict[str, float], table: pa.Table
     return pa.table(columns | {"complete": complete}).select(COLUMNS.names).cast(COLUMNS)
 
 
+def _used_in(
+    piece: pa.Table, amounts: dict[tuple[str, Figure], dict[str, float]]
+) -> Iterator[pa.Table]:
+    @functools.cache
+    def rows_of(level: str, kind: str) -> pa.Table:
+        own = piece.filter(pc.field("level") == level)
+        return own.filter(pc.field("kind") == kind) if "kind" in own.column_names else own
+
+    for (level, figure), own in amounts.items():
+        if len(rows := rows_of(level, figure.kind)):
+            yield _used(level, figure, own, rows)
+
+
 def limits_table(limits: Sequence[Limit], pieces: Callable[[str], Iterable[pa.Table]]) -> pa.Table:
     """A row for each limit and each of its groups in the result tables, the most used first. A
     group's rows must lie in one of the `pieces` of its table. An incomplete figure counts as a
     breach, since what it lacks could be of any size."""
-    amounts: dict[tuple[str, str, str], dict[Figure, dict[str, float]]] = defaultdict(dict)
+    amounts: dict[str, dict[tuple[str, Figure], dict[str, float]]] = defaultdict(dict)  # by table
     for limit in limits:
-        figures = amounts[limit.figure.table, limit.level, limit.figure.kind]
-        figures.setdefault(limit.figure, {})[limit.name] = limit.amount
-    parts = []
-    for (name, level, kind), figures in amounts.items():
-        for piece in pieces(name):
-            rows = piece.filter(pc.field("level") == level)
-            rows = rows if name == "totals" else rows.filter(pc.field("kind") == kind)
-            parts += [_used(level, *limited, rows) for limited in figures.items() if len(rows)]
+        own = amounts[limit.figure.table].setdefault((limit.level, limit.figure), {})
+        own[limit.name] = limit.amount
+    parts = [
+        part
+        for name, limited in amounts.items()
+        for piece in pieces(name)
+        for part in _used_in(piece, limited)
+    ]
     ties = [(name, "ascending") for name in ("level", "name", "measure", "confidence")]
     return pa.concat_tables([COLUMNS.empty_table(), *parts]).sort_by(
         [("utilisation", "descending"), *ties]
