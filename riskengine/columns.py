@@ -73,7 +73,7 @@ def matrix_of(lists: pa.ChunkedArray) -> Array:
 
 
 def packed(matrix: Array) -> pa.Array:
-    """Each row as one value, which Parquet stores several times faster than a list."""
+    """Each row as one value, which Parquet writes and reads faster than a list."""
     cells = np.ascontiguousarray(matrix)
     kind = pa.binary(cells.itemsize * cells.shape[1])
     return pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(cells.reshape(-1))])

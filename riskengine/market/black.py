@@ -10,13 +10,8 @@ def out_of_the_money(moneyness: Array, variance: Array) -> Array:
     """The call above the forward, and the put below it. `variance` is total variance."""
     sign, deviation = np.where(moneyness < 0, -1, 1), np.sqrt(np.maximum(variance, 1e-18))
     upper = deviation / 2 - moneyness / deviation
-    return np.asarray(
-        sign
-        * (
-            scipy.special.ndtr(sign * upper)
-            - np.exp(moneyness) * scipy.special.ndtr(sign * (upper - deviation))
-        )
-    )
+    of_asset, of_cash = (scipy.special.ndtr(sign * d) for d in (upper, upper - deviation))
+    return np.asarray(sign * (of_asset - np.exp(moneyness) * of_cash))
 
 
 def intrinsic(moneyness: Array, is_call: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from riskengine.columns import Array, matrix_of
+from riskengine.measures.long_sums import Cursor
 from riskengine.measures.results import FAILED, PRICED, STATUSES, TOTALS, Grouping, TradeResults
 from riskengine.measures.sums import Sums, integers_in, levels_in, sums_of
 from riskengine.measures.totals import from_limbs, limb_totals
@@ -56,12 +57,12 @@ def add_up_totals(results: TradeResults) -> Sums:
 
 
 def group_totals(sums: Sums, additive: list[str]) -> pa.Table:
-    tables = []
+    tables, noises = [], Cursor([sums["noise"]])
     for groups, integers in levels_in(sums["totals"]):
         counts = dict(zip(_COUNTS, integers.T, strict=False))
         limbs = integers[:, len(_COUNTS) :].reshape(len(integers), len(additive), 3)
         amounts = dict(zip(additive, from_limbs(limbs).T, strict=True))
-        (noise, noisy), errors = groups.part_of(sums["noise"]), np.zeros(len(integers))
+        (noise, noisy), errors = noises.part_for(groups), np.zeros(len(integers))
         errors[noisy] = standard_errors(from_limbs(integers_in(noise).reshape(-1, BATCHES, 3)))
         state = {name: counts[name] for name in STATUSES}
         state = {"trades": sum(state.values()), **state, "complete": counts["incomplete"] == 0}

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, groups_of, packed, places_in, unpacked
+from riskengine.columns import Array, groups_of, packed, unpacked
 
 Sums: TypeAlias = dict[str, pa.Table]  # or LongSums
 _INTEGERS = "integers"
@@ -64,11 +64,6 @@ class Groups:
         """For a table of results."""
         places = None if repeats == 1 else np.repeat(np.arange(len(self.names)), repeats)
         return {name: keys for name, keys in self.keys(places).items() if name != "rank"}
-
-    def part_of(self, sums: pa.Table) -> tuple[pa.Table, Array]:
-        """The rows of this level, and the place of each one's group."""
-        own = sums.filter(pc.field("rank") == self.rank)
-        return own, places_in(own["name"], self.names)
 
 
 def levels_in(sums: pa.Table) -> Iterator[tuple[Groups, Array]]:

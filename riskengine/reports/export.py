@@ -13,6 +13,7 @@ from riskengine.errors import InputError
 from riskengine.files import published
 from riskengine.inputs.cells import as_text
 from riskengine.inputs.table import is_text
+from riskengine.run.storage import as_pieces
 
 _FORMULA_START = r"^([=+\-@\t\r])"
 _SHEET_ROWS = 1_048_575
@@ -26,10 +27,6 @@ def _flat(table: pa.Table) -> pa.Table:
     return pa.table(columns, table.column_names)
 
 
-def _pieces(table: Exported) -> Iterable[pa.Table]:
-    return [table] if isinstance(table, pa.Table) else table
-
-
 def _escaped(table: pa.Table) -> pa.Table:
     """Text that starts like a formula gets the leading apostrophe that marks it as text."""
     columns = [
@@ -41,7 +38,7 @@ def _escaped(table: pa.Table) -> pa.Table:
 
 def write_csv(path: Path, table: Exported) -> None:
     with published(path) as draft, draft.open("wb") as file:
-        for number, piece in enumerate(_pieces(table)):
+        for number, piece in enumerate(as_pieces(table)):
             options = pyarrow.csv.WriteOptions(include_header=not number)
             pyarrow.csv.write_csv(_escaped(piece), file, options)
 
@@ -73,7 +70,7 @@ def write_xlsx(path: Path, tables: Mapping[str, Exported]) -> None:
 
     book = openpyxl.Workbook(write_only=True)
     for name, table in tables.items():
-        headings, sheet = next(rows := _rows(_pieces(table))), new_sheet(name)
+        headings, sheet = next(rows := _rows(as_pieces(table))), new_sheet(name)
         sheet.append([cell(sheet, heading) for heading in headings])
         for number, row in enumerate(rows):
             if number and not number % _SHEET_ROWS:

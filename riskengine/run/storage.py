@@ -66,9 +66,13 @@ def write_json(path: Path, content: Any) -> None:
         draft.write_text(json_text(content), encoding="utf-8")
 
 
+def as_pieces(table: pa.Table | Iterable[pa.Table]) -> Iterator[pa.Table]:
+    return iter([table] if isinstance(table, pa.Table) else table)
+
+
 def write_parquet(path: Path, table: pa.Table | Iterable[pa.Table]) -> None:
     """Whole, or in pieces. Packed rows go in small groups, so that a few can be read."""
-    pieces = iter([table] if isinstance(table, pa.Table) else table)
+    pieces = as_pieces(table)
     schema = (first := next(pieces)).schema
     sizes = {f.name: f.type.byte_width for f in schema if pa.types.is_fixed_size_binary(f.type)}
     distinct = {"trade_id", *sizes, *(f.name for f in schema if pa.types.is_floating(f.type))}
