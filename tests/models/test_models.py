@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import QuantLib as ql
 from helpers import BOND, CALL, GARCH, HESTON, assert_accurate, book, priced, write_market
 from scipy.special import ndtr
 
@@ -181,6 +182,32 @@ def test_the_heston_grid_far_beyond_the_feller_condition(device):
     hard = {"heston_v0": 0.178, "heston_theta": 0.027, "heston_kappa": 0.52, "heston_xi": 0.75}
     trades = book(CALL | HESTON | hard | {"heston_rho": -0.87, "strike": 112.5, "years": 1.28})
     assert_accurate(priced(trades, device, method="pde"), priced(trades, device).price)
+
+
+@pytest.mark.parametrize(("years", "variance", "xi"), [(0.1, 0.01, 1.5), (0.25, 0.04, 0.6)])
+def test_a_barrier_far_out_in_hestons_tail_is_still_in_reach(years, variance, xi, device):
+    """Watched only at expiry, a knock-in is the put struck at the barrier, plus a digital."""
+    today, count = ql.Settings.instance().evaluationDate, ql.Actual360()
+    curve = ql.YieldTermStructureHandle(ql.FlatForward(today, 0.0, count))
+    model = {"v0": variance, "kappa": 1.0, "theta": variance, "xi": xi, "rho": -0.8}
+    process = ql.HestonProcess(curve, curve, ql.QuoteHandle(ql.SimpleQuote(100)), *model.values())
+    engine = ql.AnalyticHestonEngine(ql.HestonModel(process), 1e-12, 1_000_000)
+
+    @np.vectorize
+    def put(strike):
+        expiry = ql.EuropeanExercise(today + round(360 * years))
+        option = ql.VanillaOption(ql.PlainVanillaPayoff(ql.Option.Put, float(strike)), expiry)
+        option.setPricingEngine(engine)
+        return option.NPV()
+
+    barriers = np.array([70.0, 64, 55, 50])
+    terms = {"underlying": "X", "spot": 100.0, "rate": 0.0, "years": years, "strike": 110.0}
+    terms |= {"product": "barrier", "option_type": "put", "barrier_type": "down_in"}
+    terms |= {"model": "heston"} | {f"heston_{name}": own for name, own in model.items()}
+    found = priced(book(*({"barrier": b} for b in barriers), observations=1, **terms), device)
+    digitals = (put(barriers + 0.01) - put(barriers - 0.01)) / 0.02
+    assert set(found.method) == {"pde"}
+    assert_accurate(found, put(barriers) + (110 - barriers) * digitals)
 
 
 def test_sum_lookbacks_that_store_their_closes_and_those_that_replay(device):

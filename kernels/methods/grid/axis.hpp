@@ -21,6 +21,9 @@ struct AxisShape {
     bool reads_low_stock = false;           // so dividends must move the values
 };
 
+// How far log y may stray, for its standard deviation at expiry.
+INLINE double reach_of(double deviation) { return deviation * (4.75 + 0.5 * deviation); }
+
 struct Interpolated {
     Wide value, slope, curvature;
 };
@@ -42,7 +45,7 @@ template <int M> struct Axis {
           absorbs(shape.reads_low_stock && market.dividends().count),
           wall(shape.wall) {
         deviation = max(deviation, 1e-6);
-        double reach = deviation * (4.75 + 0.5 * deviation);
+        double reach = reach_of(deviation);
         if (follows_forward && reach > FAR) reach = min(reach, FAR + log_gearing(market));
         double low = -reach - shape.room_below, high = reach + shape.room_above;
         if (!follows_dividends) {
@@ -70,6 +73,9 @@ template <int M> struct Axis {
         }
         width = deviation * (origin == market.spot && !wall && !half_step ? 0.7 : shape.tightness);
         width *= narrowing;
+        // A tight cluster at a far barrier would leave the spot too few nodes.
+        if (origin != market.spot)
+            width = max(width, 3 * (abs(log(origin / market.spot)) - 3 * deviation));
         const double first = asinh(low / width);
         spacing = (asinh(high / width) - first) / (SIZE - 1);
         focus = int(0.5 - first / spacing) + half_step;

@@ -55,7 +55,11 @@ public:
                             const Rules& rules, Watcher&& watcher = {}) {
         Scheme scheme(market, layout, plan);
         if (scheme.status) return scheme.status;
-        Axis<M> axis(layout, scheme.deviation, rules.shape(), plan.narrowing, plan.nears_zero);
+        AxisShape shape = rules.shape();
+        if (shape.barrier)  // which matters wherever a fat tail can get to it
+            (shape.barrier < layout.spot ? shape.room_below : shape.room_above) += positive_part(
+                scheme.reach_towards(shape.barrier, layout) - reach_of(scheme.deviation));
+        Axis<M> axis(layout, scheme.deviation, shape, plan.narrowing, plan.nears_zero);
         const Clock clock = {plan.horizon};
         const Schedule dividends = market.dividends();
         const auto growth = [&](double time) LAMBDA {

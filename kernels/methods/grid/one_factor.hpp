@@ -30,8 +30,16 @@ template <int M, bool LOCAL_VOL> struct OneFactor : GradedSteps {
         : GradedSteps{plan},
           market(market),
           status(market.check()),
-          // A skew fattens one tail beyond what the volatility at the strike suggests.
-          deviation(sqrt(layout.variance(layout.years)) * (LOCAL_VOL ? 1.5 : 1)) {}
+          deviation(deviation_of(layout)) {}
+
+    // A skew fattens one tail beyond what the volatility at the strike suggests.
+    static INLINE double deviation_of(const Market& market) {
+        return sqrt(market.variance(market.years)) * (LOCAL_VOL ? 1.5 : 1);
+    }
+    // A barrier is reached at its own volatility, which may be several times the strike's.
+    INLINE double reach_towards(double barrier, const Market& layout) const {
+        return LOCAL_VOL ? reach_of(deviation_of(layout.at_strike(barrier))) : 0;
+    }
 
     static INLINE double repair(const Market& market) {
         return LOCAL_VOL ? LocalVariance::repair(market) : market.repair;

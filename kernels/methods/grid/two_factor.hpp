@@ -30,6 +30,16 @@ template <int M> struct HestonSplitting : GradedSteps {
         for (int j = 0; j < ROWS; ++j) variances[j] = cluster * sinh(j * spacing);
     }
 
+    // Beyond a few deviations, the tails of log S are exponential. Their scale is roughly one
+    // over the order of the first moment to explode.
+    INLINE double reach_towards(double barrier, const Market& layout) const {
+        const ShockedHeston base(layout);
+        const double years = layout.remaining(layout.years);
+        const double skew = barrier < layout.spot ? -base.rho : base.rho;
+        const double scale =
+            base.xi * years * mean_decay(base.kappa * years) * (1 / PI + 0.18 * skew);
+        return 4 * sqrt(base.mean_total_variance(years)) + 10 * scale;
+    }
     static INLINE double repair(const Market&) { return 0; }
     INLINE double date_before(double) const { return 0; }
 
