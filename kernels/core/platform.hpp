@@ -16,11 +16,6 @@ constexpr int LANES = 32;
 template <class A, class B> constexpr bool same_type = false;
 template <class A> constexpr bool same_type<A, A> = true;
 
-// Aligned so that the GPU reads it at once.
-template <class T> struct alignas(4 * sizeof(T)) Quad {
-    T items[4];
-};
-
 #ifdef __CUDACC_RTC__
 #include "drivers/cuda/lanes.hpp"
 #include "drivers/cuda/elementary.hpp"

@@ -63,8 +63,8 @@ struct AdjointPaths
             const i64* slopes = launch.slopes + (plan.first_event + n) * SLOPES;
             ROLLED for (int first = 0; first < Model::CELLS; first += LANES) {
                 V before[4], after[4];
-                gather_rows(unmoved.cells, lane_index() + first, before);
-                gather_rows(step.cells, lane_index() + first, after);
+                unmoved.cells.read(lane_index() + first, before);
+                step.cells.read(lane_index() + first, after);
                 UNROLL for (int k = 0; k < Model::COEFFICIENTS; ++k)
                     change += convert<double>(load_lanes(slopes + k * Model::CELLS + first)) *
                               convert<double>(after[k] - before[k]);
@@ -127,7 +127,7 @@ private:
                 const V variance = model.advance(constants.model, steps[n], z);
                 level = model.noise + steps[n].drift;
                 const Event event = launch.events[plan.first_event + n];
-                if (event.dividend > 0) {
+                if (event.pays) {
                     const V before = level;
                     level = AdjointPaths::after_dividend(level, event, constants);
                     model.noise = level - steps[n].drift;

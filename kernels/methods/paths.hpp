@@ -186,13 +186,14 @@ protected:
         Constants copies[COPIES ? TILE : 1];
         if constexpr (COPIES)
             UNROLL for (int s = 0; s < TILE; ++s) copies[s] = constants[s];
-        const Tables tables = {
-            COPIES ? copies : constants,
-            static_cast<const Step*>(launch.steps) + first + in_every_lane(launch.tile - size),
-            static_cast<const Date*>(launch.dates) + first,
-            launch.events + plan.first_event,
-            size,
-            ON_GPU ? TILE : scenarios};
+        // Only a guide reads its constants and dates often enough to repay their registers.
+        const int zero = in_every_lane(launch.tile - size), for_guide = zero * Payoff::GUIDED;
+        const Tables tables = {COPIES ? copies : constants + for_guide,
+                               static_cast<const Step*>(launch.steps) + first + zero,
+                               static_cast<const Date*>(launch.dates) + first + for_guide,
+                               launch.events + plan.first_event,
+                               size,
+                               ON_GPU ? TILE : scenarios};
         PathShape shape = shape_of(launch, plan);
 
         Sums sums[TILE * OUTPUTS];
@@ -311,6 +312,31 @@ protected:
 
         V draws[FACTORS][4];
         const Step* steps = tables.steps;
+        // A GPU moves a whole tile together, so that one branch passes over all its dividends.
+        constexpr int TOGETHER = ON_GPU ? TILE : 1;
+        const auto move_together = [&](int from, int date, int offset, const Event& event) LAMBDA {
+            V z[TOGETHER][FACTORS], variances[TOGETHER], reached[TOGETHER];
+            Real drifts[TOGETHER];
+            UNROLL for (int n = 0, s = from; n < TOGETHER; ++n, ++s) {
+                const Step& step = step_of(steps + offset * tables.stride, s);
+                UNROLL for (int f = 0; f < FACTORS; ++f) z[n][f] = draws[f][offset];
+                if (event.observed) before(s, date, models[s], step, z[n][0]);
+                variances[n] = models[s].advance(tables.constants[s].model, step, z[n]);
+                reached[n] = models[s].noise + (drifts[n] = step.drift);
+            }
+            if (__builtin_expect(event.pays, false))
+                UNROLL for (int n = 0, s = from; n < TOGETHER; ++n, ++s) {
+                    reached[n] = after_dividend(reached[n], event, tables.constants[s]);
+                    models[s].noise = reached[n] - drifts[n];
+                }
+            UNROLL for (int n = 0, s = from; n < TOGETHER; ++n, ++s) {
+                const V* legs = nullptr;
+                if constexpr (has_legs<Model>) legs = models[s].levels;
+                if (event.observed)
+                    after(s, date, reached[n], levels[s], variances[n], z[n][0], legs);
+                levels[s] = reached[n];
+            }
+        };
         const auto move = [&](int first, int offset) LAMBDA {
             const int date = first + offset + 1;
             Event event = {0, 0, true};
@@ -318,22 +344,8 @@ protected:
             if constexpr (TABULATES)  // two short loops let a CPU overlap more scenarios than one
                 UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s)
                     models[s].locate(steps[offset * tables.stride + s]);
-            UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; ++s) {
-                const Step& step = step_of(steps + offset * tables.stride, s);
-                V z[FACTORS];
-                UNROLL for (int f = 0; f < FACTORS; ++f) z[f] = draws[f][offset];
-                if (event.observed) before(s, date, models[s], step, z[0]);
-                const V variance = models[s].advance(tables.constants[s].model, step, z);
-                V level = models[s].noise + step.drift;
-                if (event.dividend > 0) {
-                    level = after_dividend(level, event, tables.constants[s]);
-                    models[s].noise = level - step.drift;
-                }
-                const V* legs = nullptr;
-                if constexpr (has_legs<Model>) legs = models[s].levels;
-                if (event.observed) after(s, date, level, levels[s], variance, z[0], legs);
-                levels[s] = level;
-            }
+            UNROLL_ON_GPU for (int s = 0; s < tables.scenarios; s += TOGETHER)
+                move_together(s, date, offset, event);
         };
 
         int first = 0;

@@ -62,6 +62,7 @@ private:
             Event event = stop;
             if (to_go) event = {launch.graded ? square(tick) * terms.years : tick, 0, false};
             event.observed |= terms.continuous;
+            event.pays = event.dividend > 0;
             events[steps + cuts - 1 - to_go] = event;
         }
         steps += cuts;

@@ -15,6 +15,7 @@ constexpr double LOCAL_CLUSTER = 0.02, LOCAL_SPACING = 0.05, LOCAL_MIDDLE = 0.5 
 class LocalVariance {
 public:
     const LocalSlice *first, *last;
+    int slices_before;  // the last
 
     SHARED_CODE LocalVariance(const Market& market, double start, double end) {
         const LocalSlice* slices = market.cells.local_slices + market.first_local_slice();
@@ -23,6 +24,7 @@ public:
                                         [](const LocalSlice& slice) { return slice.end; });
         };
         last = holding(end - SAME_DATE);
+        slices_before = int(last - slices);
         first = start + 2 * SAME_DATE < end ? holding(start + SAME_DATE) : last;
         const auto share = [&](const LocalSlice& slice) LAMBDA {
             const double inside = market.remaining(min(end, slice.end)) -

@@ -25,8 +25,9 @@ template <class Real> struct LocalVol {
         Real drift, per_span, offset;
         int repeats;  // the cells of the entry this far back, and has none of its own
     };
+    using Table = QuadTable<Real, CELLS>;
     struct Step : Head {
-        Quad<Real> cells[CELLS];
+        Table cells;
     };
 
     static INLINE Status prepare(const Market& market, double, Constants&) {
@@ -69,7 +70,7 @@ template <class Real> struct LocalVol {
     // Comes before each step's `advance` and `derivatives`.
     INLINE void locate(const Step& step) {
         const Head head = step;
-        to_cells = head.repeats * -int(sizeof(Step) / sizeof(Quad<Real>));
+        to_cells = head.repeats * -int(sizeof(Step) / Table::ROW_BYTES);
         const F u = convert<float>(fma(noise, V(head.per_span), V(head.offset)));
         squeeze = rough_reciprocal_root(fma(u, u, F(1)));
         place = fma(u * squeeze, F(float(REACH)), F(0.5f * (CELLS - 1)));
@@ -100,13 +101,23 @@ template <class Real> struct LocalVol {
 private:
     static constexpr double REACH = 0.49999 * CELLS;
 
+    // log(1 - 2c) / 2
+    template <class T> static INLINE T constant_of(const T& bend) {
+        return -bend * polynomial(bend, 1, 1, 4. / 3, 2, 3.2);
+    }
+
     // Where the cells lie, in log S.
     struct Frame {
         float centre, span;
 
         INLINE Frame(const LocalVariance& local, const LocalVariance& layout)
             : centre(log(max(1e-4f, 1 - float(local.first->paid)))),
-              span(float(SPAN) * sqrt(layout.last->at_the_money) + 1e-6f) {}
+              span(float(SPAN) * sqrt(layout.last->at_the_money) + 1e-6f) {
+            // Local variance jumps at each quoted strike. If every slice had a node in one place,
+            // they would all cross a jump together as the spot moved, and so would the price.
+            const u32 stagger = u32(layout.slices_before) * 0x9E3779B9u;  // the golden ratio
+            centre = fma(float(i32(stagger)) * 0x1p-32f, span * (2.f / CELLS), centre);
+        }
     };
 
     // With a lane for each node.
@@ -135,11 +146,10 @@ private:
             const F slope = next(deviations) - deviations[half];
             const F middle = fma(slope, F(0.5f), deviations[half]);
             const F bend = 0.5f * (bends[half] + next(bends));
-            const F constant = -bend * polynomial(bend, 1, 1, 4. / 3, 2, 3.2);  // log(1 - 2c) / 2
+            const F items[] = {middle, slope, bend, constant_of(bend)};
             each_lane([&](int lane) LAMBDA {
-                step.cells[half * LANES + lane] = {lane_value(middle, lane),
-                                                   lane_value(slope, lane), lane_value(bend, lane),
-                                                   lane_value(constant, lane)};
+                UNROLL for (int k = 0; k < 4; ++k)
+                    step.cells.at(half * LANES + lane, k) = lane_value(items[k], lane);
             });
         }
     }
@@ -153,12 +163,12 @@ private:
             const F rounded = place + 0x1.8p23f;
             cell = reinterpret<i32>(rounded) & (CELLS - 1);
             V items[4];
-            gather_rows(step.cells, cell + to_cells, items);
+            step.cells.read(cell, items, to_cells);
             within = convert<Real>(place - (rounded - 0x1.8p23f));
             slope = items[SLOPE];
             b = fma(within, slope, items[DEVIATION]);
             c = items[BEND];
-            constant = items[CONSTANT];
+            constant = ON_GPU ? constant_of(c) : items[CONSTANT];  // a GPU is slower to read it
             convexity = fma(c, fma(c, V(2), V(1)), V(Real(0.5)));  // 1 / (2 - 4c)
         }
     };

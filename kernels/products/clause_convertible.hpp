@@ -106,7 +106,6 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
         struct Issuer {
             V refusals;
             Words draws;
-            Mask was_asked = false;
 
             SHARED_CODE void draw(const Mask& where, const Odds& odds, Purpose purpose,
                                   const Stream& stream) {
@@ -118,7 +117,6 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
             INLINE Mask willing() const { return refusals < V(1); }
             INLINE Mask agrees(const Mask& asked) {
                 const Mask agreed = asked & willing();
-                was_asked = was_asked | asked;
                 refusals = select(asked, refusals - 1, refusals);
                 return agreed;
             }
@@ -273,21 +271,11 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
         }
 
         INLINE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
-            const V close = exp2(path.log2_level);
-            path.memory[ring_place(path.date)] = close;
-            call_misses.score(close, call_level);
-            reset_hits.score(close, reset_level);
-            put_run = select(close < put_level, put_run + 1, Count(0));
-            // On most days, all that happens in any lane is that the issuer refuses a reset.
-            const Mask asked = resettable();
-            const Mask eventful =
-                (asked & reset_issuer.willing()) | callable() | puttable() | (eve == path.date);
-            if (__builtin_expect(any(eventful), false)) {
-                if (!path.last) apply_clauses(c, date, path, close);
-            } else {
-                reset_issuer.agrees(asked);
-                reset_hits.fill(asked, 0);
-            }
+            const V close = score(path);
+            if (__builtin_expect(!is_eventful(path.date), true))
+                refuse_resets();
+            else if (!path.last)
+                apply_clauses(c, date, path, close);
         }
 
         INLINE Settlement<Real> settle(const Constants&, const Date& maturity,
@@ -303,7 +291,33 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
             return select(chance == RESET_CHANCE ? reset_count > 0 : ended, V(1), V(0));
         }
 
-    private:
+    protected:
+        // Where the issuer was asked for a reset: to avert a put, and by its own clause.
+        struct Requests {
+            Mask offered, triggered;
+        };
+
+        // Returns the day's close.
+        INLINE V score(const Arrival<Real>& path) {
+            const V close = exp2(path.log2_level);
+            path.memory[ring_place(path.date)] = close;
+            call_misses.score(close, call_level);
+            reset_hits.score(close, reset_level);
+            put_run = select(close < put_level, put_run + 1, Count(0));
+            return close;
+        }
+        // On most days, all that happens in any lane is that the issuer refuses a reset.
+        INLINE bool is_eventful(int day) const {
+            const Mask resets = resettable() & reset_issuer.willing();
+            return any(resets | callable() | puttable() | (eve == day));
+        }
+        INLINE Mask refuse_resets() {
+            const Mask asked = resettable();
+            reset_issuer.agrees(asked);
+            reset_hits.fill(asked, 0);
+            return asked;
+        }
+
         INLINE Mask callable() const {
             return call_misses.count(windows.call_span) <= windows.most_call_misses;
         }
@@ -354,8 +368,8 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
             return lowered;
         }
 
-        SHARED_CODE void apply_clauses(const Constants& c, const Date& date,
-                                       const Arrival<Real>& path, const V& close) {
+        SHARED_CODE Requests apply_clauses(const Constants& c, const Date& date,
+                                           const Arrival<Real>& path, const V& close) {
             windows.most_call_misses = path.date < c.first_call ? -1 : c.windows.most_call_misses;
             if (const Mask called = running() & callable(); any(called))
                 finish(called, CALLED, better_of_shares_and(date.call_cash, date, close), date,
@@ -363,7 +377,8 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
             if (date.dated_put_below > 0)
                 finish(running() & (parity(close) < V(date.dated_put_below)), PUT,
                        V(date.dated_put_cash * date.cash_discount), date, close);
-            if (Mask offered = running() & puttable(); any(offered)) {
+            const Mask putting = running() & puttable();
+            if (Mask offered = putting; any(offered)) {
                 if (const Mask agreed = put_issuer.agrees(offered); any(agreed)) {
                     put_issuer.draw(agreed, c.put_odds, PUT_DECISION, path.stream);
                     offered = offered & !reset(agreed, c, date, path, close);
@@ -381,6 +396,7 @@ template <bool ENDINGS> struct ClauseModel : Bond<ClauseConvertibleTerms> {
                 reset(agreed, c, date, path, close);
             }
             set_levels(c, date, path.date);
+            return {putting, triggered};
         }
     };
     template <class Real> using Payoff = Clauses<Real, 1>;

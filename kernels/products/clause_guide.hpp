@@ -13,7 +13,7 @@ namespace re {
 // Values today of all that the bond pays, at 32 levels of log2(S / conversion price).
 struct ClauseGuide {
     static constexpr int SLICES = 64, LAYERS = 6;  // a layer is a sixth of a clause's days
-    float lowest, per_node;
+    float lowest, per_node, apart;
     float values[SLICES][LAYERS][LANES];
 
     // The value changes fastest near maturity.
@@ -36,8 +36,9 @@ template <class Real, class Clauses> struct GuidedClauses : Clauses {
         ClauseGuide guide;
     };
     struct Date : Clauses::Date {
-        float drift, deviation;  // of the move that ends on this day
+        alignas(8) float deviation;  // of the move that ends on this day
         int slice;
+        float drift;
     };
 
     static INLINE Scaling prepare(const ClauseConvertibleTerms& terms, const Market& market,
@@ -122,50 +123,60 @@ template <class Real, class Clauses> struct GuidedClauses : Clauses {
         }
     }
 
-    V gains, log2_conversion, closes;  // the last is the sum of the ring
+    V gains, origin, closes;  // the place of the spot among the nodes, and the sum of the ring
+    Real per_node;            // these are copies, which stay in registers
+    int call_pace, put_pace, whole_window;  // in 65,536ths of a layer
 
     INLINE void start(const Constants& c, const Date& today, const Arrival<Real>& path) {
         Clauses::start(c, today, path);
+        per_node = c.guide.per_node;
+        call_pace = int(c.call_pace * 0x1p16f);
+        put_pace = int(c.put_pace * 0x1p16f);
+        whole_window = c.call_window * call_pace;
+        origin = origin_at(c.guide, this->conversion);
         gains = closes = 0;
-        log2_conversion = log2(this->conversion);
         UNROLL for (int i = 0; i < MEAN_DAYS; ++i) closes += c.closes[i];
     }
 
     INLINE void observe(const Constants& c, const Date& date, const Arrival<Real>& path) {
         const Mask ran = this->running();
-        const V before = place_of(c.guide, path.previous_log2_level - log2_conversion);
-        const Near guide(c.guide.values[date.slice][0], before, layer(c));
-        const V move = path.draw * Real(date.deviation * c.guide.per_node);
-        const V convex = fma(move, move, V(-square(Real(date.deviation * c.guide.per_node))));
+        const int slice = date.slice * LAYERS;
+        const V before = fma(path.previous_log2_level, V(per_node), origin);
+        const Near guide(c.guide, layer() + slice, before);
+        const Real deviation = Real(date.deviation) * per_node;
+        const V move = path.draw * deviation, convex = fma(move, move, V(-square(deviation)));
         V gain = fma(guide.slope, move, guide.bend * convex);
         // Beyond the nodes, what moves is in proportion to the shares.
-        if (const V beyond = before - clamp(before, V(0), V(LANES - 1)); any(abs(beyond) > V(0)))
-            gain *= exp2(clamp(beyond * Real(1 / c.guide.per_node), V(-20), V(8)));
+        if (__builtin_expect(any(ran & (abs(before - MIDDLE) > V(MIDDLE))), false)) {
+            const V beyond = before - clamp(before, V(0), V(LANES - 1));
+            gain *= exp2(clamp(beyond * Real(c.guide.apart), V(-20), V(8)));
+        }
 
-        const V conversion = this->conversion;
-        const Mask put_willing = this->put_issuer.willing(), willing = this->reset_issuer.willing();
-        this->put_issuer.was_asked = this->reset_issuer.was_asked = false;
         closes -= path.memory[Clauses::ring_place(path.date)];
-        Clauses::observe(c, date, path);
-        const V close = path.memory[Clauses::ring_place(path.date)];
+        const V close = this->score(path), conversion = this->conversion;
         closes += close;
-
-        const Mask offered = c.put_reset_chance > 0 ? this->put_issuer.was_asked : Mask(false);
-        const Mask asked = c.reset_chance > 0 ? this->reset_issuer.was_asked : Mask(false);
-        if (!path.last && any(offered | asked)) {
+        // What a reset would add to `otherwise`.
+        const auto reset_over = [&](const V& otherwise) LAMBDA {
             const V proposal = max(V(c.floor), max(close, closes * date.per_close) * c.markup);
-            const V after = place_of(c.guide, path.log2_level - log2(proposal));
-            const V reset = Near(c.guide.values[date.slice][0], after, 0).value;
-            const V kept = fma(guide.slope, move, guide.value);
+            const V after = fma(path.log2_level, V(per_node), origin_at(c.guide, proposal));
+            const V reset = Near(c.guide, slice, after).value;
+            return select(proposal < conversion, reset - otherwise, V(0));
+        };
+        if (__builtin_expect(!this->is_eventful(path.date), true)) {
+            if (const Mask asked = this->refuse_resets(); any(asked) && !path.last)
+                gain += surprise(asked, false, c.reset_chance) * reset_over(guide.after(move));
+        } else if (!path.last) {
+            const Mask averts = this->put_issuer.willing(), resets = this->reset_issuer.willing();
+            const auto [offered, asked] = this->apply_clauses(c, date, path, close);
+            const V kept = guide.after(move);
             const V refused =
                 select(close * 100 < conversion * date.put_below,
                        V(fma(date.put_cash, date.cash_discount, date.coupons_paid)), kept);
-            const V luck = surprise(asked, willing, c.reset_chance) * (reset - kept) +
-                           surprise(offered, put_willing, c.put_reset_chance) * (reset - refused);
-            gain += select(proposal < conversion, luck, V(0));
-            log2_conversion = log2(this->conversion);
+            gain += surprise(asked, resets, c.reset_chance) * reset_over(kept) +
+                    surprise(offered, averts, c.put_reset_chance) * reset_over(refused);
+            origin = origin_at(c.guide, this->conversion);
         }
-        gains += select(ran, gain, V(0));
+        gains = select(ran, gains + gain, gains);
     }
 
     INLINE Settlement<Real> settle(const Constants& c, const Date& maturity, const V& log2_level) {
@@ -173,34 +184,40 @@ template <class Real, class Clauses> struct GuidedClauses : Clauses {
     }
 
 private:
+    static constexpr Real MIDDLE = 0.5 * (LANES - 1);
+
     // The parabola through the three nodes nearest to a place: value + slope * d + bend * d^2.
     struct Near {
         V value, slope, bend;
 
-        INLINE Near(const float* slice, const V& place, const Count& layer) {
-            const Count node = convert<i32>(clamp(place, V(1), V(LANES - 2)) + Real(0.5));
-            const auto at = [&](int side) LAMBDA {
-                return convert<Real>(gather(slice + side, layer * LANES + node));
-            };
+        // `row` counts the layers of all the slices.
+        INLINE Near(const ClauseGuide& guide, const Count& row, const V& place) {
+            // The sum has the nearest node in its low bits, which saves two slow conversions.
+            const F rounded = clamp(convert<float>(place), F(1), F(LANES - 2)) + 0x1.8p23f;
+            const Count node = row * LANES + (reinterpret<i32>(rounded) & (LANES - 1));
+            F nodes[4];  // the first is not needed, and keeps the read within the guide
+            gather_fours(guide.values[0][0] - 2, node, nodes);
+            const auto at = [&](int side) LAMBDA { return convert<Real>(nodes[2 + side]); };
             const V lower = at(-1), own = at(0), upper = at(1), tilt = Real(0.5) * (upper - lower);
-            const V offset = clamp(place - convert<Real>(node), V(-1), V(1));
-            bend = Real(0.5) * (upper + lower) - own;
-            slope = fma(2 * bend, offset, tilt);
-            value = fma(fma(bend, offset, tilt), offset, own);
+            const V offset = clamp(place - convert<Real>(rounded - 0x1.8p23f), V(-1), V(1));
+            bend = fma(upper + lower, V(Real(0.5)), -own);
+            const V chord = fma(bend, offset, tilt);
+            slope = fma(bend, offset, chord);
+            value = fma(chord, offset, own);
         }
+        INLINE V after(const V& move) const { return fma(slope, move, value); }
     };
 
-    static INLINE V place_of(const ClauseGuide& guide, const V& log2_ratio) {
-        return (log2_ratio - Real(guide.lowest)) * Real(guide.per_node);
+    INLINE V origin_at(const ClauseGuide& guide, const V& conversion) const {
+        return (log2(conversion) + Real(guide.lowest)) * -per_node;
     }
     static INLINE V surprise(const Mask& asked, const Mask& agreed, float chance) {
         return select(asked, select(agreed, V(1), V(0)) - Real(chance), V(0));
     }
-    INLINE Count layer(const Constants& c) const {
-        const Count call_days = c.call_window - this->call_misses.count(this->windows.call_span);
-        const V progress = max(convert<Real>(call_days) * Real(c.call_pace),
-                               convert<Real>(this->put_run) * Real(c.put_pace));
-        return min(convert<i32>(progress + Real(0.5)), Count(LAYERS - 1));
+    INLINE Count layer() const {
+        const Count misses = this->call_misses.count(this->windows.call_span);
+        const Count progress = max(whole_window - misses * call_pace, this->put_run * put_pace);
+        return min((progress + 0x8000) >> 16, Count(LAYERS - 1));
     }
 
     // The nodes cover the levels where paths live: a call or a reset stops them from going far
@@ -222,7 +239,8 @@ private:
         highest = clamp(highest, -5.0, 6.0);
         const double apart =
             max(max(1e-3, 1.1 * daily), (highest - max(lowest, -6.0)) / (LANES - 1));
-        guide.per_node = float(1 / min(apart, 0.5));
+        guide.apart = float(min(apart, 0.5));
+        guide.per_node = 1 / guide.apart;
         guide.lowest = float(highest - (LANES - 1) / guide.per_node);
     }
 

@@ -64,7 +64,8 @@ FAULTS = {
 }
 
 # A step's end. The stock diffuses up to it, drops by the dividend, and is then observed.
-EVENT = Record("Event", time=F64, dividend=F64, observed=I32)
+# With `pays`, other steps need not read the dividend.
+EVENT = Record("Event", time=F64, dividend=F64, observed=I32, pays=I32)
 PATH_PLAN = Record("PathPlan", key=KEY, first_date=I64, first_event=I64, steps=I32, dates=I32)
 SCALING = Record("Scaling", unit=F64, size=F64, offset=F64, control_mean=F64, has_control=I32)
 # Any product's header may include these, whichever method it is compiled for.

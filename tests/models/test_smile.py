@@ -5,9 +5,22 @@ import pandas as pd
 import pytest
 import QuantLib as ql
 import skewed
-from helpers import DATE, assert_accurate, black_scholes, book, price, priced, run, saved
+from helpers import (
+    DATE,
+    assert_accurate,
+    black_scholes,
+    book,
+    price,
+    priced,
+    resolved,
+    run,
+    saved,
+    write_market,
+)
 
 from riskengine.notices import collecting
+from riskengine.pricers import value_cells
+from riskengine.pricers.request import Request, shock_table
 
 QUOTED = ["european", "american", "bermudan", "split_convertible", "clause_convertible"]
 
@@ -44,6 +57,25 @@ def test_local_volatility_reprices_the_europeans(method, dividends, device, tmp_
     assert_accurate(found, priced(trades, device, **options).price)
 
 
+def test_daily_paths_do_not_jump_as_the_spot_passes_a_quote(backend, tmp_path):
+    """Local variance jumps at each of these few strikes. The call keeps its own volatility."""
+    vols = pd.DataFrame(
+        (years, 100 * np.exp(0.22 * np.sqrt(years) * deviations))
+        for years in skewed.EXPIRIES
+        for deviations in np.linspace(-4, 3, 15)
+    ).set_axis(["years", "strike"], axis=1)
+    vols = vols.assign(underlying="X", vol=skewed.smile(vols.years, vols.strike))
+    call = {"underlying": "X", "spot": 100.0, "rate": 0.0, "strike": 100.0, "years": 1.5}
+    terms = skewed.CONTRACT | call | {"model": "local_vol", "method": "mc"}
+    market = write_market(tmp_path, vols=vols)
+    engine, trades = resolved(backend, terms, market=market, steps=378, paths=2**16)
+    moves = np.linspace(-0.02, 0.02, 16)
+    request = Request(trades, shock_table(*({"spot": move} for move in moves)))
+    spots, found = 100 * (1 + moves), backend.download(value_cells(engine, request).price)[0]
+    exact = black_scholes(spots, 100, 1.5, skewed.smile(1.5, 100), 0)
+    np.testing.assert_allclose(np.diff(found), np.diff(exact), atol=0.006 * np.diff(spots)[0])
+
+
 def test_a_digital_is_the_slope_of_the_smiles_calls(device, tmp_path):
     def call(strike):
         return black_scholes(100, strike, 1.5, skewed.smile(1.5, strike), 0.035)
@@ -53,6 +85,30 @@ def test_a_digital_is_the_slope_of_the_smiles_calls(device, tmp_path):
     found = priced(digitals.assign(years=1.5, rate=0.035), device, **skewed.market(tmp_path, False))
     expected = 100 * (call(strikes - 0.01) - call(strikes + 0.01)) / 0.02
     np.testing.assert_allclose(found.price, expected, atol=0.03)
+
+
+@pytest.mark.parametrize("sign", [-1, 1], ids=["put", "call"])
+def test_a_barrier_far_out_on_a_steep_wing_is_still_in_reach(sign, device, tmp_path):
+    """The strike has the smile's lowest volatility. Watched only at expiry, a knock-in is the
+    option struck at the barrier, plus a digital."""
+
+    def vol(strikes):
+        x = sign * 9 * np.log(strikes / 100)
+        return 0.2 * np.sqrt((1 + 0.8 * x + np.sqrt((x + 0.8) ** 2 + 0.36)) / 2)
+
+    def option(strikes):
+        return black_scholes(100, strikes, 0.1, vol(strikes), 0, sign)
+
+    quoted = 100 * np.exp(sign * np.linspace(-0.4, 1.2, 161))
+    vols = {"underlying": "X", "years": 0.1, "strike": quoted, "vol": vol(quoted)}
+    strike, barriers = 100 * np.exp(-0.13 * sign), 100 * np.exp(sign * np.arange(0.2, 0.65, 0.05))
+    terms = {"underlying": "X", "spot": 100.0, "rate": 0.0, "years": 0.1, "strike": strike}
+    terms |= {"option_type": "call", "barrier_type": "up_in"} if sign > 0 else {}
+    terms = {"option_type": "put", "barrier_type": "down_in", "observations": 1} | terms
+    trades = book(*({"barrier": level} for level in barriers), product="barrier", **terms)
+    found = priced(trades, device, market=write_market(tmp_path, vols=vols))
+    slope = (option(barriers + 0.01) - option(barriers - 0.01)) / 0.02
+    assert_accurate(found, option(barriers) - (barriers - strike) * slope)
 
 
 def test_a_knock_in_against_quantlibs_grid_on_dupires_formula(device, tmp_path):

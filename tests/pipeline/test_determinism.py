@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import skewed
 from helpers import (
     DATE,
     EXAMPLES,
@@ -129,6 +130,22 @@ def test_every_vector_width(name):
         engine, trades = resolved(CpuBackend(1, level), EXAMPLES[name], paths=2048)
         prices.add(value_cells(engine, Request(trades)).price.item())
     assert len(prices) == 1
+
+
+@pytest.mark.parametrize("name", ["lookback", "clause_convertible"])
+def test_every_vector_width_reads_tables_alike(name, tmp_path):
+    """Local volatility's cells and a clause bond's guide are read in a way of each width's own."""
+    if len(levels := cpu.supported_levels()) < 2:
+        pytest.skip("this processor has one instruction set")
+    terms = skewed.trades(name).iloc[0].dropna().drop("trade_id").to_dict()
+    shocks, prices = shock_table({}, {"spot": -0.2, "vol_ratio": 0.3}, {"spot": 0.3}), set()
+    for level in levels:
+        engine, trades = resolved(
+            CpuBackend(1, level), terms, paths=2048, **skewed.market(tmp_path)
+        )
+        assert trades.model.reads_whole_surface or trades.product.guided(trades).all()
+        prices.add(tuple(value_cells(engine, Request(trades, shocks)).price[0]))
+    assert len(prices) == 1 and len(set(*prices)) == 3
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,13 @@ INLINE Lanes<u32> reverse_bits(Lanes<u32> bits) {
 }
 
 INLINE Lanes<i32> count_bits(Lanes<u32> bits) {
+#ifdef HAS_X86_VECTORS
+    EACH_PART(Lanes<i32>, x86::count_bits((x86::Ints)bits.part[p]));
+#else
     bits -= (bits >> 1) & 0x55555555u;
     bits = (bits & 0x33333333u) + ((bits >> 2) & 0x33333333u);
     return reinterpret<i32>((((bits + (bits >> 4)) & 0x0f0f0f0fu) * 0x01010101u) >> 24);
+#endif
 }
 
 template <class T> INLINE T broadcast(const Lanes<T>& values, int lane) {
@@ -98,15 +102,14 @@ INLINE Lanes<float> gather(const float* table, const Lanes<i32>& index) {
     EACH_PART(Lanes<float>, x86::gather(table, index.part[p]));
 }
 #endif
-// Each lane reads a row of four.
+// Each lane reads four neighbouring values, from its own index on.
 template <class T>
-INLINE void gather_rows(const Quad<T>* table, const Lanes<i32>& index, Lanes<T> (&columns)[4]) {
-    UNROLL for (int k = 0; k < 4; ++k) columns[k] = gather(table->items + k, index * 4);
+INLINE void gather_fours(const T* table, const Lanes<i32>& index, Lanes<T> (&columns)[4]) {
+    UNROLL for (int k = 0; k < 4; ++k) columns[k] = gather(table + k, index);
 }
 #ifdef HAS_X86_VECTORS
 // Whole rows and a transpose, since many processors are slow to gather.
-INLINE void gather_rows(const Quad<float>* table, const Lanes<i32>& index,
-                        Lanes<float> (&columns)[4]) {
+INLINE void gather_fours(const float* table, const Lanes<i32>& index, Lanes<float> (&columns)[4]) {
     using namespace x86;
     constexpr int WIDTH = Lanes<float>::WIDTH;
     i32 places[LANES];
@@ -128,6 +131,33 @@ INLINE void gather_rows(const Quad<float>* table, const Lanes<i32>& index,
         columns[3].part[p] = odd_words(odds[0], odds[1]);
     }
 }
+#endif
+// Rows of four, of which each lane reads its own, in this table or one that lies `away` rows on.
+template <class T, int ROWS> struct QuadTable {
+    static constexpr int ROW_BYTES = 4 * sizeof(T);  // from one to the next
+    alignas(ROW_BYTES) T rows[ROWS][4];
+
+    INLINE T& at(int row, int column) { return rows[row][column]; }
+    INLINE void read(const Lanes<i32>& row, Lanes<T> (&items)[4], int away = 0) const {
+        gather_fours(rows[0] + 4 * away, row * 4, items);
+    }
+};
+#if VECTOR_BYTES == 64
+// A column fits in four registers, and choosing from those is quicker than any read by lane.
+template <> struct QuadTable<float, 64> {
+    static constexpr int ROW_BYTES = sizeof(float);
+    float columns[4][64];
+
+    INLINE float& at(int row, int column) { return columns[column][row]; }
+    INLINE void read(const Lanes<i32>& row, Lanes<float> (&items)[4], int away = 0) const {
+        const auto chosen = [&](const float* half) LAMBDA {
+            const Lanes<float> table = load_lanes(half + away);
+            EACH_PART(Lanes<float>, x86::choose(table.part[0], table.part[1], row.part[p]));
+        };
+        UNROLL for (int k = 0; k < 4; ++k)
+            items[k] = select(row < LANES, chosen(columns[k]), chosen(columns[k] + LANES));
+    }
+};
 #endif
 template <class T> INLINE void scatter(T* table, const Lanes<i32>& index, const Lanes<T>& values) {
     each_lane([&](int lane) LAMBDA { table[lane_value(index, lane)] = lane_value(values, lane); });

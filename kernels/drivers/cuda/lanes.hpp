@@ -81,11 +81,21 @@ INLINE i64 sum_lanes(i64 value) {
 #endif
 
 template <class T> INLINE T gather(const T* table, int index) { return table[index]; }
-// Each lane reads a row of four.
-template <class T> INLINE void gather_rows(const Quad<T>* table, int index, T (&columns)[4]) {
-    const Quad<T> row = table[index];
-    UNROLL for (int k = 0; k < 4; ++k) columns[k] = row.items[k];
+// Each lane reads four neighbouring values, from its own index on.
+template <class T> INLINE void gather_fours(const T* table, int index, T (&columns)[4]) {
+    UNROLL for (int k = 0; k < 4; ++k) columns[k] = gather(table + k, index);
 }
+// Rows of four, of which each lane reads its own. They are stored by column, because scattered
+// reads of whole rows would queue for the same banks of the cache.
+template <class T, int ROWS> struct QuadTable {
+    static constexpr int ROW_BYTES = sizeof(T);  // from one to the next
+    T columns[4][ROWS];
+
+    INLINE T& at(int row, int column) { return columns[column][row]; }
+    INLINE void read(int row, T (&items)[4], int away = 0) const {
+        UNROLL for (int k = 0; k < 4; ++k) items[k] = gather(columns[k], row + away);
+    }
+};
 template <class T> INLINE void scatter(T* table, int index, T value) { table[index] = value; }
 template <class T> INLINE T load_lanes(const T* first) { return first[lane_index()]; }
 template <class T> INLINE void store_lanes(T* first, T value) { first[lane_index()] = value; }
