@@ -42,6 +42,13 @@ def row_codes(matrix: Array) -> Array:
     return np.asarray(packed(matrix).dictionary_encode().indices.to_numpy())
 
 
+def examples_of(codes: Array) -> Array:
+    """A row for each of those numbers."""
+    examples = np.zeros(codes.max(initial=-1) + 1, int)
+    examples[codes] = np.arange(len(codes))
+    return examples
+
+
 def chunks_of(sizes: Array, limit: float) -> Iterator[slice]:
     """Consecutive runs whose sizes add up to `limit` at most, or that hold one item."""
     ends, start = np.cumsum(sizes, dtype=np.float64), 0

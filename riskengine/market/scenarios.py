@@ -95,7 +95,13 @@ class Shocks:
     tenors: Array  # the points that the table's moves by tenor index
     fx: Array  # by holding and scenario
     rows: Array  # each trade's holding
-    leg_rows: Array | None = None  # and its legs'
+    leg_rows: Array | None  # and its legs'
+    factors: set[str]  # the table's other fields are zero
+
+    def moves(self, name: str) -> Array | None:
+        """By holding and scenario, unless there are none. The table is slow to read by field."""
+        own = np.ascontiguousarray(self.table[name]) if name in self.factors else None
+        return own if own is not None and own.any() else None
 
 
 @dataclass(frozen=True)
@@ -174,14 +180,14 @@ class Scenarios:
             for name in one.factors & {*SHOCK.fields, "fx"}:
                 target = fx[:, first:end] if name == "fx" else own[name]
                 target[...] = one.moves(name, *owners)[:, columns]
-            own["vol_decay"] = one.vol_decay * (own["vol_ratio"] != 0)
+            if one.vol_decay:
+                own["vol_decay"] = one.vol_decay * (own["vol_ratio"] != 0)
             for name in BY_TENOR.fields:
                 _add_tenors(
                     one.series, columns, one.tenors(name, *owners), own["by_tenor"][name], pool
                 )
-        return Shocks(
-            table, np.concatenate(pool), fx, rows[:, 0], rows[:, 1:] if held.shape[1] > 1 else None
-        )
+        leg_rows = rows[:, 1:] if held.shape[1] > 1 else None
+        return Shocks(table, np.concatenate(pool), fx, rows[:, 0], leg_rows, self.factors)
 
 
 def _add_tenors(

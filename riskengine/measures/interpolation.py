@@ -1,7 +1,8 @@
 """Reads a trade's scenario prices from a few exact ones; see kernels/scenarios/interpolation.hpp.
 
 Each round values a trade at some more nodes, and first compares those values with the fit so far.
-If they all agree, the trade is done. One that never gets there is left to direct valuation.
+If they all agree, and the last round's came near, the trade is done. One that never gets there is
+left to direct valuation.
 """
 
 from dataclasses import dataclass, replace
@@ -46,6 +47,9 @@ USUAL_COUNT = 22
 _MOST_SHARE = 1 / 3  # of the scenarios that is worth valuing before giving up
 _CHECK_SHARE = 1 / 3  # of the promise, since a check sees only some of the scenarios
 _CHECK_ERRORS = 2  # standard errors of a simulated change, beyond that
+# A rough price, as at an exercise boundary, may pass one round by luck. So the round before must
+# have been within the whole promise, and beyond so many nodes it must have passed too.
+_SMOOTH_COUNT = 44
 
 
 def node_counts(trades: Trades, scenarios: int) -> list[int]:
@@ -138,7 +142,7 @@ def fit(
     fits = Fits(engine, nodes, np.zeros(size, np.int32), terms, backend.xp.zeros((size, series)))
     found = Fitting(fits, np.zeros(size), np.full(size, np.nan), np.zeros(size, bool))
     pending, first, bases = np.arange(size), 0, np.zeros((size, BATCHES))
-    scales, allowed = np.ones(size), np.ones(size)
+    scales, allowed, last_misses = np.ones(size), np.ones(size), np.zeros(size)
     for fitted, end in pairwise(counts):
         orders, shock_rows = np.unique(nodes.orders[pending], return_inverse=True)
         nodes.extend(orders, end)
@@ -171,7 +175,10 @@ def fit(
             slack = slack + _CHECK_ERRORS * standard_errors(batches - bases[pending, None])
         # A feature narrower than the gaps between the nodes could lie unseen in one.
         resolved = nodes.gaps(end)[orders[shock_rows]] <= trades.underliers.deviation[pending]
-        passed = (misses <= slack).all(axis=1) & resolved & ~failed
+        near = allowed[pending] / (_CHECK_SHARE if end <= _SMOOTH_COUNT else 1)
+        steady = (last_misses[pending] <= near) | (values.batches is not None)
+        passed = (misses <= slack).all(axis=1) & steady & resolved & ~failed
+        last_misses[pending] = misses.max(axis=1)
         fits.counts[done := pending[passed]], found.valuations[pending] = end, end
         found.errors[done] = misses[passed].max(axis=1) / scales[done]
         found.failed[pending[failed]] = True

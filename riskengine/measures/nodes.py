@@ -59,9 +59,11 @@ def _other_moves(shocks: Shocks, needs: frozenset[Kind]) -> Iterator[Array]:
     """By holding and scenario. A term structure counts as much as one parallel move."""
     for name, (kind, size) in _MOVES.items():
         shape = _nearly_log if name == "vol_ratio" else np.asarray
-        if kind in needs and shocks.table[name].any():
-            yield shape(shocks.table[name]) / size
-        if kind in needs and name in BY_TENOR.fields:
+        if kind not in needs or name not in shocks.factors:
+            continue
+        if (moves := shocks.moves(name)) is not None:
+            yield shape(moves) / size
+        if len(shocks.tenors) > 1 and name in BY_TENOR.fields:
             slices = shocks.table["by_tenor"][name]
             weight = 1 / (size * np.sqrt(np.maximum(1, slices["count"])))
             for tenor in range(slices["count"].max()):
@@ -80,7 +82,7 @@ class Nodes:
 
     def __init__(self, backend: Backend, trades: Trades, shocks: Shocks, most: int) -> None:
         self._backend, xp = backend, backend.xp
-        spots, kinks = _nearly_log(shocks.table["spot"]), kinks_of(trades)
+        spots, kinks = _nearly_log(shocks.table["spot"].copy()), kinks_of(trades)
         crossed = (spots.min(axis=1)[shocks.rows] < kinks) & (
             kinks < spots.max(axis=1)[shocks.rows]
         )

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, places_in, row_codes
+from riskengine.columns import Array, examples_of, places_in, row_codes
 from riskengine.inputs.cells import as_text
 from riskengine.measures.sums import Groups
 from riskengine.measures.totals import limb_totals
@@ -156,9 +156,7 @@ class TradeResults:
     def _cells(self) -> tuple[Array, Array]:
         """Rows that no grouping tells apart share a cell. Each row's, and a row of each."""
         cells = row_codes(np.column_stack([grouping.codes for grouping in self.groupings]))
-        examples = np.zeros(cells.max(initial=-1) + 1, int)
-        examples[cells] = np.arange(len(cells))
-        return cells, examples
+        return cells, examples_of(cells)
 
     def limbs(self, groupings: Sequence[Grouping], amounts: Iterable[Array]) -> list[Array]:
         """For each grouping, exact sums by group, amount and limb, with NaN as zero."""

@@ -112,7 +112,7 @@ def add_group(
     noise = backend.xp.zeros((*shape, NOISE_ESTIMATES), np.int64) if simulated else None
     for block in scenario_prices(engine, trades, scenarios, counts):
         rows, shocks, valuation, fitting = block.rows, block.shocks, block.valuation, block.fitting
-        if shocks.table["defaulted"].any():
+        if shocks.moves("defaulted") is not None:
             _default_from(engine, prices[places[rows]], shocks, valuation)
         found.valuations[places[rows]] = fitting.valuations if fitting else 1 + len(scenarios)
         if fitting and fitting.fits.counts.any():

@@ -11,7 +11,7 @@ from riskengine.columns import Array, Columns
 from riskengine.market.factors import Kind
 from riskengine.measures import legs
 from riskengine.measures.base import Figures, Measure, Merged, Need, Scope, faults_of, overflows
-from riskengine.measures.buckets import BANDS, bucket_slopes, touched_bands, touched_tenors
+from riskengine.measures.buckets import BANDS, bucket_slopes, touched_tenors
 from riskengine.measures.greeks import greek_groups
 from riskengine.measures.results import TradeResults
 from riskengine.measures.sensitivity_sums import (
@@ -23,6 +23,7 @@ from riskengine.measures.sensitivity_sums import (
     sensitivity_pieces,
 )
 from riskengine.measures.sums import Sums
+from riskengine.measures.vega_quotes import vega_slopes
 from riskengine.pricers import PRICERS
 from riskengine.pricers.choice import refitted
 from riskengine.pricers.engine import Engine
@@ -52,10 +53,11 @@ def _by_bucket(engine: Engine, trades: Trades, kind: Kind) -> Iterator[tuple[pa.
             (n, replace(trades, underliers=leg.underliers), [leg.underlying]) for n, leg in own
         ]
     for leg, view, names in views:
-        touched = touched_tenors(view, engine.pools, kind)[:, :, None]
         if kind is Kind.VOL:
-            touched = touched & touched_bands(view, engine.pools)[:, None, :]
-        slopes, status = bucket_slopes(engine, trades, kind, touched, leg=leg)
+            slopes, status = vega_slopes(engine, trades, view, leg)
+        else:
+            touched = touched_tenors(trades, engine.pools, kind)[:, :, None]
+            slopes, status = bucket_slopes(engine, trades, kind, touched)
         amounts = slopes.reshape(len(trades), -1) * _UNITS[kind]
         amounts *= trades.positions.size[:, None]
         entries = entries_of(trades.positions.row, amounts, FIRST[kind], *names)

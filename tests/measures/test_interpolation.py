@@ -105,6 +105,16 @@ def test_trades_that_fail_the_check_are_valued_directly(everything):
     assert (exact != 0).any() and (read == exact).all()
 
 
+@pytest.mark.parametrize(("wildness", "strike", "years"), [(1.5, 115.0, 0.15), (3, 120.5, 0.1)])
+def test_one_lucky_round_passes_no_put_at_its_boundary(wildness, strike, years, device, tmp_path):
+    def crisis(moves):
+        moves[["X", "X:vol"]] *= wildness
+
+    options = write_moves(tmp_path / "h.csv", days=500, change=crisis)
+    trades = trades_of({"put": PUT | {"strike": strike, "years": years}})
+    assert_within_the_promise(*both(trades, tmp_path, device, **options))
+
+
 def test_contributions_add_up_and_are_each_trades_own(everything):
     auto = everything[0]
     shortfall = auto.risk.query("level == 'total' and measure == 'es'").value.item()
@@ -153,7 +163,8 @@ def test_other_histories(history, device, tmp_path):
         trades_of(rows), tmp_path, device, **write_moves(tmp_path / "h.csv", **history)
     )
     assert_within_the_promise(auto, direct)
-    assert auto.trades.interpolation_error.notna().all()
+    # With more factors, the put at its boundary does not settle within a third of the scenarios.
+    assert auto.trades.interpolation_error.notna().tolist() == [True, True, "change" in history]
 
 
 @pytest.mark.parametrize("end", ["2009-03-31", "2020-09-30"])

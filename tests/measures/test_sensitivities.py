@@ -1,11 +1,13 @@
 """Risk by tenor and moneyness, against runs on bumped files and against QuantLib."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 import QuantLib as ql
 import skewed
-from helpers import CALL, DATE, book, priced, run, write_market
+from helpers import CALL, DATE, black_scholes, book, priced, run, write_market
 
 TENORS = {"1m": 1 / 12, "3m": 0.25, "6m": 0.5, "1y": 1, "2y": 2, "5y": 5, "10y": 10}
 BANDS = [0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.3]
@@ -114,6 +116,45 @@ def test_the_greeks_that_it_brings_are_whole(everything):
 def test_a_trade_has_rows_only_where_it_reads_the_market(everything):
     rows = everything[1].query("name == 'european' and kind == 'vega'")
     assert set(rows.moneyness) == {0.9, 1.0} and not set(rows.tenor) & {"5y", "10y"}
+
+
+@pytest.mark.parametrize("method", ["analytic", "pde"])
+def test_every_bucket_of_a_call_on_few_quotes_and_crowded_expiries(method, device, tmp_path):
+    """The calls lie beyond the quotes, on one and between two."""
+    expiries, quoted = np.array([0.7, 0.702, 0.704, 1.6, 3.0]), np.array([66.0, 85, 118, 150])
+    years, strikes = (grid.ravel() for grid in np.meshgrid(expiries, quoted, indexing="ij"))
+    vols = skewed.smile(years, strikes)
+
+    def call(expiry, strike, vols):
+        totals = [np.interp(strike, quoted, row) for row in (vols**2 * years).reshape(5, -1)]
+        vol = np.sqrt(np.interp(expiry, expiries, totals) / expiry)
+        return black_scholes(100, strike, expiry, vol, 0.02)
+
+    terms = [{"years": t, "strike": k} for t in (0.703, 2.2) for k in (60, 85, 97, 160)]
+    shared = {"product": "european", "option_type": "call", "spot": 100.0, "rate": 0.02}
+    surface = {"underlying": "X", "years": years, "strike": strikes, "vol": vols}
+    trades = book(*terms, underlying="X", method=method, **shared)
+    market = write_market(tmp_path / "market", vols=surface)
+    found = sensitivities(trades, tmp_path / "run", device, market=market).table("sensitivities")
+    found = found.query("level == 'trade' and kind == 'vega'")
+    found = found.set_index(["name", "tenor", "moneyness"]).value
+    for trade, tenor, band in itertools.product(trades.itertuples(), TENORS, BANDS):
+        step = 1e-5 * in_tenor(years, tenor) * hat(strikes / 100, BANDS, band)
+        up, down = (call(trade.years, trade.strike, vols + own) for own in (step, -step))
+        own = found.get((trade.trade_id, tenor, band), 0)
+        assert own == pytest.approx((up - down) / 2e-3, rel=2e-3, abs=2e-5), (trade, tenor, band)
+
+
+def test_moving_one_of_crowded_expiries_makes_no_arbitrage(device, tmp_path):
+    expiries = np.append(1 + np.arange(12) / 2000, 3)
+    years, strikes = (grid.ravel() for grid in np.meshgrid(expiries, [60.0, 140], indexing="ij"))
+    vols = {"underlying": "X", "years": years, "strike": strikes, "vol": 0.25}
+    put = {"product": "american", "option_type": "put", "strike": 105, "years": 2.0}
+    trades = book(put, underlying="X", spot=100.0, rate=0.1)
+    market = write_market(tmp_path / "market", vols=vols)
+    found = sensitivities(trades, tmp_path / "run", device, market=market)
+    rows = found.table("sensitivities").query("level == 'total' and kind == 'vega'")
+    assert rows.value.sum() == pytest.approx(found.trades.vega_1pt[0], rel=1.2e-3)
 
 
 def test_a_convertibles_vega_lies_at_its_put(device, tmp_path):
