@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.recfunctions import repack_fields
 
 from riskengine.backends.source import LANES
 from riskengine.columns import Array, lists_of, matrix_of
@@ -29,6 +30,12 @@ MOST_PIECES = 256
 _FEWEST_SHARED_PATHS = 1024  # in each batch, over all scenarios
 
 
+def _content(array: Array) -> bytes:
+    """Without pointers, or the padding of records, which NumPy's copies leave uninitialised."""
+    values = array.astype(str) if array.dtype == object else repack_fields(array, recurse=True)
+    return values.tobytes()
+
+
 @dataclass(frozen=True)
 class PathTask(Task):
     """Runs paths [first, end) of every batch of one heavy trade."""
@@ -42,7 +49,7 @@ class PathTask(Task):
         request = self.request
         arrays = (*request.trades.leaves().values(), request.shocks, request.bumps, request.tenors)
         columns = (own for own in (*arrays, request.leg_rows) if isinstance(own, np.ndarray))
-        asked = b"".join((a.astype(str) if a.dtype == object else a).tobytes() for a in columns)
+        asked = b"".join(map(_content, columns))
         digest = hashlib.sha256(asked + request.struct.encode()).hexdigest()
         return f"{self.shard.name}-paths-{digest[:12]}-{self.first}-{self.end}"
 
