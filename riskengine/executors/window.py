@@ -33,9 +33,11 @@ class Window:
         function: Callable[[AnyTask, Permit], Outcome | None],
         unfit: Collection[str],
         backlog: Backlog | None = None,
+        find_unfit: Callable[[Collection[str]], set[str]] = lambda workers: set(),
     ) -> None:
-        self._client, self._function, self._unfit = client, function, unfit
-        self._backlog = backlog
+        """`find_unfit` sees all the workers from time to time, before any new one gets a task."""
+        self._client, self._function, self._unfit = client, function, set(unfit)
+        self._backlog, self._find_unfit = backlog, find_unfit
         self._fit = [worker for worker in client.nthreads() if worker not in unfit]
         self._waiting: deque[tuple[AnyTask, Permit]] = deque()
         self._running: dict[Any, _Submitted] = {}  # by future
@@ -52,7 +54,9 @@ class Window:
         """A task, and its future."""
         if time.monotonic() - self._counted > _CENSUS_SECONDS:
             threads, self._counted = self._client.nthreads(), time.monotonic()
+            unfit = self._find_unfit(threads)
             with self._lock:
+                self._unfit |= unfit
                 self._free = Counter({w: n for w, n in threads.items() if w not in self._unfit})
                 self._fit = list(self._free) or self._fit
                 busy = (sent.worker for sent in self._running.values())
@@ -78,10 +82,12 @@ class Window:
             ]
         if not lost or not self._free:
             return
-        under_way = {key for keys in self._client.processing().values() for key in keys}
+        # In any other state it may yet run, and two tries at once would look like a death.
+        keys, client = [future.key for future in lost], self._client
+        states = client.sync(client.scheduler.get_task_status, keys=keys)
         with self._lock:
             for future in lost:
-                if future in self._running and future.key not in under_way and not future.done():
+                if future in self._running and states[future.key] == "no-worker":
                     sent = self._running.pop(future)
                     self._waiting.appendleft((sent.task, sent.permit))
                     future.release()

@@ -56,3 +56,25 @@ def test_a_task_runs_once_a_worker_returns(client):
     client.cluster.scale(1)
     _, future = wait_until(lambda: window.next_ended(0.5), 30)
     assert future.result() in client.nthreads()
+
+
+def test_a_task_on_its_way_to_the_scheduler_is_sent_once(client, monkeypatch):
+    """Its worker has gone, but another will take it. Twice at once would look like a death."""
+    monkeypatch.setattr("riskengine.executors.window._CENSUS_SECONDS", 3600)
+    gone, left = client.nthreads()
+    window = Window(client, where, set())
+    assert window.next_ended(0) is None
+    client.retire_workers([gone], close_workers=True)
+
+    held, send = [], client._send_to_scheduler
+    monkeypatch.setattr(client, "_send_to_scheduler", held.append)
+    window.add(TASK, PERMIT, urgent=False)
+    assert window.next_ended(0) is None
+    monkeypatch.setattr("riskengine.executors.window._CENSUS_SECONDS", 0)
+    assert window.next_ended(0.1) is None
+    assert [message["op"] for message in held].count("update-graph") == 1
+
+    for message in held:
+        send(message)
+    _, future = wait_until(lambda: window.next_ended(0.5), 30)
+    assert future.result() == left
