@@ -28,9 +28,9 @@ worker=("${cluster[@]}" --dashboard-address 127.0.0.1:0 --memory-limit 0 --death
 # when one node's fail.
 srun --export=ALL --kill-on-bad-exit=0 --wait=0 --mpi=none --ntasks={{ site.nodes }} --ntasks-per-node=1 --cpus-per-task={{ site.tasks_per_node * site.cpus_per_task }} \
 {% if site.gpus_per_node %}
-  "$python" -m dask cuda worker "${worker[@]}" --nthreads 2 &
+  "$python" -m dask cuda worker "${worker[@]}" --nthreads {{ slots.gpu }} &
 {% else %}
-  "$python" -m dask worker "${worker[@]}" --nthreads 1 --nworkers {{ site.tasks_per_node }} &
+  "$python" -m dask worker "${worker[@]}" --nthreads {{ slots.cpu }} --nworkers {{ site.tasks_per_node }} &
 {% endif %}
 workers=$!
 "${resume[@]}" --scheduler "$private/scheduler.json" --workers {{ site.workers }} &

@@ -43,21 +43,36 @@ def _cupy() -> Any:
     return cupy
 
 
-def _uuid(index: int) -> str:
-    """As nvidia-smi writes it. CuPy has it as a C string, which a zero byte would cut short."""
+def _driver() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
         raise SetupError(f"The GPU needs cuda-bindings; {INSTALL_HINT}.") from error
-    driver.cuInit(0)
-    # In CUDA 12, only the second version tells the MIG devices of one card apart.
-    read = getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)
-    status, device = driver.cuDeviceGet(index)
+    return driver
+
+
+def _ask(index: int, question: Callable[[Any], tuple[Any, Any]]) -> Any:
+    """The driver's answer about a device, which starts no context on it."""
+    _driver().cuInit(0)
+    status, device = _driver().cuDeviceGet(index)
     if not status:
-        status, found = read(device)
+        status, found = question(device)
     if status:
         raise SetupError(f"GPU {index} does not answer ({status!r}); check it with nvidia-smi.")
-    return f"GPU-{uuid.UUID(bytes=bytes(found.bytes))}"
+    return found
+
+
+def _uuid(index: int) -> str:
+    """As nvidia-smi writes it. CuPy has it as a C string, which a zero byte would cut short."""
+    # In CUDA 12, only the second version tells the MIG devices of one card apart.
+    read = getattr(_driver(), "cuDeviceGetUuid_v2", _driver().cuDeviceGetUuid)
+    return f"GPU-{uuid.UUID(bytes=bytes(_ask(index, read).bytes))}"
+
+
+def is_exclusive(index: int) -> bool:
+    """Whether the card's compute mode keeps a second process from using it."""
+    mode = _driver().CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
+    return bool(_ask(index, functools.partial(_driver().cuDeviceGetAttribute, mode)))
 
 
 def visible_gpus() -> list[Gpu]:

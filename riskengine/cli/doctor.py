@@ -16,7 +16,8 @@ from riskengine.backends.cpu import available_cores, find_compiler
 from riskengine.backends.cuda import visible_gpus
 from riskengine.backends.nvrtc import cubin_of, nvrtc_version
 from riskengine.errors import RiskEngineError, SetupError
-from riskengine.executors.dask import DaskExecutor, gpu_cluster_class
+from riskengine.executors.dask import DaskExecutor
+from riskengine.executors.gpu_cluster import gpu_cluster_class
 from riskengine.pricers.draws import check_backend
 from riskengine.run.manifest import library_versions
 from riskengine.settings import Execution

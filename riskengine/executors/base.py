@@ -20,7 +20,7 @@ class Executor(ABC):
     dashboard: str | None = None
     progress_page: str | None = None
     stalled = False
-    remote = False  # whether what workers print goes elsewhere
+    remote = False  # someone else's cluster: it may grow, and what its workers print goes elsewhere
 
     def describe_device(self) -> str:
         return describe_device(self.device)

@@ -56,7 +56,7 @@ def introduce(name: str, device: str) -> Hardware:
         return replace(worker, fault=str(error) or repr(error))
 
 
-def _warn_of_shared_cards(host: str, workers: list[Hardware]) -> None:
+def _warn_of_shared_cards(host: str, workers: list[Hardware], processes: int) -> None:
     """`workers` are all those of one node. The card of one that has a fault is not idle."""
     users = Counter(worker.uuid for worker in workers if worker.uuid)
     cards = max(worker.allotted or 0 for worker in workers) or len(
@@ -64,7 +64,7 @@ def _warn_of_shared_cards(host: str, workers: list[Hardware]) -> None:
     )
     if (idle := cards - len(users) - sum(bool(worker.fault) for worker in workers)) <= 0:
         return
-    for uuid in (uuid for uuid, count in users.items() if count > 1):
+    for uuid in (uuid for uuid, count in users.items() if count > processes):
         warn(
             f"On {host}, {some([w.name for w in workers if w.uuid == uuid])} share {uuid} while "
             f"{idle} of its GPUs {'is' if idle == 1 else 'are'} idle. Check CUDA_VISIBLE_DEVICES, "
@@ -72,17 +72,21 @@ def _warn_of_shared_cards(host: str, workers: list[Hardware]) -> None:
         )
 
 
-def fit_to_price(workers: Sequence[Hardware]) -> list[Hardware]:
-    """Warns of the others, and of cards that are shared while one beside them is idle."""
+def announce(worker: Hardware) -> None:
+    if worker.fault:
+        warn(f"{worker.name} on {worker.host} is left out of the run: {worker.fault}")
+    else:
+        log.info("%s on %s has %s", worker.name, worker.host, worker.uuid or worker.description)
+
+
+def fit_to_price(workers: Sequence[Hardware], processes: int = 1) -> list[Hardware]:
+    """Warns of the others, and of a card with more than `processes` while one beside it is idle."""
     if not (fit := [worker for worker in workers if not worker.fault]):
         raise SetupError(f"No worker can price. On {workers[0].host}: {workers[0].fault}")
     for worker in workers:
-        if worker.fault:
-            warn(f"{worker.name} on {worker.host} is left out of the run: {worker.fault}")
-        else:
-            log.info("%s on %s has %s", worker.name, worker.host, worker.uuid or worker.description)
+        announce(worker)
     for host in sorted({worker.host for worker in fit}):
-        _warn_of_shared_cards(host, [worker for worker in workers if worker.host == host])
+        _warn_of_shared_cards(host, [one for one in workers if one.host == host], processes)
     return fit
 
 

@@ -4,8 +4,7 @@ import logging
 import multiprocessing.forkserver
 import os
 import socket
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
@@ -15,17 +14,16 @@ from typing import Any
 
 from riskengine.backends import compile_all, resolve_device
 from riskengine.backends.cpu import available_cores
-from riskengine.backends.cuda import visible_gpus
-from riskengine.backends.nvrtc import INSTALL_HINT
 from riskengine.backends.source import Kernel
-from riskengine.errors import EngineError, ExitCode, InputError, SetupError
+from riskengine.errors import EngineError, ExitCode, InputError
 from riskengine.executors.backlog import Backlog
 from riskengine.executors.base import Executor
-from riskengine.executors.census import Hardware, describe, fit_to_price, introduce
+from riskengine.executors.census import Hardware, announce, describe, fit_to_price, introduce
+from riskengine.executors.gpu_cluster import gpu_cluster, processes_a_gpu
 from riskengine.executors.slots import SLOTS
 from riskengine.executors.window import Window
 from riskengine.files import data_folder
-from riskengine.notices import collecting, warn
+from riskengine.notices import collecting, some, warn
 from riskengine.run.folder import RunFolder
 from riskengine.run.progress import ProgressReader
 from riskengine.settings import Execution
@@ -34,7 +32,7 @@ from riskengine.workers.tasks import AnyTask, Outcome
 from riskengine.workers.worker import Worker, price_shard
 
 LOOPBACK = "127.0.0.1"
-_RESTART_SECONDS = 30
+_RESTART_SECONDS, _ANSWER_SECONDS = 30, 120
 
 
 def host_and_port(dashboard: str) -> tuple[str, int]:
@@ -88,38 +86,19 @@ def cluster_settings(start_method: str) -> AbstractContextManager[Any]:
     return dask.config.set(settings)
 
 
-def gpu_cluster_class() -> Any:
-    try:
-        from dask_cuda import LocalCUDACluster
-    except Exception as error:  # one that does not match Dask fails in many ways
-        raise SetupError(
-            f"Dask on GPUs needs dask-cuda, which cannot be imported ({error}); {INSTALL_HINT}, "
-            "or use --executor local."
-        ) from error
-    return LocalCUDACluster
-
-
-def _embedded_cluster(options: Execution, device: str) -> Any:
+def _embedded_cluster(options: Execution, device: str, processes: int) -> Any:
     common = {
         "host": LOOPBACK,
         "dashboard_address": _dashboard_address(options.dashboard),
-        "threads_per_worker": SLOTS[device],
         "memory_limit": 0,
         "silence_logs": logging.ERROR,
     }
-    if device == "cpu":
-        from distributed import LocalCluster
+    if device == "gpu":
+        return gpu_cluster(options.workers, processes, **common)
+    from distributed import LocalCluster
 
-        return LocalCluster(n_workers=options.workers or available_cores(), **common)
-    if (options.workers or 1) > len(visible_gpus()):
-        raise InputError(
-            f"--workers {options.workers} needs as many GPUs, and "
-            f"{len(visible_gpus())} are visible."
-        )
-    cluster = gpu_cluster_class()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="dask_cuda")
-        return cluster(n_workers=options.workers, **common)
+    workers = options.workers or available_cores()
+    return LocalCluster(n_workers=workers, threads_per_worker=SLOTS[device], **common)
 
 
 def _connect(address: str) -> Any:
@@ -171,15 +150,19 @@ def _went_away(reason: object) -> EngineError:
 class DaskExecutor(Executor):
     name = "dask"
 
-    def __init__(self, options: Execution, client: Any = None) -> None:
-        """A client that is passed in is left open."""
+    def __init__(self, options: Execution, client: Any = None, is_long: bool = False) -> None:
+        """A client that is passed in is left open. A job that `is_long` repays starting several
+        processes on each GPU, which count as one worker."""
         self._progress: ProgressReader | None = None
+        processes = 1
         self.remote = client is not None or options.scheduler is not None
         with ExitStack() as stack:
             if not self.remote:
                 self.device = resolve_device(options.device)
+                if is_long and self.device == "gpu":
+                    processes = processes_a_gpu(options.workers)
                 stack.enter_context(cluster_settings(_worker_start_method(self.device)))
-                cluster = stack.enter_context(_embedded_cluster(options, self.device))
+                cluster = stack.enter_context(_embedded_cluster(options, self.device, processes))
                 from distributed import Client  # only once the fork server is under way
 
                 client = Client(cluster, set_as_default=False)
@@ -193,17 +176,18 @@ class DaskExecutor(Executor):
             if backlog:
                 stack.callback(backlog.show, 0)
                 backlog.show(0 if client.nthreads() else 1)
-            self._await_workers(options.workers or 1)
+            self._await_workers((options.workers or 1) * processes)
             if self.remote:
                 self.device = self._remote_device(options.device)
             elif self.device == "cpu":  # where workers are many, and their cores busy
                 client.run(_close_quietly)
             found = client.run(_introduce, self.device)
-            self._census = fit_to_price([found[address] for address in sorted(found)])
-            self.workers = len(self._census)
+            self._census = fit_to_price([found[name] for name in sorted(found)], processes)
+            self.workers = -(-len(self._census) // processes)
             # The cluster may be someone else's, so a bad worker is passed over, and not closed.
             unfit = found.keys() - {worker.name for worker in self._census}
-            self._window = Window(client, _price_on_worker, unfit, backlog)
+            self._tried = set(found)
+            self._window = Window(client, _price_on_worker, unfit, backlog, self._try_newcomers)
             self._add_page()
             self._resources = stack.pop_all()
 
@@ -214,6 +198,22 @@ class DaskExecutor(Executor):
             if not (count := len(self._client.nthreads())):
                 raise EngineError(f"The Dask cluster has too few workers: {error}") from error
             warn(f"Only {count} of {wanted} Dask workers started; the run goes on with those.")
+
+    def _try_newcomers(self, workers: Collection[str]) -> set[str]:
+        """Returns those that cannot price. In our own cluster, one only replaces its like."""
+        if not self.remote or not (new := set(workers) - self._tried):
+            return set()
+        self._tried |= new
+        # One that has left again, or cannot run this, is found out by its first task.
+        asked = {"workers": list(new), "on_error": "ignore", "callback_timeout": _ANSWER_SECONDS}
+        try:
+            found = self._client.run(_introduce, self.device, **asked)
+        except TimeoutError:
+            warn(f"Workers that joined are left out, since not all answered: {some(sorted(new))}.")
+            return new
+        for worker in found.values():
+            announce(worker)
+        return {name for name, worker in found.items() if worker.fault}
 
     def _remote_device(self, requested: str) -> str:
         if requested != "auto":

@@ -15,6 +15,7 @@ from riskengine.backends import compile_all
 from riskengine.backends.cache import cache_folder
 from riskengine.errors import EngineError, InputError, SetupError
 from riskengine.executors.dask import host_and_port
+from riskengine.executors.slots import SLOTS
 from riskengine.files import data_folder, published
 from riskengine.notices import collecting
 from riskengine.pipeline.plan import write_plan
@@ -27,7 +28,7 @@ from riskengine.run.folder import RunFolder
 from riskengine.run.lock import claimed
 from riskengine.run.progress import is_with_slurm
 from riskengine.run.storage import write_json
-from riskengine.settings import Job
+from riskengine.settings import Execution, Job
 from riskengine.workers.attempts import START_SECONDS
 
 _FINDS_THE_CONTROLLER = ("SLURM_CONF", "SLURM_CONF_SERVER")
@@ -70,6 +71,7 @@ def render_script(folder: RunFolder, job: Job, profile: Profile) -> str:
         cache=cache_folder().resolve(),
         dask_config=data_folder("cluster") / "dask.yaml",
         start_seconds=START_SECONDS,
+        slots=SLOTS,
     )
 
 
@@ -115,10 +117,11 @@ def _plan(book: Validated, device: str, workers: int, target: str | None = None)
         write_plan(folder, book, device, workers)
 
 
-def plan_ahead(job: Job, device: str, workers: int) -> Stages:
-    """Leaves a run that `resume` can finish, with its kernels compiled."""
+def plan_ahead(job: Job, device: str, workers: int, hosts: Execution | None = None) -> Stages:
+    """Leaves a run that `resume` can finish, with its kernels compiled. `hosts` read a portfolio
+    of several chunks, which by default this process's threads do."""
     check_free(folder := folder_for(job), job)
-    with Workforce() as here, validating(job, here, (device,), folder.path) as book:
+    with Workforce(hosts) as here, validating(job, here, (device,), folder.path) as book:
         book.refuse_if_strict()
         _plan(book, device, workers)
     return here.stages

@@ -52,15 +52,21 @@ class Workforce(ExitStack):
 
     def _open(self, seconds: float) -> Executor:
         options = self.options
-        if self._is_remote or options.executor == "dask":
+        if self._is_remote:
             return DaskExecutor(options, self._client)
         if options.executor == "mpi":
             return MpiExecutor(options.device)
         device = resolve_device(options.device)
-        wall = seconds / (available_cores() if device == "cpu" else 1)
-        if options.executor == "auto" and wall > _WORTH_A_CLUSTER_SECONDS:
-            return DaskExecutor(options)
-        return LocalExecutor(device, options.workers)
+        is_long = seconds / (available_cores() if device == "cpu" else 1) > _WORTH_A_CLUSTER_SECONDS
+        if options.executor == "dask" or (options.executor == "auto" and is_long):
+            return DaskExecutor(options, is_long=is_long)
+        # Several chunks that price so quickly are mostly the host's work, a thread for each shard.
+        is_wide = device == "cpu" and self._hosts and not is_long
+        return LocalExecutor(device, options.workers, self._host_threads if is_wide else None)
+
+    @property
+    def _host_threads(self) -> int:
+        return min(_MOST_HOST_THREADS, self.options.workers or available_cores())
 
     def pricing(self, seconds: float) -> Executor:
         """`seconds` estimates the work on one core, or on one GPU."""
@@ -84,8 +90,7 @@ class Workforce(ExitStack):
         if on_dask and device == "cpu":
             return self.pricing(math.inf)
         if not (on_dask and large):
-            threads = min(_MOST_HOST_THREADS, options.workers or available_cores())
-            return self.enter_context(closing(LocalExecutor("cpu", 1, threads)))
+            return self.enter_context(closing(LocalExecutor("cpu", 1, self._host_threads)))
         with self.stages("start"):  # the cores that this machine's GPU workers leave idle
             workers = min(available_cores(), -(-rows // options.chunk_rows))
             on_cores = Execution(device="cpu", workers=workers, dashboard=f"{LOOPBACK}:0")

@@ -1,5 +1,6 @@
 """What workers have to price on, and what the run does about it."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -54,6 +55,9 @@ def test_a_shared_card_is_a_warning_only_beside_an_idle_one_of_the_job(workers, 
     with collecting() as given:
         assert fit_to_price(workers) == workers
     assert [re.search(r"share a while (\d)", text)[1] for text in given] == [str(idle)] * bool(idle)
+    with collecting() as given:
+        fit_to_price(workers, processes=2)
+    assert not given
 
 
 def test_a_run_with_no_usable_worker_is_refused(monkeypatch):
@@ -117,6 +121,28 @@ def test_resume_compiles_once_for_each_target_before_it_deals(portfolio, tmp_pat
     built = sorted(path.name for path in (tmp_path / "cache").glob("*.so"))
     assert sorted(re.findall(r"compiled (\S+)", done.stderr)) == built
     assert len(built) == 2 * len(planned) > 0
+
+
+def test_a_newcomer_that_never_answers_is_left_out(monkeypatch):
+    from distributed import Client
+
+    async def silent(device):
+        await asyncio.sleep(30)
+
+    here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with (
+        Client(n_workers=1, processes=False, set_as_default=False, **here) as client,
+        collecting() as given,
+        closing(dask.DaskExecutor(Execution(device="cpu"), client)) as executor,
+    ):
+        (first,) = client.nthreads()
+        monkeypatch.setattr(dask, "_introduce", silent)
+        monkeypatch.setattr(dask, "_ANSWER_SECONDS", 0.5)
+        client.cluster.scale(2)
+        client.wait_for_workers(2)
+        assert executor.next_outcome(0) is None
+        (late,) = client.nthreads().keys() - {first}
+    assert given == [f"Workers that joined are left out, since not all answered: {late}."]
 
 
 def test_dask_goes_on_with_the_workers_that_came(monkeypatch):

@@ -6,7 +6,7 @@ import sys
 import threading
 
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Nanny
 from helpers import assert_same_results, faulty, run, slow_book, wait_until
 
 from riskengine.run.folder import RunFolder
@@ -30,13 +30,37 @@ def slow(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_an_adaptive_cluster_grows_from_nothing(slow, tmp_path):
-    with LocalCluster(0, threads_per_worker=1, **LOOPBACK) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=0, threads_per_worker=1, **LOOPBACK) as cluster,
+        Client(cluster) as client,
+    ):
         cluster.adapt(minimum=0, maximum=2, interval="200ms", wait_count=50)
         found = run(
             slow[0], tmp_path / "run", executor="dask", client=client, shards=120, paths=1024
         )
         wait_until(lambda: not cluster.scheduler.tasks, 30)
     assert len(workers_used(found.path)) == 2
+    assert_same_results(slow[1], found)
+
+
+def test_a_worker_that_joins_and_cannot_price_is_left_out(slow, tmp_path):
+    def join():
+        wait_until(lambda: workers_used(out))
+        options = {"nthreads": 1, "host": "127.0.0.1", "env": {"RISKENGINE_CPU_LEVEL": "avx1024"}}
+        cluster.worker_spec["bad"] = {"cls": Nanny, "options": options}
+        cluster.scale(2)
+
+    out = tmp_path / "run"
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **LOOPBACK) as cluster,
+        Client(cluster) as client,
+    ):
+        (joiner := threading.Thread(target=join, daemon=True)).start()
+        found = run(slow[0], out, executor="dask", client=client, shards=60, paths=1024)
+        joiner.join()
+    (warning,) = found.summary["warnings"]
+    assert "left out of the run" in warning and "avx1024" in warning
+    assert len(workers_used(out)) == 1
     assert_same_results(slow[1], found)
 
 

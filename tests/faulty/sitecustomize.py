@@ -118,6 +118,10 @@ def install():
     tasks.evaluate, sharing.PathTask.compute = evaluate, run_paths
     if "FAULT_CENSUS" in os.environ:
         pretend_in_census()
+    if "FAULT_LARGE" in os.environ:  # so any portfolio gets the executors of a large one
+        from riskengine.pipeline import validation, workforce
+
+        workforce._WORTH_A_CLUSTER_ROWS["gpu"] = validation._WORTH_STARTING_EARLY = 0
     if "FAULT_SLOTS" in os.environ:  # as many tasks at once as on a GPU
         slots.SLOTS["cpu"] = slots.SLOTS["gpu"]
 

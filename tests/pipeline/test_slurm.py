@@ -21,6 +21,7 @@ from helpers import (
 )
 
 import riskengine
+from riskengine.executors.slots import SLOTS
 from riskengine.pipeline.profile import Profile, read_profile
 from riskengine.pipeline.slurm import submit
 from riskengine.run.folder import RunFolder
@@ -72,6 +73,7 @@ def test_a_dry_run_gives_a_valid_script_and_writes_nothing(site, portfolio, tmp_
     assert list(tmp_path.iterdir()) == [portfolio]
     for setting in ("CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUPY_ACCELERATORS="):
         assert (setting in found.script) == ("gpu" in site.stem)
+    assert (f"--nthreads {SLOTS['gpu']} " in found.script) == (site.stem == "gpu-dask")
 
 
 def program(folder, name, text):
