@@ -169,6 +169,7 @@ class Allotment:
     share_of_book: float
     scenarios: int
     pnl_tags: tuple[str, ...]  # which only the whole book could settle
+    taper: bool
 
 
 def _by(levels: tuple[str, ...], trades: Trades) -> Trades:
@@ -193,7 +194,7 @@ def write_chunk(store: Store, chunk: int, out: Path, wanted: Allotment) -> tuple
 
     seconds = [np.asarray(seconds_on(wanted.device, cost)) for cost in costs]
     sizes = wanted.shards, wanted.workers, wanted.share_of_book, wanted.scenarios
-    own = cut(groups, seconds, *sizes) if groups else ()
+    own = cut(groups, seconds, *sizes, wanted.taper) if groups else ()
     pieces, path = [*own, *carried], out / "plan" / rows_file(chunk)
     with ThreadPoolExecutor(4) as pool:
         written = pool.submit(write_parquet, path, rows)

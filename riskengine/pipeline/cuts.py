@@ -1,4 +1,4 @@
-"""Cuts trades into shards of about equal cost."""
+"""Cuts trades into shards by their estimated cost."""
 
 import math
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from riskengine.workers.sharing import MOST_PIECES
 _SHORTEST_SHARD_SECONDS, _LONGEST_SHARD_SECONDS = 0.25, 20.0
 _SHORTEST_LONE_SHARD_SECONDS = 0.05  # for a worker that would otherwise have none
 _SHARDS_A_WORKER = 32
+_FEWEST_SHARDS_A_WORKER = 4  # so one may take that many times its estimate, and still end in time
 _DISPATCH_SECONDS = 0.015  # that a shard's tasks take of the scheduler, which all workers wait on
 _MOST_TRADES_A_SHARD = 200_000
 MOST_SHARDS = 50_000
@@ -36,14 +37,28 @@ class Cut(NamedTuple):
     earlier_rows: Array | None = None  # and its trades' rows in that run
 
 
+def _fewest_shards(total: float, trades: int) -> int:
+    return max(1, math.ceil(total / _LONGEST_SHARD_SECONDS), -(-trades // _MOST_TRADES_A_SHARD))
+
+
 def shard_count(total: float, trades: int, workers: int) -> int:
     # As many as the scheduler can deal in the time, or as many as make dealing them take about as
     # long as one that was badly underestimated.
     dealt = max(total / workers / _DISPATCH_SECONDS, math.sqrt(4 * total / _DISPATCH_SECONDS))
     balanced = int(min(workers * _SHARDS_A_WORKER, total / _SHORTEST_SHARD_SECONDS, dealt))
     balanced = max(balanced, min(workers, int(total / _SHORTEST_LONE_SHARD_SECONDS)))
-    needed = max(total / _LONGEST_SHARD_SECONDS, trades / _MOST_TRADES_A_SHARD)
-    return min(MOST_SHARDS, max(1, balanced, math.ceil(needed)))
+    return min(MOST_SHARDS, max(balanced, _fewest_shards(total, trades)))
+
+
+def _tapered(shares: int, workers: float, most: float) -> list[int]:
+    """How many of these equal shares each shard takes, up to `most`. Every shard has a fixed cost,
+    and only the last need be small for workers to end together."""
+    sizes, left = [], shares
+    most = min(most, shares / workers / _FEWEST_SHARDS_A_WORKER)
+    while left:
+        sizes.append(max(1, int(min(most, left / workers / 2))))
+        left -= sizes[-1]
+    return sizes
 
 
 def _pieces(seconds: float, share: float, load: float, filler: float, workers: int | None) -> int:
@@ -58,10 +73,10 @@ def _pieces(seconds: float, share: float, load: float, filler: float, workers: i
     return min(MOST_PIECES, max(2, round(seconds / share)))
 
 
-def _even_ends(costs: Array, count: int) -> list[int]:
-    """Where to end `count` runs of about equal cost, none of them empty or too long."""
-    ranks = np.arange(count)
-    ends = np.searchsorted(np.cumsum(costs) - costs / 2, costs.sum() * (ranks + 1) / count)
+def _ends(costs: Array, sizes: list[int]) -> list[int]:
+    """Where to end runs that cost about in proportion to `sizes`, none empty or too long."""
+    ranks, wanted = np.arange(len(sizes)), costs.sum() * np.cumsum(sizes) / sum(sizes)
+    ends = np.searchsorted(np.cumsum(costs) - costs / 2, wanted)
     # One costly trade may span several shares, and leave those after it with nothing.
     ends = np.maximum.accumulate(np.maximum(ends - ranks, 1)) + ranks
     ends = np.minimum(ends, len(costs) - ranks[::-1])
@@ -80,10 +95,10 @@ def _narrowed(ends: list[int], underlyings: Array, most: int) -> list[int]:
     return sorted([*ends, *np.concatenate(list(inner)).tolist()])
 
 
-def _light_cuts(members: Members, costs: Array, count: int, scenarios: int) -> Iterator[Cut]:
+def _light_cuts(members: Members, costs: Array, sizes: list[int], scenarios: int) -> Iterator[Cut]:
     """`costs` are of the members' rows, end to end."""
     starts = np.cumsum([0, *(len(rows) for _, rows in members)]).tolist()
-    ends = _even_ends(costs, min(max(1, count), len(costs)))
+    ends = _ends(costs, sizes)
     if scenarios:
         underlyings = np.concatenate([group.positions.underlying[rows] for group, rows in members])
         ends = _narrowed(ends, underlyings, -(-_MOST_CELLS_A_SHARD // scenarios))
@@ -102,10 +117,11 @@ def cut(
     workers: int | None = None,
     share_of_book: float = 1,
     scenarios: int = 0,
+    taper: bool = False,
 ) -> Iterator[Cut]:
     """A simulated trade that is too heavy for one of `count` shards gets its own, which without
     `workers` is always split. The rest go in order of pricer and then underlying, so that a shard
-    needs few kernels and shocks."""
+    needs few kernels and shocks. With `taper`, the first of their shards take several shares."""
     total = sum(float(cost.sum()) for cost in seconds)
     share = total / count
     heavy: list[tuple[Trades, int, float]] = []
@@ -122,4 +138,8 @@ def cut(
         yield Cut([(group, np.array([row]))], own, _pieces(own, share, load, filler, workers))
     if len(costs):
         taken = sum(min(MOST_PIECES, round(own / share)) for _, _, own in heavy)
-        yield from _light_cuts(light, costs, count - taken, scenarios)
+        sizes = [1] * (shares := min(max(1, count - taken), len(costs)))
+        if taper and workers:
+            fewest = _fewest_shards(float(costs.sum()), len(costs))
+            sizes = _tapered(shares, max(1, workers * share_of_book), shares / fewest)
+        yield from _light_cuts(light, costs, sizes, scenarios)

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from riskengine.executors.base import Executor
 from riskengine.interrupts import stop_if_asked
 from riskengine.run.folder import RunFolder
@@ -11,6 +13,15 @@ from riskengine.workers.tasks import AnyTask
 
 _WATCH_SECONDS = 1.0
 _WATCHING_SHARE = 0.05  # of the coordinator's time, since it lists folders that grow with the run
+_ALIKE = 1.25  # the ratio of costs within which tasks keep their order
+
+
+def in_order(tasks: Sequence[AnyTask]) -> list[AnyTask]:
+    """Costliest first. Those of like cost stay in the order of the plan, where shards that keep a
+    GPU's host busy alternate with those that keep the GPU busy."""
+    sizes = np.log([max(1e-9, task.longest_likely_seconds) for task in tasks]) / np.log(_ALIKE)
+    ranks = np.rint(np.median(sizes) - sizes) if tasks else []
+    return [tasks[place] for place in np.argsort(ranks, kind="stable")]
 
 
 def execute(
@@ -21,15 +32,14 @@ def execute(
     advance: Callable[[float], None] = lambda seconds: None,
     watch: Callable[[], None] = lambda: None,
 ) -> None:
-    """Costliest first, skipping whatever the folder already holds. `watch` is called every
-    second or so."""
+    """Skips whatever the folder already holds. `watch` is called every second or so."""
     listed = folder.parts_listed()
 
     def is_done(task: AnyTask) -> bool:
         return task.name in listed and folder.receipt(task.name) is not None
 
     running = 0
-    for task in sorted(tasks, key=lambda task: task.longest_likely_seconds, reverse=True):
+    for task in in_order(tasks):
         if is_done(task):
             advance(task.seconds)
         else:

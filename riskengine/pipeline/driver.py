@@ -56,7 +56,7 @@ def run(
             stack.enter_context(claimed(folder.path))
             with stages("plan"):
                 begin(folder, book.job, executor.device, executor.describe_device(), earlier)
-                write_plan(folder, book, executor.device, executor.workers)
+                write_plan(folder, book, executor.device, executor.workers, executor.remote)
         del book
         return complete(folder, executor, workforce)
 
@@ -71,7 +71,8 @@ def _plan_is_whole(folder: RunFolder) -> bool:
 
 def _kernels(folder: RunFolder, device: str) -> set[Kernel]:
     plan = StoredPlan(folder)
-    return kernels_of(plan.all_groups(), Scope(folder.job(), plan.scenarios()), device)
+    scope = Scope(folder.job(), plan.scenarios())
+    return kernels_of(plan.all_groups(plan.kernel_chunks()), scope, device)
 
 
 def resume(
@@ -117,4 +118,4 @@ def _plan_again(folder: RunFolder, executor: Executor, workforce: Workforce) -> 
     job = manifests.snapshot_job(folder)
     with validating(job, workforce, (), folder.path, afresh=True) as book, workforce.stages("plan"):
         folder.clear(keep=("manifest.json", "inputs", "logs", "slurm"))
-        write_plan(folder, book, executor.device, executor.workers)
+        write_plan(folder, book, executor.device, executor.workers, executor.remote)

@@ -115,7 +115,8 @@ def _columns_of(legs: int) -> dict[str, tuple[str, Any]]:
 def _is_absent(column: Any, absent: Any) -> bool:
     if isinstance(column, Ragged):
         return absent is _NO_DATES and not len(column.times)
-    return absent is not _REQUIRED and np.array_equal(column, repeated(absent, len(column)), True)
+    own = column[:1] if column.strides == (0,) else column
+    return absent is not _REQUIRED and np.array_equal(own, repeated(absent, len(own)), True)
 
 
 def _term_column(product: Product, name: str) -> str:

@@ -115,6 +115,7 @@ class _Note(BaseModel):
 class _Plan(BaseModel):
     shards: list[_Shard]
     chunks: list[int] = []  # the rows of each
+    kernel_chunks: list[int] | None = None
     bad_rows: int
     currencies: list[str]
     reporting_currency: str | None

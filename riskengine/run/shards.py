@@ -1,7 +1,8 @@
 """A run's plan, read in whichever format the run has."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -85,6 +86,13 @@ class StoredPlan:
     def groups(self, rows: pa.Table) -> list[Trades]:
         return list(self._format.groups_in(rows))
 
-    def all_groups(self) -> Iterator[Trades]:
-        for shard in read_shards(self.folder):
-            yield from self.groups(self.rows(shard.name))
+    def all_groups(self, chunks: Collection[int] | None = None) -> Iterator[Trades]:
+        """A chunk's shards are read together, since each group costs more than its rows do."""
+        for chunk, shards in groupby(read_shards(self.folder), lambda shard: shard.chunk):
+            if chunks is None or chunk in chunks:
+                tables = [self.rows(shard.name) for shard in shards]
+                yield from self.groups(pa.concat_tables(tables, promote_options="permissive"))
+
+    def kernel_chunks(self) -> list[int] | None:
+        """Those that between them need every kernel of the run, if that is known."""
+        return self.folder.read_json("plan/plan.json").get("kernel_chunks")  # type: ignore[no-any-return]

@@ -20,6 +20,7 @@ from riskengine.files import published
 from riskengine.run import layout
 
 _PACKED_BYTES_A_ROW_GROUP = 1 << 20
+_ROWS_WORTH_THREADS = 5000
 
 
 def damaged(path: Path, fault: str) -> InputError:
@@ -93,7 +94,7 @@ def _opened(path: Path, columns: list[str] | None) -> Iterator[pq.ParquetFile]:
 
 def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
     with _opened(path, columns) as file:
-        return file.read(columns)
+        return file.read(columns, use_threads=file.metadata.num_rows >= _ROWS_WORTH_THREADS)
 
 
 def parquet_columns(path: Path) -> list[str]:

@@ -27,10 +27,14 @@ import riskengine
 from riskengine.analyses.compare import compare
 from riskengine.analyses.explain import explain
 from riskengine.analyses.whatif import what_if
-from riskengine.pipeline import validation, workforce
+from riskengine.inputs.job import make_job
+from riskengine.measures.evaluation import kernels_of
+from riskengine.pipeline import driver, validation, workforce
+from riskengine.pipeline.slurm import plan_ahead
 from riskengine.pipeline.workforce import Workforce
-from riskengine.resolve.preparation import SideInputs
+from riskengine.resolve.preparation import SideInputs, prepare
 from riskengine.run.folder import RunFolder
+from riskengine.run.shards import StoredPlan, read_shards
 
 FIGURES = ("trades", "priced", "expired", "failed", "left_out", "value", "std_error", "capped")
 
@@ -315,7 +319,7 @@ def risky(device, tmp_path_factory):
     write_history(history := folder / "history.csv")
     options = {"history": history, "window": 40, "date": DATE}
     options |= {"measures": "greeks,var", "device": device}
-    path = as_csv()(plain_book(), folder)
+    path = as_csv()(plain_book().replace({"quantity": {7: 13}}), folder)  # for `faulty`
     flags = [path, "--chunk-rows=9", *(f"--{name}={value}" for name, value in options.items())]
     return flags, run(path, folder / "whole", **options)
 
@@ -323,6 +327,17 @@ def risky(device, tmp_path_factory):
 def tasks_logged(folder):
     lines = (line for log in folder.glob("logs/*.log") for line in log.read_text().splitlines())
     return [line.split("shard=")[1].split()[0] for line in lines if line.endswith("started")]
+
+
+def test_a_resume_finds_every_kernel_in_a_few_chunks(tmp_path):
+    trades = plain_book()
+    trades.loc[40, ["product", "observations"]] = "asian", 12
+    path = as_csv()(trades, tmp_path)
+    job = make_job(portfolio=path, out=tmp_path / "run", chunk_rows=9, measures="greeks", shards=30)
+    plan_ahead(job, "cpu", 2)
+    folder, whole = RunFolder(tmp_path / "run"), prepare(job)
+    assert len(StoredPlan(folder).kernel_chunks()) == 3 < len(read_shards(folder))
+    assert driver._kernels(folder, "cpu") == kernels_of(whole.portfolio.groups, whole.scope, "cpu")
 
 
 def test_mpi_ranks_do_every_stage(risky, tmp_path):
@@ -333,14 +348,17 @@ def test_mpi_ranks_do_every_stage(risky, tmp_path):
     assert all("shard=add-" in log.read_text() for log in tmp_path.glob("logs/*.log"))
 
 
-def test_a_dask_worker_that_dies_while_resolving_is_replaced(risky, device, tmp_path):
-    if device == "gpu":
-        pytest.skip("a small book's host tasks run on the coordinator's threads")
+@pytest.mark.parametrize("stage", ["resolve", "trades", "add_up"])
+def test_a_dask_worker_that_dies_in_a_stage_is_replaced(stage, risky, tmp_path):
     flags, whole = risky
-    dying = faulty("die", FAULT_IN="resolve", FAULT_FLAG=tmp_path / "flag")
-    done = command("run", *flags, "--executor=dask", "--out", tmp_path / "run", env=dying)
+    dying = faulty("die", FAULT_IN=stage, FAULT_FLAG=tmp_path / "flag", FAULT_LARGE=1)
+    line = ["--executor=dask", f"--workers={1 if whole.summary['device'] == 'gpu' else 2}"]
+    done = command("run", *flags, *line, "--out", tmp_path / "run", env=dying)
     assert done.returncode == 3 and (tmp_path / "flag").exists(), done.stderr
-    assert_same(whole, riskengine.load_run(tmp_path / "run"))
+    cut = riskengine.load_run(tmp_path / "run")
+    if stage == "trades":
+        assert cut.summary["warnings"].pop().startswith("After a fault, some shards ran")
+    assert_same(whole, cut)
 
 
 @pytest.mark.slow

@@ -9,22 +9,36 @@ from helpers import DATE, EXAMPLES, book, resolved, run, write_history
 from riskengine.backends import open_backend
 from riskengine.inputs.job import make_job
 from riskengine.pipeline.cuts import cut, shard_count
+from riskengine.pipeline.plan import write_plan
 from riskengine.pipeline.validation import validating
 from riskengine.pipeline.workforce import Workforce
+from riskengine.run.folder import RunFolder
+from riskengine.run.shards import read_shards
 
 
-def planned(heavy, light_seconds, workers):
+def planned(heavy, light_seconds, workers, taper=False):
     """The cuts of some heavy trades among a thousand light ones."""
     seconds = np.array([*heavy, *[light_seconds / 1000] * 1000])
     _, trades = resolved(open_backend("cpu"), EXAMPLES["asian"], len(seconds))
     count = shard_count(seconds.sum(), len(seconds), workers)
-    return list(cut([trades], [seconds], count, workers))
+    return list(cut([trades], [seconds], count, workers, taper=taper))
 
 
+def longest_over_mean(tasks, workers):
+    """Of the workers' times, when each task in turn goes to the first that is free."""
+    busy = np.zeros(workers)
+    for seconds in tasks:
+        busy[busy.argmin()] += seconds
+    return busy.max() / busy.mean()
+
+
+@pytest.mark.parametrize("taper", [False, True])
 @pytest.mark.parametrize("workers", [2, 8, 16])
 @pytest.mark.parametrize(("heavy", "light"), [([34, 29, 23, 22, 10, 7, 5], 142), ([40], 0.01)])
-def test_workers_end_together_though_heavy_trades_take_twice_their_estimate(heavy, light, workers):
-    cuts = planned(heavy, light, workers)
+def test_workers_end_together_though_heavy_trades_take_twice_their_estimate(
+    heavy, light, workers, taper
+):
+    cuts = planned(heavy, light, workers, taper)
     rows = np.concatenate([rows for one in cuts for _, rows in one.members])
     assert sorted(rows) == list(range(len(heavy) + 1000))
     tasks = [
@@ -32,10 +46,33 @@ def test_workers_end_together_though_heavy_trades_take_twice_their_estimate(heav
         for one in cuts
         for _ in range(one.pieces)
     ]
-    busy = np.zeros(workers)
-    for seconds in sorted(tasks, reverse=True):
-        busy[busy.argmin()] += seconds
-    assert busy.max() < 1.06 * busy.mean()
+    assert longest_over_mean(sorted(tasks, reverse=True), workers) < 1.06
+
+
+@pytest.mark.parametrize("workers", [2, 16])
+def test_tapered_shards_are_far_fewer_and_bear_a_wrong_estimate_of_any(workers):
+    even, tapered = (planned([], 15 * workers, workers, taper) for taper in (False, True))
+    assert len(tapered) < 0.4 * len(even)
+    seconds = np.sort([one.seconds for one in tapered])[::-1]
+    for slow in np.eye(len(seconds)):
+        assert longest_over_mean(seconds * (1 + slow), workers) < 1.06
+
+
+def test_tapering_makes_no_shard_long_to_lose():
+    assert max(one.seconds for one in planned([], 1000, workers=4, taper=True)) < 21
+
+
+@pytest.mark.parametrize(
+    ("device", "may_grow", "is_tapered"),
+    [("cpu", False, True), ("cpu", True, False), ("gpu", False, False)],
+)
+def test_only_a_fixed_number_of_cores_get_tapered_shards(device, may_grow, is_tapered, tmp_path):
+    book(*[EXAMPLES["asian"]] * 500).to_csv(path := tmp_path / "book.csv", index=False)
+    job = make_job(portfolio=path, paths=2**20 if device == "cpu" else 2**28)
+    with Workforce() as here, validating(job, here) as found:
+        write_plan(folder := RunFolder(tmp_path), found, device, 2, may_grow)
+    sizes = [shard.trades for shard in read_shards(folder)]
+    assert len(sizes) > 10 and (max(sizes) > 2 * min(sizes)) == is_tapered
 
 
 def test_one_worker_splits_only_what_would_be_long_to_lose():
