@@ -51,10 +51,11 @@ def _pricing_phases(
 
 
 def project(
-    folder: RunFolder, row: dict[str, Any], simulated: tuple[int, ...] = ()
+    folder: RunFolder, row: dict[str, Any], simulated: tuple[int, ...] = (), copies: int = 1
 ) -> list[dict[str, Any]]:
-    """`row` is the run's measured point. The coordinator's own time and starting are taken not to
-    grow. For the `simulated` numbers of workers, sleeping tasks measure the scheduler's part."""
+    """`row` is the run's measured point, whose tasks are taken `copies` times. The coordinator's
+    own time and starting are taken not to grow. For the `simulated` numbers of workers, sleeping
+    tasks measure the scheduler's part."""
     shards, receipts = read_shards(folder), folder.receipts()
     if not shards:
         return []
@@ -63,13 +64,14 @@ def project(
     for stage in ("plan", "reduce"):
         phases = row.get("host_phases", {}).get(stage, ())
         serial[stage] = row[stage] - sum(phase["wall"] for phase in phases)
-        on_hosts += [phase["tasks"] for phase in phases]
+        on_hosts += [phase["tasks"] * copies for phase in phases]
     pricing = row["workers"] * (row["io"] + row["kernel"] + row["host"])
-    work, projected = pricing + sum(map(sum, on_hosts)), []
+    work, projected = copies * pricing + sum(map(sum, on_hosts)), []
+    estimate, trades = copies * sum(shard.seconds for shard in shards), copies * row["trades"]
     for workers in sorted({*PROJECTED_WORKERS, *simulated}):
-        planned = shard_count(sum(shard.seconds for shard in shards), row["trades"], workers)
-        pieces = max(1, round(min(planned, row["trades"]) / len(shards)))
-        phases = [*on_hosts, *_pricing_phases(receipts, pricing, pieces)]
+        planned = min(shard_count(estimate, trades, workers), trades)
+        pieces = max(1, round(planned / len(shards) / copies))
+        phases = [*on_hosts, *(own * copies for own in _pricing_phases(receipts, pricing, pieces))]
         dealt, instant = (sum(makespan(own, workers, d) for own in phases) for d in (dispatch, 0))
         if workers in simulated:
             dealt = replayed_seconds(phases, workers, folder.path.parent)

@@ -71,7 +71,8 @@ def _sleepers(count: int) -> Iterator[DaskExecutor]:
     processes = min(count, max(available_cores(), -(-count // _MOST_WORKERS_A_PROCESS)))
     with ExitStack() as stack:
         stack.enter_context(cluster_settings("spawn"))
-        cluster = LocalCluster(0, host=LOOPBACK, dashboard_address=f"{LOOPBACK}:0", silence_logs=50)
+        place = {"host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0"}
+        cluster = LocalCluster(n_workers=0, silence_logs=50, **place)
         client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
         for names in np.array_split(np.arange(count), processes):
             line = [sys.executable, "-m", "distributed.cli.dask_spec", cluster.scheduler_address]

@@ -22,7 +22,7 @@ from riskengine.resolve.columns import portfolio_headings
 from riskengine.run.folder import RunFolder
 from riskengine.run.progress import is_with_slurm
 from riskengine.run.storage import write_json, write_parquet
-from riskengine.settings import Job
+from riskengine.settings import Execution, Job
 
 SPANS = ("plan", "queue", "io", "kernel", "host", "idle", "reduce")
 
@@ -59,8 +59,11 @@ def _with_copies(job: Job, copies: int, path: Path) -> Job:
 
 def _run_here(job: Job, point: Point) -> tuple[float, list[dict[str, Any]]]:
     """Returns the time at which planning ended, and its phases of tasks."""
-    folder = folder_for(job)
-    stages = plan_ahead(job, resolve_device(job.device), point.workers)
+    folder, device = folder_for(job), resolve_device(job.device)
+    # As in a run, since threads would wait for each other and overstate the tasks' times.
+    cores = point.workers if device == "cpu" else None
+    hosts = Execution(executor="dask", device="cpu", workers=cores, dashboard=job.dashboard)
+    stages = plan_ahead(job, device, point.workers, hosts)
     line = [sys.executable, "-m", "riskengine", "resume", str(folder.path)]
     line += ["--executor", point.executor, "--watchdog", str(job.watchdog)]
     if point.executor == "mpi":
@@ -87,22 +90,22 @@ def _run_in_queue(job: Job, point: Point, profile: Profile) -> float:
     return float(folder.read_json("slurm/job.json")["submitted"])
 
 
-def _busy_seconds(receipts: list[dict[str, Any]]) -> float:
-    """Over all workers. A GPU worker's tasks overlap, and count once."""
+def _busy_seconds(receipts: list[dict[str, Any]], workers: int) -> float:
+    """Of the mean process, of which a GPU may have several. Tasks that overlap count once."""
     busy, ends = 0.0, dict[str, float]()
     for receipt in sorted(receipts, key=lambda receipt: receipt["started"]):
         start, end = receipt["started"], receipt["started"] + receipt["seconds"]
         latest = ends.get(receipt["worker"], start)
         busy += max(0, end - max(start, latest))
         ends[receipt["worker"]] = max(end, latest)
-    return busy
+    return busy / max(workers, len(ends))
 
 
 def _split(folder: RunFolder, point: Point, began: float, planned: float) -> dict[str, Any]:
     summary, receipts = folder.read_json("summary.json"), list(folder.receipts().values())
     stages, seconds = summary["stage_seconds"], summary["ended"] - began
     pricing = stages["execute"] + stages.get("attribute", 0)
-    busy = _busy_seconds(receipts) / point.workers
+    busy = _busy_seconds(receipts, point.workers)
     share = busy / (sum(receipt["seconds"] for receipt in receipts) or 1)
     io, kernel = (share * sum(r[f"{n}_seconds"] for r in receipts) for n in ("io", "kernel"))
     plan, reduce = planned - began, stages["reduce"] + stages["report"]

@@ -86,6 +86,9 @@ def scale(
         str | None,
         typer.Option(help="Numbers of sleeping workers to replay the tasks on, such as 64,512."),
     ] = None,
+    copies: Annotated[
+        int, typer.Option(min=1, max=1000, help="Project a portfolio so many times as large.")
+    ] = 1,
     **options: Any,
 ) -> None:
     """Time a job on more and more workers, and write a table and plots to --out."""
@@ -112,13 +115,14 @@ def scale(
         err.print(f"Measuring {point.name}")
         rows.append(measure(settings, point, study, site))
     rows = with_efficiency(rows)
-    projected = project(RunFolder(study / points[0].name), rows[0], simulated)
+    projected = project(RunFolder(study / points[0].name), rows[0], simulated, copies)
     write_study(study, rows, projected)
     columns = ("kind", "executor", "workers", "seconds", *SPANS, "efficiency", "pricing_efficiency")
     show_table(columns, [[row[name] for name in columns] for row in rows], labels=2)
     if projected:
         unit = "GPUs" if rows[0]["device"] == "gpu" else "cores"
-        out.print(f"Projected from the task times of {points[0].name}, not measured:")
+        trades = f"{copies * rows[0]['trades']:,} trades"
+        out.print(f"{trades}, projected from the task times of {points[0].name}, not measured:")
         show_table(
             [unit, "seconds", "efficiency", "limit", "basis"], [[*r.values()] for r in projected], 0
         )

@@ -1,6 +1,7 @@
 """Benchmarks and scaling studies."""
 
 import json
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -16,11 +17,12 @@ from helpers import (
 from riskengine.bench.book import DATE as DESK_DATE
 from riskengine.bench.desk import write_desk
 from riskengine.bench.harness import Bench
-from riskengine.bench.projection import makespan
+from riskengine.bench.projection import makespan, project
 from riskengine.bench.quantlib_desk import sampled
 from riskengine.bench.replay import replayed_seconds
 from riskengine.bench.scaling import SPANS
 from riskengine.bench.simulations import BARRIER, plain_speed
+from riskengine.run.shards import Shard
 
 
 def bench_rows(out, *arguments, launch=command_here):
@@ -143,6 +145,10 @@ def test_a_simulation_takes_the_tasks_times_and_the_schedulers(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_simulation_has_no_more_workers_than_it_was_asked_for(tmp_path):
+    assert replayed_seconds([[0.5] * 4], 1, tmp_path) > 2
+
+
 @pytest.mark.slow
 def test_a_study_labels_what_it_simulated(tmp_path):
     book(*[CALL] * 40).to_csv(path := tmp_path / "book.csv", index=False)
@@ -151,6 +157,23 @@ def test_a_study_labels_what_it_simulated(tmp_path):
     assert done.returncode == 0 and "simulation" in done.stdout, done.stderr
     projected = pd.read_csv(tmp_path / "study/projection.csv").set_index("workers")
     assert projected.basis[[8, 16]].tolist() == ["simulation", "arithmetic"]
+    assert projected.projected_efficiency.between(0, 1).all()
+
+
+def test_a_projection_of_a_larger_portfolio_worked_by_hand(monkeypatch):
+    """Four shards of 20 s and two host tasks of 1 s, with 6 s on the coordinator."""
+    shards = [Shard(str(n), "mixed", 1000, 0.25, pieces=1) for n in range(4)]
+    receipts = {
+        shard.name: {"worker": "w", "started": 20 * n, "seconds": 20, "io_seconds": 0}
+        for n, shard in enumerate(shards)
+    }
+    monkeypatch.setattr("riskengine.bench.projection.read_shards", lambda folder: shards)
+    row = {"workers": 1, "trades": 4000, "io": 0, "kernel": 80, "host": 0}
+    row |= {"queue": 3, "plan": 4, "reduce": 1}
+    row["host_phases"] = {"plan": [{"wall": 2, "tasks": [1, 1]}]}
+    on_8 = project(SimpleNamespace(receipts=lambda: receipts), row, copies=12)[0]
+    assert on_8["projected_seconds"] == pytest.approx(6 + 3 + 120)
+    assert on_8["projected_efficiency"] == pytest.approx((6 + 12 * 82) / 129 / 8)
 
 
 def test_makespans_worked_by_hand():
