@@ -28,6 +28,18 @@ INLINE bool is_finite(double x) { return x - x == 0; }
 INLINE int ceiling(double x) { return int(x) + (x > int(x)); }
 INLINE int ceiling_divide(int count, int size) { return (count + size - 1) / size; }
 
+// The whole number nearest to a place in a table. A sum with SHIFT has it in its low bits, which
+// saves two slow conversions.
+struct Rounded {
+    static constexpr float SHIFT = 0x1.8p23f;
+    Lanes<float> sum;
+
+    INLINE explicit Rounded(const Lanes<float>& place) : sum(place + SHIFT) {}
+    INLINE Lanes<float> value() const { return sum - SHIFT; }
+    // `size` is a power of two.
+    INLINE Lanes<i32> index(int size) const { return reinterpret<i32>(sum) & (size - 1); }
+};
+
 // Coefficients from the constant term upwards.
 template <class V, class... Rest> INLINE V polynomial(const V& x, double first, Rest... rest) {
     if constexpr (sizeof...(rest) == 0)

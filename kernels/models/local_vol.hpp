@@ -159,12 +159,11 @@ private:
         V within, slope, b, c, constant, convexity;
 
         INLINE Reading(const Step& step, const F& place, int to_cells) {
-            // The sum has the nearest cell in its low bits, which saves two slow conversions.
-            const F rounded = place + 0x1.8p23f;
-            cell = reinterpret<i32>(rounded) & (CELLS - 1);
+            const Rounded rounded(place);
+            cell = rounded.index(CELLS);
             V items[4];
             step.cells.read(cell, items, to_cells);
-            within = convert<Real>(place - (rounded - 0x1.8p23f));
+            within = convert<Real>(place - rounded.value());
             slope = items[SLOPE];
             b = fma(within, slope, items[DEVIATION]);
             c = items[BEND];

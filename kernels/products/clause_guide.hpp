@@ -192,14 +192,13 @@ private:
 
         // `row` counts the layers of all the slices.
         INLINE Near(const ClauseGuide& guide, const Count& row, const V& place) {
-            // The sum has the nearest node in its low bits, which saves two slow conversions.
-            const F rounded = clamp(convert<float>(place), F(1), F(LANES - 2)) + 0x1.8p23f;
-            const Count node = row * LANES + (reinterpret<i32>(rounded) & (LANES - 1));
+            const Rounded rounded(clamp(convert<float>(place), F(1), F(LANES - 2)));
+            const Count node = row * LANES + rounded.index(LANES);
             F nodes[4];  // the first is not needed, and keeps the read within the guide
             gather_fours(guide.values[0][0] - 2, node, nodes);
             const auto at = [&](int side) LAMBDA { return convert<Real>(nodes[2 + side]); };
             const V lower = at(-1), own = at(0), upper = at(1), tilt = Real(0.5) * (upper - lower);
-            const V offset = clamp(place - convert<Real>(rounded - 0x1.8p23f), V(-1), V(1));
+            const V offset = clamp(place - convert<Real>(rounded.value()), V(-1), V(1));
             bend = fma(upper + lower, V(Real(0.5)), -own);
             const V chord = fma(bend, offset, tilt);
             slope = fma(bend, offset, chord);
