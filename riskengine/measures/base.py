@@ -57,7 +57,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Merged:
-    """The tables are made side by side, once any second pass over the trades is done. A large one
+    """The tables are made side by side, while any second pass over the trades runs. A large one
     may be an iterator of pieces, and those of one maker are read in their order."""
 
     tables: Sequence[Callable[[], dict[str, pa.Table]]] = ()

@@ -4,7 +4,7 @@ import hashlib
 import pickle
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -38,21 +38,10 @@ from riskengine.workers.tasks import SecondPassTask, Task
 _Maker = Callable[[], dict[str, pa.Table]]
 
 
-def _write_tables(
-    folder: RunFolder, makers: Sequence[_Maker], write_trades: Callable[[], None]
-) -> set[str]:
-    """Side by side, since NumPy and Arrow do most of the work without the interpreter's lock."""
-
-    def write(make: _Maker) -> set[str]:
-        for name, table in (made := make()).items():
-            write_parquet(folder / f"{name}.parquet", table)
-        return set(made)
-
-    with ThreadPoolExecutor(available_cores()) as pool:
-        trades = pool.submit(write_trades)
-        writes = [pool.submit(copy_context().run, write, make) for make in makers]
-        trades.result()
-        return {name for done in writes for name in done.result()}
+def _write_tables(folder: RunFolder, make: _Maker) -> set[str]:
+    for name, table in (made := make()).items():
+        write_parquet(folder / f"{name}.parquet", table)
+    return set(made)
 
 
 def _price_and_reduce(
@@ -73,22 +62,29 @@ def _price_and_reduce(
         sums = reduction.sums(for_measures=True, is_last=is_last)
         own = {measure.key: sums_of_measure(sums, n) for n, measure in enumerate(measures)}
         merged = [measure.merge(own[measure.key], scope) for measure in measures]
-    for again in filter(None, (one.second_pass for one in merged)):
-        if is_last:
-            raise TypeError(f"No measure's has_second_pass tells of '{again.key}'")
-        digest = hashlib.sha256(pickle.dumps(again)).hexdigest()[:12]
-        tasks = [SecondPassTask(folder.path, run_id, shard, again, digest) for shard in shards]
-        run_stage(again.key, tasks)
-        reduction.add_pass(tasks, again.columns)
-    with stages("reduce"):
-        totals = sums if is_last else reduction.sums(for_measures=False, is_last=True)
-        additive = additive_among(result_columns(), reduction.columns)
-        makers = [make for one in merged for make in one.tables]
-        makers.append(lambda: {"totals": group_totals(totals, additive)})
-        made = _write_tables(folder, makers, lambda: reduction.write_trades(scope.job.partitioned))
-        if limits := stored_limits(folder):
-            write_parquet(folder / "limits.parquet", limits_table(limits, folder.pieces))
-        reduction.tidy()
+    # NumPy and Arrow do most of this work without the interpreter's lock.
+    with ThreadPoolExecutor(available_cores()) as pool:
+
+        def write(make: _Maker) -> Future[set[str]]:
+            return pool.submit(copy_context().run, _write_tables, folder, make)
+
+        writes = [write(make) for one in merged for make in one.tables]
+        for again in filter(None, (one.second_pass for one in merged)):
+            if is_last:
+                raise TypeError(f"No measure's has_second_pass tells of '{again.key}'")
+            digest = hashlib.sha256(pickle.dumps(again)).hexdigest()[:12]
+            tasks = [SecondPassTask(folder.path, run_id, shard, again, digest) for shard in shards]
+            run_stage(again.key, tasks)
+            reduction.add_pass(tasks, again.columns)
+        with stages("reduce"):
+            totals = sums if is_last else reduction.sums(for_measures=False, is_last=True)
+            additive = additive_among(result_columns(), reduction.columns)
+            writes.append(write(lambda: {"totals": group_totals(totals, additive)}))
+            reduction.write_trades(scope.job.partitioned)
+            made = {name for done in writes for name in done.result()}
+            if limits := stored_limits(folder):
+                write_parquet(folder / "limits.parquet", limits_table(limits, folder.pieces))
+            reduction.tidy()
     if undeclared := made - tables_of(scope.job).keys():
         raise TypeError(f"No measure declares the tables {sorted(undeclared)}")
     return own

@@ -20,6 +20,7 @@ from helpers import (
     faulty,
     mpiexec,
     run,
+    wait_until,
     write_history,
 )
 
@@ -29,12 +30,13 @@ from riskengine.analyses.explain import explain
 from riskengine.analyses.whatif import what_if
 from riskengine.inputs.job import make_job
 from riskengine.measures.evaluation import kernels_of
-from riskengine.pipeline import driver, validation, workforce
+from riskengine.pipeline import completion, driver, validation, workforce
 from riskengine.pipeline.slurm import plan_ahead
 from riskengine.pipeline.workforce import Workforce
 from riskengine.resolve.preparation import SideInputs, prepare
 from riskengine.run.folder import RunFolder
 from riskengine.run.shards import StoredPlan, read_shards
+from riskengine.workers.tasks import SecondPassTask
 
 FIGURES = ("trades", "priced", "expired", "failed", "left_out", "value", "std_error", "capped")
 
@@ -121,6 +123,25 @@ def test_tables_made_a_few_groups_at_a_time_are_the_same(desk, rows, device, tmp
     assert max(len(piece) for piece in RunFolder(tmp_path).pieces("pnl")) == 2 * 62
     shards = (pd.read_parquet(shard) for shard in tmp_path.glob("shards/*"))
     assert {shard.underlying.nunique() for shard in shards} == {1}
+
+
+@pytest.mark.parametrize("rows", [5, 100])
+def test_risk_is_written_during_the_second_pass_and_resumes_if_that_fails(
+    desk, rows, device, tmp_path, monkeypatch
+):
+    def execute(executor, folder, tasks, *more, real=completion.execute):
+        if isinstance(tasks[0], SecondPassTask):
+            wait_until((tmp_path / "risk.parquet").exists, seconds=60)
+            raise ConnectionError
+        real(executor, folder, tasks, *more)
+
+    path, options, whole = desk
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError):
+        patch.setattr(completion, "execute", execute)
+        run(path, tmp_path, device, chunk_rows=rows, **options)
+    assert not RunFolder(tmp_path).finished
+    assert command_here("resume", tmp_path, "--executor", "local").returncode == 3
+    assert_same(whole, riskengine.load_run(tmp_path))
 
 
 def test_runs_in_other_orders_and_chunks_compare_as_whole_ones_do(tmp_path):
