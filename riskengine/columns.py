@@ -13,6 +13,7 @@ Array: TypeAlias = NDArray[Any]
 # Each value is an Array or a Ragged, with one entry a trade.
 Columns: TypeAlias = dict[str, Any]
 
+DAY = np.timedelta64(1, "D")
 DAYS_PER_YEAR = 365
 MORNING_YEARS = 6.5 / 24 / DAYS_PER_YEAR  # from the opening bell to the close
 SAME_DATE = 1e-9

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from riskengine.columns import DAY
 from riskengine.errors import InputError
 
 DATE = datetime.date(2026, 6, 30)
@@ -73,7 +74,7 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
     def only(where: pd.Series, values: object) -> pd.Series:
         return pd.Series(values, index=product.index).where(where)
 
-    first, second = (f"{np.datetime64(DATE) + days}:1.5" for days in (182, 364))
+    first, second = (f"{np.datetime64(DATE) + days * DAY}:1.5" for days in (182, 364))
     coupons = {182: first, 364: f"{first};{second}"}
     distance = np.where(down, -1, 1) * generator.uniform(0.1, 0.3, count)
     return pd.DataFrame(
@@ -85,7 +86,7 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
             "quantity": generator.choice([-1, 1], count, p=[0.45, 0.55])
             * generator.integers(1, 60, count),
             "multiplier": np.where(bond, 10, 100),
-            "expiry": only(product != "stock", (np.datetime64(DATE) + days).astype(str)),
+            "expiry": only(product != "stock", (np.datetime64(DATE) + days * DAY).astype(str)),
             "option_type": only(option, generator.choice(["call", "put"], count)),
             "strike": only(
                 option & (product != "lookback"),
@@ -108,7 +109,7 @@ def _portfolio(count: int, names: pd.DataFrame, generator: np.random.Generator) 
             ),
             "coupons": only(bond, pd.Series(days).map(coupons)),
             "call_trigger": only(bond, 1.3),
-            "calls": only(bond & ~clauses, f"{np.datetime64(DATE) + 91}:102"),
+            "calls": only(bond & ~clauses, f"{np.datetime64(DATE) + 91 * DAY}:102"),
             "put_trigger": only(clauses, 0.7),
             "reset_trigger": only(clauses, 0.85),
             "reset_probability": only(clauses, 0.1),
@@ -149,7 +150,7 @@ def _market(names: pd.DataFrame, generator: np.random.Generator) -> dict[str, pd
     smile = level * np.sqrt(0.375 - 0.25 * tilt + 0.5 * np.sqrt(tilt**2 + 0.75))
     spreads = generator.uniform(0.01, 0.04, len(names)).round(4)
     pays_cash = np.arange(len(names)) % 3 == 2
-    ex_dates = pd.DataFrame({"ex_date": np.datetime64(DATE) + np.arange(50, 550, 182)})
+    ex_dates = pd.DataFrame({"ex_date": np.datetime64(DATE) + np.arange(50, 550, 182) * DAY})
     paid = names[pays_cash].merge(ex_dates, how="cross")
     return {
         "spots": names[["underlying", "spot", "currency"]].assign(

@@ -160,7 +160,7 @@ def counted_price(bond, today, opens, days, window, past=(), paths=200_000, seed
     `past` are the closes of earlier weekdays, the latest last. The hazard is flat."""
     random, hazard = np.random.default_rng(seed), bond.credit_spread / (1 - bond.recovery)
     offsets = np.arange(1, round(365 * bond.years) + 1)
-    is_weekday = np.is_busday(np.datetime64(today) + offsets)
+    is_weekday = np.is_busday(np.datetime64(today) + offsets.astype("m8[D]"))
     times = np.append(offsets[:-1][is_weekday[:-1]], offsets[-1]) / 365
     level, hits = bond.call_trigger * bond.conversion_price, 0
     for close in (*past, bond.spot):

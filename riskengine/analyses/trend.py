@@ -18,6 +18,7 @@ from riskengine.analyses.held import held_pnl
 from riskengine.analyses.pairs import check_currencies, pieces_of
 from riskengine.analyses.tables import Tables
 from riskengine.analyses.trend_page import write_trend
+from riskengine.columns import DAY
 from riskengine.errors import InputError
 from riskengine.notices import some, warn
 from riskengine.reports.text import full_label
@@ -101,7 +102,7 @@ def _over_time(runs: dict[datetime.date, RunFolder], name: str, *only: Any) -> p
 def _a_day_apart(first: RunFolder, second: RunFolder) -> bool:
     """By the weekdays, or else by the history, which knows the holidays."""
     start, end = (str(folder.job().date) for folder in (first, second))
-    if np.busday_count(np.datetime64(start) + 1, np.datetime64(end) + 1) <= 1:
+    if np.busday_count(np.datetime64(start) + DAY, np.datetime64(end) + DAY) <= 1:
         return True
     total = [("level", "=", "total"), ("kind", "=", "historical")]
     days = second.result("pnl", columns=["scenario"], filters=total)

@@ -5,7 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from riskengine.backends.records import F64, I32, Record
-from riskengine.columns import DAYS_PER_YEAR, Array, Columns, Ragged, groups_of, positions_within
+from riskengine.columns import (
+    DAY,
+    DAYS_PER_YEAR,
+    Array,
+    Columns,
+    Ragged,
+    groups_of,
+    positions_within,
+)
 from riskengine.inputs.rows import NOT_NEGATIVE, PROBABILITY, Range, Rows
 from riskengine.market.records import SLICE
 from riskengine.products import bond
@@ -103,7 +111,7 @@ def _trading_days(rows: Rows, years: Array, calendars: list[np.busdaycalendar]) 
     days = np.floor(TRADING_DAYS * np.nan_to_num(years) + 0.5 + 1e-9)
     for row in np.flatnonzero(rows.given("exchange") & rows.good).tolist():
         tomorrow = np.datetime64(rows.reader.today("exchange") + 1, "D")
-        end = tomorrow + round(years[row] * DAYS_PER_YEAR)
+        end = tomorrow + round(years[row] * DAYS_PER_YEAR) * DAY
         days[row] = np.busday_count(tomorrow, end, busdaycal=calendars[row])
     return np.asarray(np.maximum(1, days), np.int32)
 

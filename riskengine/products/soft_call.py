@@ -7,7 +7,7 @@ deviations.
 
 import numpy as np
 
-from riskengine.columns import DAYS_PER_YEAR, SAME_DATE, Array, Columns, Ragged
+from riskengine.columns import DAY, DAYS_PER_YEAR, SAME_DATE, Array, Columns, Ragged
 from riskengine.inputs.rows import Rows
 from riskengine.products.base import Today
 from riskengine.products.calendars import WEEKDAYS
@@ -50,8 +50,8 @@ def _counted_days(
         window, calendar = int(terms["call_window"][row]), calendars[row]
         if first_call[row] > _NEAR_YEARS:
             continue
-        opening = now + round(first_call[row] * DAYS_PER_YEAR)
-        last = max(window, 1 + int(np.busday_count(now + 1, opening, busdaycal=calendar)))
+        opening = now + round(first_call[row] * DAYS_PER_YEAR) * DAY
+        last = max(window, 1 + int(np.busday_count(now + DAY, opening, busdaycal=calendar)))
         numbers = np.arange(last - window + 1, last + 1)
         ahead = np.busday_offset(now, numbers, "backward", busdaycal=calendar)
         times = (ahead - now).astype(float) / DAYS_PER_YEAR

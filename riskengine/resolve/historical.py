@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from riskengine.columns import SAME_DATE, Array, Columns, Ragged
+from riskengine.columns import DAY, SAME_DATE, Array, Columns, Ragged
 from riskengine.errors import InputError
 from riskengine.inputs.limits import check_size
 from riskengine.market.factors import Kind, RiskFactor
@@ -20,7 +20,7 @@ from riskengine.settings import MAX_SCENARIOS, WORST_YEAR
 # A factor that has to be carried forward over more of its window than this has no history.
 _MOST_FILLED = 0.2
 _SUSPICIOUS_MOVE, _SUSPICIOUS_DEVIATIONS = 0.3, 12
-_LONG_WEEKEND = 4  # days by which a range may overhang the history
+_LONG_WEEKEND = 4 * DAY  # by which a range may overhang the history
 
 
 @dataclass
@@ -203,8 +203,10 @@ def stressed_window_of(history: History, text: str, horizon: int) -> tuple[Array
         )
     if text != WORST_YEAR:
         first, last = _dates_in(text, "stressed window", f", or {WORST_YEAR}")
-        # A year or a month stands for all of its days.
-        last = (np.datetime64(text.partition(":")[2].strip()) + 1).astype("M8[D]") - 1
+        if not np.isnat(last):  # a year or a month stands for all of its days
+            period = np.datetime64(text.partition(":")[2].strip())
+            length = np.ones((), f"m8[{np.datetime_data(period.dtype)[0]}]")
+            last = (period + length).astype("M8[D]") - DAY
         ends = ends[(dates[ends] >= first) & (dates[ends] <= last)]
         if not len(ends) or first < dates[0] - _LONG_WEEKEND or last > dates[-1] + _LONG_WEEKEND:
             raise InputError(

@@ -25,8 +25,12 @@ TABLE = pd.DataFrame(
 )
 
 
+def after(days):
+    return TODAY + np.timedelta64(days, "D")
+
+
 def soft_row(bond, opens, days=20, window=30, **more):
-    periods = f"{TODAY + opens}:{TODAY + 729}:100"
+    periods = f"{after(opens)}:{after(729)}:100"
     return bond.row(
         call_days=days, call_window=window, call_periods=periods, underlying="X", **more
     )
@@ -68,7 +72,7 @@ def test_a_soft_call_is_the_same_under_every_model_without_credit(device, tmp_pa
 
 @pytest.mark.parametrize("model", [TF, {"credit_elasticity": 2}])
 def test_a_count_that_is_always_met_changes_nothing(device, model):
-    day = {"call_periods": f"{TODAY + 259}:{TODAY + 259}:100", **model}
+    day = {"call_periods": f"{after(259)}:{after(259)}:100", **model}
     row = replace(SOFT, spot=110, credit_spread=0.1, call_trigger=0.01).row(**day)
     found = priced(book(row, row | {"call_days": 20}), device, date=str(TODAY)).price
     assert found[0] == pytest.approx(found[1], abs=0.005)
@@ -76,7 +80,7 @@ def test_a_count_that_is_always_met_changes_nothing(device, model):
 
 def test_a_lone_call_date_is_alike_either_side_of_being_counted(device):
     rows = (
-        soft_row(replace(SOFT, spot=120), 0) | {"call_periods": f"{TODAY + n}:{TODAY + n}:100"}
+        soft_row(replace(SOFT, spot=120), 0) | {"call_periods": f"{after(n)}:{after(n)}:100"}
         for n in (272, 273, 274, 275)
     )
     steps = np.diff(priced(book(*rows), device, date=str(TODAY)).price)

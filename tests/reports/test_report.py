@@ -10,6 +10,7 @@ from browsing import FAULTS, SHOW_EVERYTHING, cells, chromium, figure, open_row,
 from helpers import BOND, CALL, DATE, book, command_here, run, write_history, write_market
 
 from riskengine.cli.display import show_results
+from riskengine.columns import DAY
 from riskengine.reports.text import brief
 from riskengine.run.folder import RunFolder
 
@@ -39,7 +40,7 @@ def desk(seed=0, count=400):
             "underlying": draw.choice(list(STOCKS), count),
             "option_type": draw.choice(["call", "put"], count),
             "strike": draw.uniform(70, 130, count).round(),
-            "expiry": (np.datetime64(DATE) + draw.integers(10, 900, count)).astype(str),
+            "expiry": (np.datetime64(DATE) + draw.integers(10, 900, count) * DAY).astype(str),
             "quantity": (1e6 * draw.standard_t(4, count)).round(),
             "status": draw.choice(["live", "pending", None], count),
         }
