@@ -19,7 +19,12 @@ INLINE double control_coefficient(const i64* pilot_sums, i64 cell, double paths)
     const double explained = square(covariance), total = spread * sum_lanes(amount * amount);
     // Batch means that differ by a few units of fixed point are rounding, not signal.
     if (explained == 0 || spread < 1e3) return 0;
-    return covariance / spread * positive_part(1 - total / explained / LANES) * LANES / (LANES - 1);
+    const double slope =
+        covariance / spread * positive_part(1 - total / explained / LANES) * LANES / (LANES - 1);
+    // A control that rarely pays may have paid a mere trifle in the pilot, on one path, and the
+    // slope is then enormous. So it may pass 1 only as more batches share in the spread.
+    const double sharing = square(spread) / sum_lanes(square(control * control));
+    return clamp(slope, -square(sharing), square(sharing));
 }
 
 }  // namespace re

@@ -244,6 +244,21 @@ def test_variance_reduction_pays(terms, switch, gain):
     assert abs(before.price.mean() - after.price.mean()) < 2 * before.std_error.mean()
 
 
+def test_a_control_that_paid_a_trifle_in_the_pilot_does_no_harm(device):
+    """The strikes are so close that, for some, one pilot path's geometric mean just pays."""
+    strikes, dates = np.linspace(125, 160, 3000), 12
+    terms = CALL | {"product": "asian", "observations": dates, "underlying": "X", "spot": 100.0}
+    terms |= {"years": 1.0, "vol": 0.2, "rate": 0.0, "dividend_yield": 0.0}
+    found = priced(book(*[terms] * len(strikes)).assign(strike=strikes), device, paths=8192)
+    steps = np.random.default_rng(0).normal(-0.02 / dates, 0.2 / np.sqrt(dates), (10**6, dates))
+    means = 100 * np.exp(steps.cumsum(axis=1)).mean(axis=1)
+    paying = means[means > strikes[0], None]
+    paid = (np.maximum(paying - some, 0) for some in np.split(strikes, 30))
+    sums, squares = np.hstack([[own.sum(axis=0), (own**2).sum(axis=0)] for own in paid])
+    plain_error = np.sqrt(squares / len(means) / 8192)
+    assert (np.abs(found.price - sums / len(means)) < 4 * plain_error).all()
+
+
 @pytest.mark.parametrize("precision", ["mixed", "double"])
 def test_shared_samples_match_black_scholes(precision, device):
     generator = np.random.default_rng(0)
