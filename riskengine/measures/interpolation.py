@@ -16,7 +16,7 @@ from riskengine.backends.records import F32, F64, I32, I64, Pointer, Record
 from riskengine.backends.source import Kernel, warps_for
 from riskengine.columns import Array, groups_of, matrix_of
 from riskengine.market.scenarios import Shocks
-from riskengine.measures.nodes import NODE_TABLES, Nodes, kinks_of
+from riskengine.measures.nodes import NODE_TABLES, Nodes, breaks_of
 from riskengine.pricers import PRICERS, value_cells
 from riskengine.pricers.engine import Engine, Valuation
 from riskengine.pricers.montecarlo import standard_errors
@@ -63,9 +63,9 @@ def round_widths(counts: list[int]) -> list[int]:
 
 
 def fit_bytes(trades: Trades, scenarios: int, most: int) -> Array:
-    """On the device, for each trade. Neighbours share their nodes, unless their kinks differ."""
+    """On the device, for each trade. Neighbours share their nodes, unless their breaks differ."""
     held, series = trades.positions, 1 + BATCHES * PRICERS[trades.method].simulates
-    keys = held.underlying, held.currency, np.nan_to_num(kinks_of(trades), nan=-9)
+    keys = held.underlying, held.currency, *np.nan_to_num(breaks_of(trades), nan=-9)
     new_order = np.any([np.diff(key, prepend=-10) != 0 for key in keys], axis=0)
     return np.asarray(most * (4.0 * series + 8 * scenarios * new_order))
 

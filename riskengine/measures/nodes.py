@@ -35,8 +35,10 @@ NODES_LAUNCH = Record(
 )
 NODES = Kernel("nodes", ("scenarios/nodes.hpp",), NODES_LAUNCH, (("extend", "NodeOrder::extend"),))
 
-_NO_KINK = 1e300
+_NO_BREAK = 1e300
 _LEG_SPOT_SIZE = 0.15
+# Crossing a jump counts as a move of this size in a factor of its own.
+_JUMP_SIZE = 0.03
 # Each move of a shock but the spot's: what reads it, and the size over which a price bends.
 _MOVES = {
     "vol_ratio": (Kind.VOL, 0.95),
@@ -71,25 +73,30 @@ def _other_moves(shocks: Shocks, needs: frozenset[Kind]) -> Iterator[Array]:
                 yield shape(shocks.tenors["value"][places]) * weight
 
 
-def kinks_of(trades: Trades) -> Array:
-    """The move of the spot at which each trade's price has a corner; NaN if it has none."""
-    return _nearly_log(trades.product.spot_kinks(trades) / trades.underliers.spot - 1)
+def breaks_of(trades: Trades) -> Array:
+    """The moves of the spot at which each trade's price has a corner, in the first row, and jumps,
+    in any others. NaN where it has none."""
+    levels = [trades.product.spot_kinks(trades), *trades.product.spot_jumps(trades)]
+    return _nearly_log(np.array(levels) / trades.underliers.spot - 1)
 
 
 class Nodes:
-    """Trades share an order if they share their shocks and their kink, and nothing else has a
+    """Trades share an order if they share their shocks and their breaks, and nothing else has a
     bearing on it."""
 
     def __init__(self, backend: Backend, trades: Trades, shocks: Shocks, most: int) -> None:
         self._backend, xp = backend, backend.xp
-        spots, kinks = _nearly_log(shocks.table["spot"].copy()), kinks_of(trades)
-        crossed = (spots.min(axis=1)[shocks.rows] < kinks) & (
-            kinks < spots.max(axis=1)[shocks.rows]
+        spots, breaks = _nearly_log(shocks.table["spot"].copy()), breaks_of(trades)
+        crossed = (spots.min(axis=1)[shocks.rows] < breaks) & (
+            breaks < spots.max(axis=1)[shocks.rows]
         )
-        levels, codes = np.unique(np.where(crossed, kinks, _NO_KINK), return_inverse=True)
-        keys, firsts, self.orders = np.unique(
-            shocks.rows * len(levels) + codes, return_index=True, return_inverse=True
-        )
+        breaks, self.orders = np.where(crossed, breaks, _NO_BREAK), shocks.rows
+        for own in breaks:
+            levels, codes = np.unique(own, return_inverse=True)
+            keys, firsts, self.orders = np.unique(
+                self.orders * len(levels) + codes, return_index=True, return_inverse=True
+            )
+        kinks, *jumps = breaks[:, firsts]
         # The rows of shocks that each order reads: the trade's own, and then its legs'.
         self.holdings = np.column_stack(
             [shocks.rows, *([] if shocks.leg_rows is None else [shocks.leg_rows])]
@@ -100,6 +107,9 @@ class Nodes:
         factors += [
             factor[rows] / np.sqrt(1 + len(more)) for rows in (first, *more) for factor in others
         ]
+        for jump in jumps:
+            is_across = (spots[first] >= jump[:, None]) != (jump[:, None] <= 0)
+            factors.append(_JUMP_SIZE * is_across)
         moves = np.zeros((len(keys), len(factors), LANES * warps_for(width := spots.shape[1])))
         for place, factor in enumerate(factors):
             moves[:, place, :width] = factor
@@ -113,7 +123,7 @@ class Nodes:
         self._arguments: dict[str, Any] = {
             "tables": self.tables,
             "moves": backend.upload(moves),
-            "kinks": backend.upload(levels[keys % len(levels)]),
+            "kinks": backend.upload(kinks),
             "scratch": xp.empty((len(keys), 2, moves.shape[2])),
             "gaps": xp.zeros((len(keys), most)),
             "factors": len(factors),

@@ -229,6 +229,10 @@ class Product:
         """The spot at which each trade's price has a corner; NaN if it has none."""
         return np.full(len(trades), np.nan)
 
+    def spot_jumps(self, trades: Trades) -> list[Array]:
+        """Spots from which each trade's price is a step higher or lower; NaN where it is not."""
+        return []
+
     def spot_limits(self, trades: Trades) -> tuple[Array, Array]:
         """Levels below and above the spot that a bump must not cross."""
         return np.zeros(len(trades)), np.full(len(trades), np.inf)

@@ -29,6 +29,7 @@ BOND_FIELDS: dict[str, FieldType] = {
 ENDINGS = ("call_probability", "put_probability", "expected_life", "reset_probability")
 # An error of 0.1 per 100 face at the default target of 5e-4.
 _ERROR_SCALE = 200.0
+TIE = 1e-9  # as in kernels/products/bond.hpp
 ACCURACY = 0.05 / _ERROR_SCALE
 
 

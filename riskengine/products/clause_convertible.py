@@ -31,6 +31,10 @@ _ANY_RESET = ("reset_markup", "reset_floor")  # which a put may bring about too
 _MARKUP = Range(0, 10, "it must be a multiplier such as 1.1", open_below=True)
 
 
+def _triggers(trades: Trades) -> list[Array]:
+    return [trades.terms[f"{clause}_trigger"] for clause in ("call", "put", "reset")]
+
+
 class ClauseConvertible(bond.Bond):
     key, kernel, model_name = "clause_convertible", "ClauseConvertible", "clause"
     terms = Record(
@@ -64,8 +68,12 @@ class ClauseConvertible(bond.Bond):
     )
 
     def guided(self, trades: Trades) -> Array:
-        triggers = (trades.terms[f"{clause}_trigger"] for clause in ("call", "put", "reset"))
-        return np.asarray(sum(triggers) > 0)
+        return np.asarray(sum(_triggers(trades)) > 0)
+
+    def spot_jumps(self, trades: Trades) -> list[Array]:
+        """Today's close counts towards a clause on one side of its trigger."""
+        level = trades.terms["conversion_price"] * (1 - bond.TIE)
+        return [np.where(trigger > 0, trigger * level, np.nan) for trigger in _triggers(trades)]
 
     def payoffs(self, trades: Trades) -> Array:
         short = (

@@ -77,5 +77,11 @@ class DatedConvertible(bond.Bond):
         terms |= read_soft_call(rows, today, terms, calendars)
         return Contract(terms, None, terms["conversion_price"], terms["dividend_cap"] == 0)
 
+    def spot_jumps(self, trades: Trades) -> list[Array]:
+        """Where today's close begins to count towards a soft call."""
+        terms = trades.terms
+        level = terms["call_trigger"] * terms["conversion_price"] * (1 - bond.TIE)
+        return [np.where(terms["today_counts_for"] > 0, level, np.nan)]
+
     def event_counts(self, trades: Trades) -> Array:
         return np.asarray(sum(trades.terms[name].counts for name in ("coupons", "calls", "puts")))

@@ -10,6 +10,7 @@ import numpy as np
 from riskengine.columns import DAY, DAYS_PER_YEAR, SAME_DATE, Array, Columns, Ragged
 from riskengine.inputs.rows import Rows
 from riskengine.products.base import Today
+from riskengine.products.bond import TIE
 from riskengine.products.calendars import WEEKDAYS
 from riskengine.products.terms import LONGEST_CLOSURE_DAYS
 
@@ -26,7 +27,6 @@ SHIFTS = {
 # steps plus the lowest of m - 1 (Wendel, 1960), which gives the trigger for a lone call date.
 _HIGHEST = np.append(0, np.cumsum(1 / np.sqrt(2 * np.pi * np.arange(1, LONGEST_WINDOW))))
 _HOLIDAYS = 2  # weekdays in a window that may have no close, where no exchange is named
-_TIE = 1e-9
 _NEAR_YEARS = 0.75  # beyond which the stock's spread is too wide for its route to matter
 
 
@@ -59,7 +59,7 @@ def _counted_days(
         back = -np.arange(1, window - trading)
         past = np.busday_offset(now, back, "forward", busdaycal=calendar).astype(np.int64)
         closes = today.fixings.on(np.full(len(past), today.listing[row]), past)
-        level = terms["call_trigger"][row] * terms["conversion_price"][row] * (1 - _TIE)
+        level = terms["call_trigger"][row] * terms["conversion_price"][row] * (1 - TIE)
         # Day j's window reaches back over the last window - j - trading of those closes.
         reach = np.maximum(0, window - trading - numbers)
         hits = np.append(0, np.cumsum(closes >= level))[reach]

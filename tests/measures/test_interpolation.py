@@ -115,6 +115,24 @@ def test_one_lucky_round_passes_no_put_at_its_boundary(wildness, strike, years, 
     assert_within_the_promise(*both(trades, tmp_path, device, **options))
 
 
+def test_bonds_whose_count_turns_on_todays_close(device, tmp_path):
+    bond = {"product": "convertible", "years": 0.1, "coupons": "0.1:3"}
+    closes = ";".join(f"{day}:105" for day in range(-13, 0))
+    called = bond | {"call_trigger": 1.3, "history": closes, "credit_spread": 0.3}
+    soft = {"product": "convertible", "years": 2.0, "coupons": "1:9;2:9", "call_trigger": 1.3}
+    soft |= {"call_periods": "2026-01-05:2027-12-01:100", "call_days": 5, "call_window": 10}
+    rows = {
+        "below": called | {"conversion_price": 100.7 / 1.3},
+        "at": called | {"conversion_price": 100 / 1.3},
+        "put": bond
+        | {"conversion_price": 99.2 / 0.7, "put_trigger": 0.7, "put_days": 3, "put_price": 108.0},
+        "soft": soft | {"conversion_price": 100.7 / 1.3},
+    }
+    auto, direct = both(trades_of(rows), tmp_path, device, **write_moves(tmp_path / "h.csv"))
+    assert_within_the_promise(auto, direct)
+    assert (auto.trades.exact_valuations <= 44).all(), auto.trades.exact_valuations
+
+
 def test_contributions_add_up_and_are_each_trades_own(everything):
     auto = everything[0]
     shortfall = auto.risk.query("level == 'total' and measure == 'es'").value.item()
