@@ -8,7 +8,7 @@ import numpy as np
 from riskengine.backends.base import Backend
 from riskengine.backends.records import F64, I32, I64, Pointer, Record
 from riskengine.backends.source import LANES, Kernel, warps_for
-from riskengine.columns import Array, groups_of
+from riskengine.columns import Array, examples_of, groups_of, row_codes
 from riskengine.market.factors import Kind
 from riskengine.market.records import BY_TENOR
 from riskengine.market.scenarios import Shocks
@@ -90,17 +90,14 @@ class Nodes:
         crossed = (spots.min(axis=1)[shocks.rows] < breaks) & (
             breaks < spots.max(axis=1)[shocks.rows]
         )
-        breaks, self.orders = np.where(crossed, breaks, _NO_BREAK), shocks.rows
-        for own in breaks:
-            levels, codes = np.unique(own, return_inverse=True)
-            keys, firsts, self.orders = np.unique(
-                self.orders * len(levels) + codes, return_index=True, return_inverse=True
-            )
-        kinks, *jumps = breaks[:, firsts]
+        breaks = np.where(crossed, breaks, _NO_BREAK)
+        self.orders = row_codes(np.column_stack([shocks.rows, *breaks]))
+        examples = examples_of(self.orders)
+        kinks, *jumps = breaks[:, examples]
         # The rows of shocks that each order reads: the trade's own, and then its legs'.
         self.holdings = np.column_stack(
             [shocks.rows, *([] if shocks.leg_rows is None else [shocks.leg_rows])]
-        )[firsts]
+        )[examples]
         first, *more = self.holdings.T[bool(trades.legs) :]
         others = list(_other_moves(shocks, trades.product.needs))
         factors = [spots[first], *(spots[rows] / _LEG_SPOT_SIZE for rows in more)]
@@ -110,13 +107,13 @@ class Nodes:
         for jump in jumps:
             is_across = (spots[first] >= jump[:, None]) != (jump[:, None] <= 0)
             factors.append(_JUMP_SIZE * is_across)
-        moves = np.zeros((len(keys), len(factors), LANES * warps_for(width := spots.shape[1])))
+        moves = np.zeros((len(examples), len(factors), LANES * warps_for(width := spots.shape[1])))
         for place, factor in enumerate(factors):
             moves[:, place, :width] = factor
-        self._made = np.zeros(len(keys), int)
+        self._made = np.zeros(len(examples), int)
         self.tables: dict[str, Any] = {
-            "basis": xp.empty((len(keys), most, moves.shape[2])),
-            "nodes": xp.zeros((len(keys), most), np.int32),
+            "basis": xp.empty((len(examples), most, moves.shape[2])),
+            "nodes": xp.zeros((len(examples), most), np.int32),
             "most": most,
             "width": moves.shape[2],
         }
@@ -124,8 +121,8 @@ class Nodes:
             "tables": self.tables,
             "moves": backend.upload(moves),
             "kinks": backend.upload(kinks),
-            "scratch": xp.empty((len(keys), 2, moves.shape[2])),
-            "gaps": xp.zeros((len(keys), most)),
+            "scratch": xp.empty((len(examples), 2, moves.shape[2])),
+            "gaps": xp.zeros((len(examples), most)),
             "factors": len(factors),
         }
 
