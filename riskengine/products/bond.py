@@ -29,8 +29,14 @@ BOND_FIELDS: dict[str, FieldType] = {
 ENDINGS = ("call_probability", "put_probability", "expected_life", "reset_probability")
 # An error of 0.1 per 100 face at the default target of 5e-4.
 _ERROR_SCALE = 200.0
-TIE = 1e-9  # as in kernels/products/bond.hpp
 ACCURACY = 0.05 / _ERROR_SCALE
+_TIE = 1e-9  # as in kernels/products/bond.hpp
+
+
+def trigger_level(terms: Columns, clause: str) -> Array:
+    """The lowest close that counts as at or above the clause's trigger; NaN if it has none."""
+    trigger = terms[f"{clause}_trigger"]
+    return np.where(trigger > 0, trigger * terms["conversion_price"] * (1 - _TIE), np.nan)
 
 
 def straight_bond(kernel: str) -> Outputs:

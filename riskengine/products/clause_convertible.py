@@ -27,12 +27,9 @@ from riskengine.products.trades import Observations, Trades
 TRADING_DAYS = 252
 _SHORT_WINDOW, LONGEST_WINDOW = 32, 64  # the bits of the kernel's hit windows
 _LONGEST_RUN = 500
+_CLAUSES = ("call", "put", "reset")
 _ANY_RESET = ("reset_markup", "reset_floor")  # which a put may bring about too
 _MARKUP = Range(0, 10, "it must be a multiplier such as 1.1", open_below=True)
-
-
-def _triggers(trades: Trades) -> list[Array]:
-    return [trades.terms[f"{clause}_trigger"] for clause in ("call", "put", "reset")]
 
 
 class ClauseConvertible(bond.Bond):
@@ -68,12 +65,11 @@ class ClauseConvertible(bond.Bond):
     )
 
     def guided(self, trades: Trades) -> Array:
-        return np.asarray(sum(_triggers(trades)) > 0)
+        return np.asarray(sum(trades.terms[f"{clause}_trigger"] for clause in _CLAUSES) > 0)
 
     def spot_jumps(self, trades: Trades) -> list[Array]:
         """Today's close counts towards a clause on one side of its trigger."""
-        level = trades.terms["conversion_price"] * (1 - bond.TIE)
-        return [np.where(trigger > 0, trigger * level, np.nan) for trigger in _triggers(trades)]
+        return [bond.trigger_level(trades.terms, clause) for clause in _CLAUSES]
 
     def payoffs(self, trades: Trades) -> Array:
         short = (
@@ -90,7 +86,7 @@ class ClauseConvertible(bond.Bond):
             columns |= {f"{clause}_window": window, f"{clause}_days": needed}
         for name in TERMS["clause"]:
             clause, _, part = name.partition("_")
-            if clause in ("call", "put", "reset") and part not in ("trigger", "periods"):
+            if clause in _CLAUSES and part not in ("trigger", "periods"):
                 triggers = (f"{clause}_trigger", *["put_trigger"] * (name in _ANY_RESET))
                 idle = rows.given(name) & ~any_given(rows, triggers)
                 rows.warn_of(idle, name, f"it has no effect without {triggers[0]}")

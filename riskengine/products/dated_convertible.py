@@ -79,9 +79,8 @@ class DatedConvertible(bond.Bond):
 
     def spot_jumps(self, trades: Trades) -> list[Array]:
         """Where today's close begins to count towards a soft call."""
-        terms = trades.terms
-        level = terms["call_trigger"] * terms["conversion_price"] * (1 - bond.TIE)
-        return [np.where(terms["today_counts_for"] > 0, level, np.nan)]
+        level = bond.trigger_level(trades.terms, "call")
+        return [np.where(trades.terms["today_counts_for"] > 0, level, np.nan)]
 
     def event_counts(self, trades: Trades) -> Array:
         return np.asarray(sum(trades.terms[name].counts for name in ("coupons", "calls", "puts")))

@@ -10,7 +10,7 @@ import numpy as np
 from riskengine.columns import DAY, DAYS_PER_YEAR, SAME_DATE, Array, Columns, Ragged
 from riskengine.inputs.rows import Rows
 from riskengine.products.base import Today
-from riskengine.products.bond import TIE
+from riskengine.products.bond import trigger_level
 from riskengine.products.calendars import WEEKDAYS
 from riskengine.products.terms import LONGEST_CLOSURE_DAYS
 
@@ -41,7 +41,7 @@ def _counted_days(
 ) -> Columns:
     """For the bonds that may be called soon."""
     now = np.datetime64(rows.reader.today("call_periods"), "D")
-    calls, entries = terms["calls"], []
+    calls, levels, entries = terms["calls"], trigger_level(terms, "call"), []
     first_call = np.full(len(rows), np.inf)
     np.minimum.at(first_call, calls.owners, calls.times)
     today_counts_for = np.zeros(len(rows), np.int32)
@@ -59,10 +59,9 @@ def _counted_days(
         back = -np.arange(1, window - trading)
         past = np.busday_offset(now, back, "forward", busdaycal=calendar).astype(np.int64)
         closes = today.fixings.on(np.full(len(past), today.listing[row]), past)
-        level = terms["call_trigger"][row] * terms["conversion_price"][row] * (1 - TIE)
         # Day j's window reaches back over the last window - j - trading of those closes.
         reach = np.maximum(0, window - trading - numbers)
-        hits = np.append(0, np.cumsum(closes >= level))[reach]
+        hits = np.append(0, np.cumsum(closes >= levels[row]))[reach]
         if needed := reach[np.searchsorted(times, first_call[row] - SAME_DATE)]:
             missing = np.isnan(closes[:needed])
             unknown[row] = missing.all() or missing.sum() > _HOLIDAYS * (calendar is WEEKDAYS)
