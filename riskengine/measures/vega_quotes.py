@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskengine.columns import Array, examples_of, positions_within, row_codes
+from riskengine.columns import Array, examples_of, groups_of, positions_within, row_codes
 from riskengine.market.factors import Kind
 from riskengine.market.pools import Pools
 from riskengine.market.records import points
@@ -23,8 +23,10 @@ from riskengine.measures.buckets import (
     tenor_weights,
     touched_tenors,
 )
+from riskengine.pricers import PRICERS
 from riskengine.pricers.engine import Engine
 from riskengine.products.trades import Trades
+from riskengine.settings import Numerics
 
 # An expiry that is nearer than this share of its time to another moves less, or the variance
 # between the two would be taken below zero.
@@ -114,6 +116,16 @@ def _by_expiry(engine: Engine, trades: Trades, reading: _Reading) -> tuple[Array
     return slopes, status
 
 
+def _shared_by_adjoints(trades: Trades, numerics: Numerics, touched: Array) -> Array:
+    """More buckets cost an adjoint next to nothing, and trades that ask for the same ones share
+    their tables of local variance. So each asks for all those of its underlying."""
+    asked = touched.copy()
+    rows = np.flatnonzero(PRICERS[trades.method].has_adjoint(trades, numerics))
+    for _, own in groups_of(trades.positions.underlying[rows]):
+        asked[rows[own]] = touched[rows[own]].any(axis=0)
+    return asked
+
+
 def vega_slopes(
     engine: Engine, trades: Trades, view: Trades, leg: int | None
 ) -> tuple[Array, Array]:
@@ -127,7 +139,9 @@ def vega_slopes(
     fewer = (expiries > 0) & (expiries < touched.sum(axis=(1, 2)))
     rows = np.flatnonzero(able & fewer & (market.smile_strike > 0))
     touched[rows] = False
-    slopes, status = bucket_slopes(engine, trades, Kind.VOL, touched, leg=leg)
+    asked = _shared_by_adjoints(trades, engine.numerics, touched)
+    slopes, status = bucket_slopes(engine, trades, Kind.VOL, asked, leg=leg)
+    slopes[~touched] = 0
     if len(rows):
         slopes[rows], status[rows] = _by_expiry(engine, trades.take(rows), reading.of(rows))
     return slopes, status

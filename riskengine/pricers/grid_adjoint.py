@@ -60,8 +60,10 @@ def grid_changes(engine: Engine, request: Request) -> Valuation:
     backend, found = engine.backend, engine.valuation(request)
     entries = most_steps(request.trades, numerics := _as_transposed(engine.numerics))
     grids, entry_bytes = request.trades.product.tuning.affine_grids, TAPE_ENTRY.dtype.itemsize
-    for rows in chunks_of(entries * entry_bytes, backend.scratch_bytes):
-        block = request.take(rows)
+    # Tapes keep a launch too small to fill a GPU, so it lasts as long as its longest trade.
+    order = np.argsort(-entries, kind="stable")
+    for chunk in chunks_of(entries[order] * entry_bytes, backend.scratch_bytes):
+        block = request.take(rows := order[chunk])
         part, rooms = engine.valuation(block), np.zeros(len(block), SLICE.dtype)
         rooms["start"], rooms["count"] = starts_of(entries[rows]), entries[rows]
         arguments = {
@@ -74,5 +76,5 @@ def grid_changes(engine: Engine, request: Request) -> Valuation:
             "most_grids": grids,
         }
         backend.launch(adjoint_kernel(block), "run", len(block), arguments)
-        found.assign(rows, part)
+        found.assign(backend.upload(rows), part)
     return found

@@ -131,11 +131,14 @@ def usual_steps(trades: Trades, numerics: Numerics) -> Array:
 
 
 def most_steps(trades: Trades, numerics: Numerics) -> Array:
-    """Of a grid without exercise. Each stretch rounds up, and has two steps in halves. The last has
-    more, and a damped one to end."""
+    """Of a grid without exercise. Each stretch has two steps in halves. The last has more, and a
+    damped one to end."""
     plans, stretches = grid_plans(trades, numerics), _stretches(trades)
-    least = plans["least_steps"] * (stretches + 2) + 3 * stretches + 2
-    return np.asarray(least + np.ceil(plans["steps"] * np.sqrt(stretches)), np.int64)
+    steps, least = plans["steps"].astype(float), plans["least_steps"]
+    # However the dates fall, only so many stretches are long enough for more than the least.
+    long = np.minimum(stretches, (steps / np.maximum(1, 2 * (least - 1))) ** 2)
+    beyond = np.ceil(steps * np.sqrt(long) - (least - 1) * long)
+    return np.asarray((least + 2) * stretches + 2 * least + 2 + beyond, np.int64)
 
 
 def doubts(trades: Trades, numerics: Numerics) -> Obstacles:

@@ -1,10 +1,12 @@
 """Adjoints under local volatility, against pricing again on a moved surface."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 import skewed
-from helpers import priced, run
+from helpers import DATE, priced, run
 
 from riskengine.pricers import grid_adjoint, path_adjoint
 
@@ -98,3 +100,36 @@ def test_bits_do_not_depend_on_the_other_trades(device, tmp_path):
         for own in (trades, trades[:2])
     ]
     pd.testing.assert_frame_equal(*found, check_exact=True)
+
+
+def test_a_longer_trade_on_its_stock_leaves_a_trades_buckets_alone(device, tmp_path):
+    options = skewed.market(tmp_path / "market") | {"paths": 4096, "sensitivities_by_trade": True}
+    rows = [
+        row | {"years": years, "trade_id": f"{row['product']}{years}", "underlying": "X"}
+        for years in (0.2, 1.5)
+        for row in (GRIDS["weekly_in"], ASIAN)
+    ]
+    found = [
+        run(
+            pd.DataFrame(own), tmp_path / str(len(own)), device, measures="sensitivities", **options
+        )
+        .table("sensitivities")
+        .query("level == 'trade' and name in ('barrier0.2', 'asian0.2')")
+        .reset_index(drop=True)
+        for own in (rows, rows[:2])
+    ]
+    assert (found[0].kind == "vega").sum() > 14
+    pd.testing.assert_frame_equal(*found, check_exact=True)
+
+
+@pytest.mark.parametrize("steps", [None, 3, 200])
+def test_the_tape_has_room_however_the_dates_fall(steps, adjoint_trades, device, tmp_path):
+    """It is fullest when some gaps are just long enough for more than the fewest steps."""
+    rows = []
+    for close, apart in itertools.product((0, 30, 150), (1, 3, 8, 20, 45, 120)):
+        times = np.append(np.arange(1, close + 1), np.linspace(close, 730, apart + 1)[1:]).round()
+        dates = ";".join(str(np.datetime64(DATE) + np.timedelta64(int(n), "D")) for n in times)
+        rows.append(BARRIER | {"years": 2.0, "observations": dates, "trade_id": f"{close}-{apart}"})
+    options = skewed.market(tmp_path / "market") | {"steps": steps, "measures": "sensitivities"}
+    result = run(pd.DataFrame(rows).assign(underlying="X"), tmp_path / "run", device, **options)
+    assert result.summary["complete"] and sum(adjoint_trades) == len(rows)

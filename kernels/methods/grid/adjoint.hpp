@@ -187,7 +187,7 @@ private:
         ROLLED for (int scenario = 1; scenario < market.cells.scenarios; ++scenario) {
             const LocalSlice& moved = (&slice)[i64(scenario) * market.base.local.count];
             Wide change = 0;
-            ROLLED for (int first = 0; first < LOCAL_NODES; first += LANES) {
+            UNROLL_ON_GPU for (int first = 0; first < LOCAL_NODES; first += LANES) {
                 const auto move =
                     load_lanes(moved.variance + first) - load_lanes(slice.variance + first);
                 change += by_node.at(lane_index() + first) * convert<double>(move);
