@@ -43,6 +43,15 @@ def row_codes(matrix: Array) -> Array:
     return np.asarray(packed(matrix).dictionary_encode().indices.to_numpy())
 
 
+def sorted_codes(values: pa.Array) -> tuple[pa.Array, Array]:
+    """The distinct values in order, and the place of each value among them."""
+    encoded = values.dictionary_encode()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order))
+    return encoded.dictionary.take(order), places[encoded.indices.to_numpy()]
+
+
 def examples_of(codes: Array) -> Array:
     """A row for each of those numbers."""
     examples = np.zeros(codes.max(initial=-1) + 1, int)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, examples_of, places_in, row_codes
+from riskengine.columns import Array, examples_of, places_in, row_codes, sorted_codes
 from riskengine.inputs.cells import as_text
 from riskengine.measures.sums import Groups
 from riskengine.measures.totals import limb_totals
@@ -40,17 +40,10 @@ class Grouping(Groups):
     ) -> "Grouping":
         """It also has a group for each of `more` names."""
         texts = as_text(column).fill_null("")
-        encoded = pa.concat_arrays(
-            [texts.combine_chunks(), *(own.cast(texts.type) for own in more)]
-        ).dictionary_encode()
-        order = pc.sort_indices(encoded.dictionary).to_numpy()
-        places = np.argsort(order).astype(np.int32)
-        return cls(
-            rank,
-            level,
-            encoded.dictionary.take(order),
-            places[encoded.indices.to_numpy()[: len(column)]],
+        names, codes = sorted_codes(
+            pa.concat_arrays([texts.combine_chunks(), *(own.cast(texts.type) for own in more)])
         )
+        return cls(rank, level, names, codes[: len(column)])
 
     def count(self, where: Array) -> Array:
         return np.bincount(self.codes[where], minlength=len(self.names))

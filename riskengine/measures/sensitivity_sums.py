@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskengine.columns import Array, places_in
+from riskengine.columns import Array, places_in, sorted_codes
 from riskengine.market.factors import Kind
 from riskengine.measures.buckets import BANDS, TENORS
 from riskengine.measures.long_sums import Cursor, LongSums
@@ -115,8 +115,8 @@ def add_up_entries(results: TradeResults, part: str, job: Job) -> Sums:
             own, is_pair = places_in(of_legs, grouping.names), entries["second"].is_valid()
             groups = np.where((own < 0) | is_pair.to_numpy(), groups, own)
         places = np.ravel_multi_index((groups, key_codes, buckets), shape)
-        cells, codes = np.unique(places, return_inverse=True)
-        group, key, bucket = np.unravel_index(cells, shape)
+        cells, codes = sorted_codes(pa.array(places))
+        group, key, bucket = np.unravel_index(cells.to_numpy(), shape)
         by_key = {name: keys[name].take(key) for name in keys.column_names} | {"bucket": bucket}
         return sums_of(grouping.keys(group) | by_key, limb_totals(amounts, codes, len(cells)))
 
