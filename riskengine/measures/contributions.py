@@ -48,8 +48,9 @@ class Tail:
         trades, column = block.trades, int(np.searchsorted(self.chosen, self.worst))
         if not block.was_read:
             return np.zeros(len(trades))
-        # A simulation of one scenario alone would leave out what quietens differences.
-        exact = np.array([0] * PRICERS[trades.method].simulates + [1 + self.worst])
+        # A simulation of one scenario alone would leave out its guide.
+        is_guided = PRICERS[trades.method].simulates and bool(trades.product.guided(trades).any())
+        exact = np.array([0] * is_guided + [1 + self.worst])
         valued = prices_of(engine, Request.for_shocks(trades, block.shocks, exact))[:, -1]
         gap = block.prices[:, 1 + column] - valued
         return np.asarray(trades.positions.size * gap * (1 + block.fx[:, column]))

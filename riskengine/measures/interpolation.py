@@ -118,7 +118,7 @@ def stored_fits(engine: Engine, trades: Trades, shocks: Shocks, stored: pa.Table
     nodes = Nodes(engine.backend, trades, shocks, most := int(counts.max()))
     terms = np.zeros((len(trades), 1, most), np.float32)
     for count, rows in groups_of(counts):
-        nodes.extend(np.unique(nodes.orders[rows]), count)
+        nodes.extend(np.unique(nodes.orders[counts >= count]), count)
         terms[rows, 0, :count] = matrix_of(stored["terms"].take(rows))
     bases = np.array(stored["base"].to_numpy())[:, None]
     return Fits(engine, nodes, counts, *map(engine.backend.upload, (terms, bases)))

@@ -94,7 +94,7 @@ class ScenarioPnl(Measure):
                 yield Need(Request.of_width(group, 1 + len(scenarios)), rows, more * (not counts))
                 # The second pass takes the worst few, and is planned by the cost of the first.
                 yield Need(Request.of_width(group, 1 + min(len(scenarios), 2)), rows, times=0)
-                for width in {2, *round_widths(counts)} if counts else ():
+                for width in {1, 2, *round_widths(counts)} if counts else ():
                     times = more * USUAL_COUNT / width if width == counts[1] else 0
                     yield Need(Request.of_width(group, width), rows, times, (NODES, FIT))
 
