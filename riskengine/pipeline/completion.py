@@ -48,10 +48,10 @@ def _price_and_reduce(
     shards: list[Shard],
     reduction: Reduction,
     run_stage: Callable[[str, Sequence[Task]], None],
-    stages: Stages,
+    workforce: Workforce,
 ) -> dict[str, Sums]:
     """Writes the tables, and returns each measure's sums."""
-    folder, run_id = reduction.folder, reduction.run_id
+    folder, run_id, stages = reduction.folder, reduction.run_id, workforce.stages
     tasks = [(CarryTask if s.origin else Task)(folder.path, run_id, s) for s in shards]
     run_stage("execute", tasks)
     with stages("reduce"):
@@ -76,6 +76,7 @@ def _price_and_reduce(
             tasks = [SecondPassTask(folder.path, run_id, shard, again, digest) for shard in shards]
             run_stage(again.key, tasks)
             reduction.add_pass(tasks, again.columns)
+        workforce.end_pricing()
         with stages("reduce"):
             totals = sums if is_last else reduction.sums(for_measures=False, is_last=True)
             additive = additive_among(result_columns(), reduction.columns)
@@ -138,5 +139,5 @@ def complete(folder: RunFolder, executor: Executor, workforce: Workforce) -> dic
 
         on_hosts = partial(workforce.run_on_hosts, folder, permit=permit, rows=int(starts[-1]))
         reduction = Reduction(folder, folder.manifest()["run_id"], len(starts) - 1, on_hosts)
-        sums = _price_and_reduce(shards, reduction, run_stage, stages)
+        sums = _price_and_reduce(shards, reduction, run_stage, workforce)
         return _report(folder, shards, summarise(folder, sums), executor, stages)

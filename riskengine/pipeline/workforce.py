@@ -79,6 +79,12 @@ class Workforce(ExitStack):
                 self.stages.observer.executor_started(self._pricing)
         return self._pricing
 
+    def end_pricing(self) -> None:
+        """GPU workers that started beside the hosts' first tasks leave beside their last."""
+        if self._pricing and self._starting:
+            thread = self.enter_context(ThreadPoolExecutor(1))
+            self.callback(thread.submit(copy_context().run, self._pricing.close).result)
+
     def _choose_hosts(self, rows: int) -> Executor:
         if self.is_started_elsewhere:
             return self.pricing(math.inf)

@@ -28,9 +28,11 @@ import riskengine
 from riskengine.analyses.compare import compare
 from riskengine.analyses.explain import explain
 from riskengine.analyses.whatif import what_if
+from riskengine.executors.dask import DaskExecutor
 from riskengine.inputs.job import make_job
 from riskengine.measures.evaluation import kernels_of
 from riskengine.pipeline import completion, driver, validation, workforce
+from riskengine.pipeline.reduction import Reduction
 from riskengine.pipeline.slurm import plan_ahead
 from riskengine.pipeline.workforce import Workforce
 from riskengine.resolve.preparation import SideInputs, prepare
@@ -172,6 +174,19 @@ def test_the_market_is_read_while_workers_start(desk, tmp_path, monkeypatch):
     monkeypatch.setattr(Workforce, "start", lambda *both: (start(*both), started.set()))
     monkeypatch.setattr(SideInputs, "read", lambda job: started.wait(60) and read(job))
     assert_same(whole, run(path, tmp_path, whole.summary["device"], chunk_rows=7, **options))
+
+
+@pytest.mark.gpu
+def test_gpu_workers_leave_while_the_tables_are_written(tmp_path, monkeypatch):
+    left, close, write = threading.Event(), DaskExecutor.close, Reduction.write_trades
+    monkeypatch.setattr("riskengine.pipeline.validation._WORTH_STARTING_EARLY", 1)
+    monkeypatch.setattr(DaskExecutor, "close", lambda self: (close(self), left.set()))
+    monkeypatch.setattr(Reduction, "write_trades", lambda *both: left.wait(60) and write(*both))
+    on_dask, here = (
+        run(book(CALL), tmp_path / name, "gpu", executor=name, dashboard="127.0.0.1:0")
+        for name in ("dask", "local")
+    )
+    assert_same(here, on_dask)
 
 
 def test_questions_about_a_partitioned_run(desk, device, tmp_path):
