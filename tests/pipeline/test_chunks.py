@@ -179,7 +179,7 @@ def test_the_market_is_read_while_workers_start(desk, tmp_path, monkeypatch):
 @pytest.mark.gpu
 def test_gpu_workers_leave_while_the_tables_are_written(tmp_path, monkeypatch):
     left, close, write = threading.Event(), DaskExecutor.close, Reduction.write_trades
-    monkeypatch.setattr("riskengine.pipeline.validation._WORTH_STARTING_EARLY", 1)
+    monkeypatch.setattr("riskengine.pipeline.validation._WORTH_STARTING_EARLY", 0)
     monkeypatch.setattr(DaskExecutor, "close", lambda self: (close(self), left.set()))
     monkeypatch.setattr(Reduction, "write_trades", lambda *both: left.wait(60) and write(*both))
     on_dask, here = (
