@@ -1,8 +1,8 @@
 """Reads a trade's scenario prices from a few exact ones; see kernels/scenarios/interpolation.hpp.
 
 Each round values a trade at some more nodes, and first compares those values with the fit so far.
-If they all agree, and the last round's came near, the trade is done. One that never gets there is
-left to direct valuation.
+If they all agree, as the last round's did, the trade is done. One that never gets there is left to
+direct valuation.
 """
 
 from dataclasses import dataclass, replace
@@ -45,11 +45,11 @@ FIT = Kernel(
 _COUNTS = (10, 16, 22, 28, 36, 44, 56, 68, 84, 104, 128, 160)
 USUAL_COUNT = 22
 _MOST_SHARE = 1 / 3  # of the scenarios that is worth valuing before giving up
-_CHECK_SHARE = 1 / 3  # of the promise, since a check sees only some of the scenarios
-_CHECK_ERRORS = 2  # standard errors of a simulated change, beyond that
-# A rough price, as at an exercise boundary, may pass one round by luck. So the round before must
-# have been within the whole promise, and beyond so many nodes it must have passed too.
-_SMOOTH_COUNT = 44
+# Of the promise, since a check sees only some of the scenarios. An exercise boundary that few of
+# them cross can slip through one round, so two in a row must hold.
+_CHECK_SHARE = 1 / 4
+# Noise is as likely to fail a simulation as roughness is, so one round serves, and more loosely.
+_SIMULATED_SHARE, _CHECK_ERRORS = 1 / 3, 2
 
 
 def node_counts(trades: Trades, scenarios: int) -> list[int]:
@@ -142,7 +142,7 @@ def fit(
     fits = Fits(engine, nodes, np.zeros(size, np.int32), terms, backend.xp.zeros((size, series)))
     found = Fitting(fits, np.zeros(size), np.full(size, np.nan), np.zeros(size, bool))
     pending, first, bases = np.arange(size), 0, np.zeros((size, BATCHES))
-    scales, allowed, last_misses = np.ones(size), np.ones(size), np.zeros(size)
+    scales, held_before = np.ones(size), np.ones(size, bool)
     for fitted, end in pairwise(counts):
         orders, shock_rows = np.unique(nodes.orders[pending], return_inverse=True)
         nodes.extend(orders, end)
@@ -167,18 +167,18 @@ def fit(
         if not first:
             prices = np.where(failed, 0, backend.download(fits.bases)[:, 0])
             scales = trades.product.error_scale(trades, prices)
-            allowed = _CHECK_SHARE * trades.product.tuning.accuracy * scales
-        slack = allowed[pending, None]
+        promise = trades.product.tuning.accuracy * scales[pending, None]
+        slack = _CHECK_SHARE * promise
         if values.batches is not None:
             batches = np.where(failed[:, None, None], 0, backend.download(values.batches))
             bases = bases if first else batches[:, 0]
-            slack = slack + _CHECK_ERRORS * standard_errors(batches - bases[pending, None])
+            noise = standard_errors(batches - bases[pending, None])
+            slack = _SIMULATED_SHARE * promise + _CHECK_ERRORS * noise
         # A feature narrower than the gaps between the nodes could lie unseen in one.
         resolved = nodes.gaps(end)[orders[shock_rows]] <= trades.underliers.deviation[pending]
-        near = allowed[pending] / (_CHECK_SHARE if end <= _SMOOTH_COUNT else 1)
-        steady = (last_misses[pending] <= near) | (values.batches is not None)
-        passed = (misses <= slack).all(axis=1) & steady & resolved & ~failed
-        last_misses[pending] = misses.max(axis=1)
+        holds = (misses <= slack).all(axis=1)
+        passed = holds & held_before[pending] & resolved & ~failed
+        held_before[pending] = holds | (values.batches is not None)
         fits.counts[done := pending[passed]], found.valuations[pending] = end, end
         found.errors[done] = misses[passed].max(axis=1) / scales[done]
         found.failed[pending[failed]] = True

@@ -1,5 +1,6 @@
 """--revaluation auto, against valuing every scenario."""
 
+import itertools
 import json
 
 import numpy as np
@@ -28,11 +29,12 @@ EASY = {
     "split_convertible": skewed.TRADES["split_convertible"],
     "continuous_barrier": BARRIER | {"barrier": 97.0},
     "daily_barrier": BARRIER | {"barrier": 88.0, "observations": 25},
-    "at_the_boundary": PUT | {"strike": 112.0, "years": 0.15},
+    "near_the_boundary": PUT | {"strike": 107.0, "years": 0.15},
     "last_week": PUT | {"strike": 101.0, "years": 0.02},
 }
-# Each jumps or peaks within less than the gaps between the scenarios.
+# Each jumps, peaks or bends within less than the gaps between the scenarios.
 HARD = {
+    "at_the_boundary": PUT | {"strike": 112.0, "years": 0.15},
     "next_close": BARRIER | {"barrier": 99.0, "observations": 100},
     "last_hour": skewed.TRADES["digital"] | {"strike": 100.4, "years": 1e-4},
     "narrow_peak": skewed.TRADES["barrier"]
@@ -115,6 +117,23 @@ def test_one_lucky_round_passes_no_put_at_its_boundary(wildness, strike, years, 
     assert_within_the_promise(*both(trades, tmp_path, device, **options))
 
 
+def test_puts_about_their_boundary_keep_a_margin(device, tmp_path):
+    """A large book has thousands, so the worst of a few dozen must be well within the promise."""
+
+    def crisis(moves):
+        moves[["X", "X:vol"]] *= 1.5
+
+    terms = itertools.product(np.arange(110, 116, 0.5), (0.02, 0.05, 0.07, 0.1))
+    rows = {
+        f"{strike}_{years}": PUT | {"strike": strike, "years": years} for strike, years in terms
+    }
+    options = write_moves(tmp_path / "h.csv", days=500, change=crisis)
+    auto, direct = both(trades_of(rows), tmp_path, device, **options)
+    read, exact = (one.pnl.query("level == 'book'").pnl for one in (auto, direct))
+    assert (read - exact).abs().max() < 0.5 * 5e-5 * skewed.SPOT
+    assert auto.summary["revaluation"][0]["share"] > 0.5
+
+
 def test_bonds_whose_count_turns_on_todays_close(device, tmp_path):
     bond = {"product": "convertible", "years": 0.1, "coupons": "0.1:3"}
     closes = ";".join(f"{day}:105" for day in range(-13, 0))
@@ -157,7 +176,7 @@ def test_the_reported_gap_is_that_to_a_direct_run(everything):
 
 def test_the_report_and_explain_say_what_was_interpolated(everything):
     auto, direct = everything
-    assert f"{len(EASY)} trades (78.6%) had their 240" in (auto.path / "report.html").read_text()
+    assert f"{len(EASY)} trades (73.3%) had their 240" in (auto.path / "report.html").read_text()
     assert "Every trade was valued in each" in (direct.path / "report.html").read_text()
     assert "interpolated from" in command_here("explain", auto.path, "american").stdout
     assert "valued in each" in command_here("explain", auto.path, "last_hour").stdout
@@ -176,13 +195,12 @@ def wild_day(moves):
     "history", [{"by_tenor": True}, {"change": wild_day}], ids=["tenors", "wild"]
 )
 def test_other_histories(history, device, tmp_path):
-    rows = {name: EASY[name] for name in ("american", "digital", "at_the_boundary")}
+    rows = {name: (EASY | HARD)[name] for name in ("american", "digital", "at_the_boundary")}
     auto, direct = both(
         trades_of(rows), tmp_path, device, **write_moves(tmp_path / "h.csv", **history)
     )
     assert_within_the_promise(auto, direct)
-    # With more factors, the put at its boundary does not settle within a third of the scenarios.
-    assert auto.trades.interpolation_error.notna().tolist() == [True, True, "change" in history]
+    assert auto.trades.interpolation_error.notna().tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize("end", ["2009-03-31", "2020-09-30"])
@@ -190,7 +208,9 @@ def test_real_crises(end, device, tmp_path):
     history = pd.read_csv(shared_file("data/us_history.csv"), index_col=0, parse_dates=True)
     history = history.loc[:end, ["BAC", "*:vol"]].tail(501).rename(columns={"BAC": "X"})
     history.set_axis(pd.bdate_range(end=DATE, periods=501, name="date")).to_csv(tmp_path / "h.csv")
-    rows = {name: terms for name, terms in EASY.items() if name not in ("asian", "lookback")}
+    left_out = "asian", "lookback", "near_the_boundary"
+    rows = {name: terms for name, terms in EASY.items() if name not in left_out}
+    rows["at_the_boundary"] = HARD["at_the_boundary"]
     options = {"history": tmp_path / "h.csv", "measures": "var"}
     auto, direct = both(trades_of(rows), tmp_path, device, **options)
     assert_within_the_promise(auto, direct)
