@@ -88,38 +88,35 @@ def test_paths(pays, adjoint_trades, device, tmp_path):
     assert sum(adjoint_trades) == len(PATHS)
 
 
-def test_bits_do_not_depend_on_the_other_trades(device, tmp_path):
-    options = skewed.market(tmp_path / "market") | {"paths": 4096, "sensitivities_by_trade": True}
-    trades = pd.concat([skewed.trades("asian", "digital")] * 9, ignore_index=True)
-    trades["trade_id"] += trades.index.astype(str)
+def assert_first_two_keep_their_bits(trades, device, folder):
+    """Without the other trades. Returns their sensitivities."""
+    options = skewed.market(folder / "market") | {"paths": 4096, "sensitivities_by_trade": True}
     found = [
-        run(own, tmp_path / str(len(own)), device, measures="sensitivities", **options)
+        run(own, folder / str(len(own)), device, measures="sensitivities", **options)
         .table("sensitivities")
-        .query("level == 'trade' and name in ('asian0', 'digital1')")
+        .query(f"level == 'trade' and name in {trades.trade_id[:2].tolist()}")
         .reset_index(drop=True)
         for own in (trades, trades[:2])
     ]
     pd.testing.assert_frame_equal(*found, check_exact=True)
+    return found[0]
+
+
+def test_bits_do_not_depend_on_the_other_trades(device, tmp_path):
+    trades = pd.concat([skewed.trades("asian", "digital")] * 9, ignore_index=True)
+    trades["trade_id"] += trades.index.astype(str)
+    found = assert_first_two_keep_their_bits(trades, device, tmp_path)
+    assert set(found.name) == {"asian0", "digital1"}
 
 
 def test_a_longer_trade_on_its_stock_leaves_a_trades_buckets_alone(device, tmp_path):
-    options = skewed.market(tmp_path / "market") | {"paths": 4096, "sensitivities_by_trade": True}
     rows = [
         row | {"years": years, "trade_id": f"{row['product']}{years}", "underlying": "X"}
         for years in (0.2, 1.5)
         for row in (GRIDS["weekly_in"], ASIAN)
     ]
-    found = [
-        run(
-            pd.DataFrame(own), tmp_path / str(len(own)), device, measures="sensitivities", **options
-        )
-        .table("sensitivities")
-        .query("level == 'trade' and name in ('barrier0.2', 'asian0.2')")
-        .reset_index(drop=True)
-        for own in (rows, rows[:2])
-    ]
-    assert (found[0].kind == "vega").sum() > 14
-    pd.testing.assert_frame_equal(*found, check_exact=True)
+    found = assert_first_two_keep_their_bits(pd.DataFrame(rows), device, tmp_path)
+    assert (found.kind == "vega").sum() > 14
 
 
 @pytest.mark.parametrize("steps", [None, 3, 200])
