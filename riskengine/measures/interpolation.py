@@ -48,7 +48,7 @@ _MOST_SHARE = 1 / 3  # of the scenarios that is worth valuing before giving up
 # Of the promise, since a check sees only some of the scenarios. An exercise boundary that few of
 # them cross can slip through one round, so two in a row must hold.
 _CHECK_SHARE = 1 / 4
-# Noise is as likely to fail a simulation as roughness is, so one round serves, and more loosely.
+# A simulation's rounds cost far more, and have noise of their own, so one looser round serves.
 _SIMULATED_SHARE, _CHECK_ERRORS = 1 / 3, 2
 
 
